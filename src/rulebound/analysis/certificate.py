@@ -1,0 +1,212 @@
+"""The certificate: a hardened model's weights give the rule's next token in every context that any input can reach."""
+
+import copy
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from rulebound.analysis.problems import ProblemGraph, TooManyError
+from rulebound.analysis.window import UnboundedError, Window, find_window
+from rulebound.analysis.witnesses import find_witnesses
+from rulebound.errors import RuleboundError, quote
+from rulebound.nn.contexts import MAX_CONTEXT_SIZE, Contexts, row_bytes, why_no_contexts
+from rulebound.nn.transformer import Transformer
+from rulebound.progress import track
+from rulebound.settings import Settings
+from rulebound.tasks.columns import ColumnTask
+from rulebound.tasks.task import Example, Task
+
+MAX_CONTEXTS = 1_000_000
+LEAST_MARGIN = 0.01
+ROUNDING_FACTOR = 100
+"""The margin must also be this many times the largest difference between the logits and their float64 values."""
+
+_CANDIDATES = 256
+_WITNESSES_PER_BATCH = 32_768
+
+
+class Certificate(Settings):
+    """The outcome of `certify`. It holds for the weights with this hash, in this precision, and for no others."""
+
+    status: Literal["certified", "refuted", "inconclusive", "unsupported"]
+    reason: str
+    weights_sha256: str
+    precision: str
+    contexts: int = 0
+    failing_contexts: int = 0
+    min_margin: float | None = None
+    required_margin: float | None = None
+    rounding_error: float | None = None
+    counterexample: str | None = None
+    expected: str | None = None
+    predicted: str | None = None
+
+    @property
+    def certified(self) -> bool:
+        return self.status == "certified"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"certified": self.certified, **self.model_dump()}
+
+
+class Cases(NamedTuple):
+    """Distinct pairs of a context and the token that must follow, each with the index of a problem that shows it."""
+
+    rows: Tensor
+    targets: Tensor
+    sources: Tensor
+    widths: list[int]
+
+
+def weights_hash(model: Transformer) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted(model.state_dict().items()):
+        digest.update(f"{name}{tuple(tensor.shape)}{tensor.dtype}".encode())
+        digest.update(tensor.cpu().flatten().contiguous().view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()
+
+
+def collect_cases(
+    model: Transformer, task: ColumnTask, examples: Sequence[Example], widths: Sequence[int] | None = None
+) -> Cases:
+    """The contexts that the model really has along these problems' right answers."""
+    shapes = defaultdict(list)
+    for number, example in enumerate(examples):
+        shapes[tuple(map(len, task.layout.format.split(example.input)))].append(number)
+    firsts = [task.batch([examples[numbers[0]]]) for numbers in shapes.values()]
+    indexes = [model.key_indexes(batch.coordinates, sparse=True) for batch in firsts]
+    widths = list(widths or (max(index.width for index in layer) for layer in zip(*indexes, strict=True)))
+    contexts = Contexts(model, task.layout.segment_names, widths)
+    if contexts.size > MAX_CONTEXT_SIZE:
+        raise TooManyError
+    distinct: dict[bytes, int] = {}
+    with track("Collecting contexts", len(examples)) as advance:
+        for numbers, first, index in zip(shapes.values(), firsts, indexes, strict=True):
+            count = first.targets.shape[1]
+            positions, frame = contexts.frame(index, first.coordinates.positions()[-count:])
+            for start in range(0, len(numbers), _WITNESSES_PER_BATCH):
+                some = numbers[start : start + _WITNESSES_PER_BATCH]
+                batch = task.batch([examples[number] for number in some])
+                rows = torch.cat([frame + batch.coordinates.tokens[:, positions], batch.targets[..., None]], dim=-1)
+                for place, key in enumerate(row_bytes(rows.flatten(0, 1))):
+                    distinct.setdefault(key, some[place // count])
+                advance(len(some))
+    table = torch.frombuffer(bytearray().join(distinct), dtype=torch.int32).view(len(distinct), -1).long()
+    return Cases(table[:, :-1], table[:, -1], torch.tensor(list(distinct.values())), widths)
+
+
+@dataclass
+class Certifier:
+    """Certifies models of one task. It keeps the contexts it has enumerated, which depend only on the open gates."""
+
+    task: Task
+    max_contexts: int = MAX_CONTEXTS
+    _known: dict[bytes, tuple[list[Example], bool, Cases]] = field(default_factory=dict)
+
+    def check(self, model: Transformer) -> tuple[Certificate, list[Example]]:
+        """The certificate, and a problem for each context that fell short, the worst first."""
+        identity = {"weights_sha256": weights_hash(model), "precision": str(next(model.parameters()).dtype)[6:]}
+
+        def conclude(status: str, reason: str, **found: Any) -> Certificate:
+            return Certificate.model_validate({"status": status, "reason": reason, **identity, **found})
+
+        try:
+            witnesses, complete, cases = self.enumerate(model)
+        except UnboundedError as error:
+            return conclude("unsupported", f"This model cannot be certified: {error}."), []
+        except TooManyError:
+            return conclude("inconclusive", self._too_many()), []
+
+        margins, rounding = _margins(model, self.task.layout.segment_names, cases)
+        required = max(LEAST_MARGIN, ROUNDING_FACTOR * rounding)
+        failing = (margins < required).nonzero()[:, 0]
+        found = {
+            "contexts": len(set(row_bytes(cases.rows))),
+            "failing_contexts": len(failing),
+            "min_margin": float(margins.min()),
+            "required_margin": required,
+            "rounding_error": rounding,
+        }
+        worst_first = cases.sources[failing[margins[failing].argsort(stable=True)]].tolist()
+        weak = [witnesses[number] for number in dict.fromkeys(worst_first)]
+        if counterexample := self._confirm(model, weak):
+            reason = "The model answers {counterexample} with {predicted}, not {expected}.".format(**counterexample)
+            return conclude("refuted", reason, **found, **counterexample), weak
+        if not complete:
+            return conclude("inconclusive", self._too_many(), **found), weak
+        if weak:
+            reason = f"No wrong answer was found, but in {len(failing):,} contexts the margin is below {required:.3g}."
+            return conclude("inconclusive", reason, **found), weak
+        return conclude("certified", "The model follows the rule at every length.", **found), []
+
+    def enumerate(self, model: Transformer) -> tuple[list[Example], bool, Cases]:
+        """The witnesses, whether they are all that is needed, and the contexts in them."""
+        window = self._window(model)
+        assert model.prior is not None
+        assert isinstance(self.task, ColumnTask)
+        assert self.task.machine is not None
+        key = model.prior.open.any(1).numpy().tobytes()
+        if key not in self._known:
+            _check_machine(self.task)
+            graph = ProblemGraph(self.task.layout.format, self.task.machine, window.anchors, 2 * MAX_CONTEXTS)
+            witnesses, complete = find_witnesses(graph, window, self.max_contexts)
+            self._known = {key: (witnesses, complete, collect_cases(model, self.task, witnesses))}
+        return self._known[key]
+
+    def _window(self, model: Transformer) -> Window:
+        if not isinstance(self.task, ColumnTask) or self.task.machine is None:
+            raise UnboundedError("its task gives no state machine over columns to check it against")
+        if reason := why_no_contexts(model):
+            raise UnboundedError(reason)
+        assert model.prior is not None
+        try:
+            return find_window(model.prior, self.task.layout)
+        except UnboundedError as error:
+            raise UnboundedError(f"{error}{'' if model.prior.hardened else ' (the prior is not hardened)'}") from None
+
+    def _confirm(self, model: Transformer, weak: list[Example]) -> dict[str, str] | None:
+        """The shortest of the worst problems that ordinary decoding really gets wrong."""
+        candidates = sorted(weak[:_CANDIDATES], key=lambda example: len(example.input))
+        answers = self.task.predict(model, [example.input for example in candidates])
+        for example, answer in zip(candidates, answers, strict=True):
+            if answer != example.output:
+                return {"counterexample": example.input, "expected": example.output, "predicted": answer}
+        return None
+
+    def _too_many(self) -> str:
+        return f"The window is too wide, or the machine has too many states, for {self.max_contexts:,} contexts."
+
+
+def _check_machine(task: ColumnTask) -> None:
+    """A certificate is only as good as its machine, so hold the machine against the task's own examples first."""
+    assert task.machine is not None
+    format = task.layout.format
+    random = Random("machine")
+    for example in (example for _ in range(25) for example in task.sample(random, 8)):
+        answer = task.machine.answer(format, example.input)
+        if answer != format.trim(example.output):
+            said = "rejects it" if answer is None else f"gives {quote(answer)}"
+            raise RuleboundError(f"The task answers {quote(example.input)} with {quote(example.output)}; its machine {said}.")
+
+
+def _margins(model: Transformer, segment_names: tuple[str, ...], cases: Cases) -> tuple[Tensor, float]:
+    """By how much the right token leads in each case, and the largest rounding error of any logit."""
+    contexts = Contexts(model, segment_names, cases.widths)
+    precise = Contexts(copy.deepcopy(model).double(), segment_names, cases.widths)
+    margins = []
+    rounding = 0.0
+    with track("Checking contexts", len(cases.rows)) as advance:
+        for rows, targets in zip(cases.rows.split(8192), cases.targets[:, None].split(8192), strict=True):
+            logits = contexts.logits(rows).double()
+            # Weights so large that the logits overflow count as failing by a wide margin.
+            rounding = max(rounding, float((logits - precise.logits(rows)).abs().nan_to_num(1e30, 1e30).max()))
+            margin = logits.gather(1, targets)[:, 0] - logits.scatter(1, targets, -torch.inf).amax(1)
+            margins.append(margin.nan_to_num(-1e30, -1e30, -1e30))
+            advance(len(rows))
+    return torch.cat(margins), rounding

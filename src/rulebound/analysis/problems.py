@@ -1,0 +1,176 @@
+"""Every valid problem of a format and a machine, of any length, as the paths of one finite graph."""
+
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterator, Sequence
+from enum import IntEnum
+from itertools import product
+from typing import NamedTuple
+
+from rulebound.analysis.window import Anchor
+from rulebound.errors import RuleboundError
+from rulebound.structure.format import Format
+from rulebound.tasks.machine import Column, Machine
+
+
+class TooManyError(Exception):
+    """The exploration passed its limit."""
+
+
+class Zone(IntEnum):
+    """Where a column lies. The two before the answer's first hold the opening token, and the separators and `=`."""
+
+    BEFORE = 0
+    OPENING = 1
+    EQUALS = 2
+    ANSWER = 3
+    AFTER = 4
+
+
+class Tile(NamedTuple):
+    """One column of a problem. `anchors` repeats, in every column, the symbols that are seen from everywhere."""
+
+    zone: Zone
+    cells: Column
+    answer: str | None
+    anchors: Column
+
+
+class _Progress(NamedTuple):
+    """How far one field has been read. `gap` is the answer's width less the field's length so far, clipped."""
+
+    started: bool = False
+    ended: bool = False
+    gap: int = 0
+    head: tuple[str, ...] = ()
+    tail: tuple[str, ...] = ()
+
+
+class _State(NamedTuple):
+    zone: Zone
+    fields: tuple[_Progress, ...]
+    machine: Hashable
+    anchors: Column
+
+
+class ProblemGraph:
+    """A path from a start to an end spells one problem with its answer, between any number of empty columns.
+
+    `edges[state]` lists (tile, next state), `prefix[state]` is a shortest path to it and `suffix[state]` a shortest
+    one from it to an end. States from which no problem can be completed are left out.
+    """
+
+    def __init__(self, format: Format, machine: Machine, anchors: Sequence[Anchor], limit: int) -> None:
+        self.format = format
+        self.machine = machine
+        self.anchors = anchors
+        fresh = (_Progress(),) * len(format.fields)
+        # An anchored symbol may come later than the columns that see it, so it is guessed now and checked at the end.
+        guesses = product(*((*format.fields[anchor.field].symbols, None) for anchor in anchors))
+        states = [_State(Zone.BEFORE, fresh, machine.start, guess) for guess in guesses]
+        numbers = {state: number for number, state in enumerate(states)}
+        prefixes: list[tuple[Tile, ...]] = [()] * len(states)
+        edges: list[list[tuple[Tile, int]]] = []
+        explored = 0
+        for number, state in enumerate(states):  # the list grows while it is read: a breadth-first search
+            edges.append([])
+            for tile, following in self._moves(state):
+                if following not in numbers:
+                    numbers[following] = len(states)
+                    states.append(following)
+                    prefixes.append((*prefixes[number], tile))
+                    # Each path is kept whole, so a machine that counts without bound must run into the limit early.
+                    explored += len(prefixes[-1])
+                edges[number].append((tile, numbers[following]))
+                explored += 1
+                if explored > limit:
+                    raise TooManyError
+        self.suffix = _suffixes(edges, [number for number, state in enumerate(states) if self._is_end(state)])
+        self.prefix = {number: path for number, path in enumerate(prefixes) if number in self.suffix}
+        self.edges = {number: [edge for edge in edges[number] if edge[1] in self.suffix] for number in self.prefix}
+
+    def spell(self, tiles: Sequence[Tile]) -> tuple[str, str]:
+        """The input and the output of a complete path, as natural text."""
+        fields = []
+        for index, field in enumerate(self.format.fields):
+            part = "".join(tile.cells[index] or "" for tile in tiles)
+            fields.append(part if self.format.runs_with_answer(field) else part[::-1])
+        written = [tile.answer for tile in tiles if tile.answer is not None]
+        return self.format.join(fields), self.format.answer_text(written)
+
+    def _moves(self, state: _State) -> Iterator[tuple[Tile, _State]]:
+        stays = state.zone not in (Zone.OPENING, Zone.EQUALS)
+        for zone in map(Zone, range(state.zone + (not stays), min(state.zone + 1, Zone.AFTER) + 1)):
+            options = [list(self._field_moves(index, state, zone)) for index in range(len(state.fields))]
+            for choice in product(*options):
+                cells, fields = zip(*choice, strict=True)
+                machine, answer = state.machine, None
+                if zone == Zone.ANSWER or any(cell is not None for cell in cells):
+                    result = self.machine.step(machine, cells)
+                    if result is None:
+                        continue
+                    machine = result[0]
+                    answer = self._checked(result[1], cells) if zone == Zone.ANSWER else None
+                yield Tile(zone, cells, answer, state.anchors), _State(zone, fields, machine, state.anchors)
+
+    def _checked(self, symbol: str, cells: Column) -> str:
+        if symbol not in self.format.answer.symbols:
+            raise RuleboundError(f"The machine writes {symbol!r} for the column {cells}, and that is no answer symbol.")
+        return symbol
+
+    def _field_moves(self, index: int, state: _State, zone: Zone) -> Iterator[tuple[str | None, _Progress]]:
+        """What one field may hold in the next column. It is one unbroken run, flush with one end of the answer."""
+        field = self.format.fields[index]
+        progress = state.fields[index]
+        inside = zone == Zone.ANSWER
+        if self.format.starts_with_answer(field):
+            may_hold = zone >= Zone.ANSWER and not progress.ended
+            may_lack = zone < Zone.ANSWER or progress.started
+        else:
+            may_hold = zone <= Zone.ANSWER
+            may_lack = progress.started == (zone == Zone.AFTER)
+        # The gap only ever moves one way, so once it is past `extra` its exact value does not matter.
+        bound = abs(self.format.answer.extra) + 1
+        if may_lack:
+            yield None, progress._replace(ended=progress.started, gap=min(progress.gap + inside, bound))
+        if not may_hold:
+            return
+        mine = [anchor for anchor in self.anchors if anchor.field == index]
+        heads = max((anchor.place for anchor in mine if anchor.from_first_column), default=0)
+        tails = max((anchor.place for anchor in mine if not anchor.from_first_column), default=0)
+        gap = max(progress.gap - (not inside), -bound)
+        if self.format.answer.width_of in ("longest", field.name) and gap < min(0, self.format.answer.extra):
+            return
+        for symbol in field.symbols:
+            head = (*progress.head, symbol)[:heads]
+            yield symbol, _Progress(True, False, gap, head, (symbol, *progress.tail)[:tails])
+
+    def _is_end(self, state: _State) -> bool:
+        if state.zone != Zone.AFTER or not all(progress.ended for progress in state.fields):
+            return False
+        # Measured from the answer's width, the fields have these lengths and the answer has none.
+        lengths = [-progress.gap for progress in state.fields]
+        padded = [length for length, field in zip(lengths, self.format.fields, strict=True) if field.pad is not None]
+        if self.format.width(lengths) != 0 or any(length != max(lengths) for length in padded):
+            return False
+        for anchor, guess in zip(self.anchors, state.anchors, strict=True):
+            progress = state.fields[anchor.field]
+            symbols = progress.head if anchor.from_first_column else progress.tail
+            if guess != (symbols[anchor.place - 1] if anchor.place <= len(symbols) else None):
+                return False
+        return self.machine.accepts(state.machine)
+
+
+def _suffixes(edges: list[list[tuple[Tile, int]]], ends: list[int]) -> dict[int, tuple[Tile, ...]]:
+    arrivals = defaultdict(list)
+    for source, leaving in enumerate(edges):
+        for tile, target in leaving:
+            arrivals[target].append((tile, source))
+    suffixes: dict[int, tuple[Tile, ...]] = dict.fromkeys(ends, ())
+    queue = deque(ends)
+    while queue:
+        target = queue.popleft()
+        for tile, source in arrivals[target]:
+            if source not in suffixes:
+                suffixes[source] = (tile, *suffixes[target])
+                queue.append(source)
+    return suffixes

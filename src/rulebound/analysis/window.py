@@ -1,0 +1,140 @@
+"""Which cells of a problem an output can depend on, worked out from the prior's open relations.
+
+The result may include cells that an output does not really see. That costs time, never soundness.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rulebound.errors import quote
+from rulebound.nn.prior import Prior
+from rulebound.structure.format import ANSWER_SEGMENT
+from rulebound.structure.layout import ColumnLayout
+from rulebound.structure.relation import KeyAt, KeyIn, Offset, Probe, QueryIn, Relation
+
+MARKS = ("opening", "separator", "equals")
+"""Segments whose tokens are the same in every problem. They lie in the two columns before the answer's first."""
+
+
+class UnboundedError(Exception):
+    """The model's outputs are not confined to a window. The message says why."""
+
+
+class Anchor(NamedTuple):
+    """A symbol that is seen from every column: the `place`-th of a field, counted in writing order or against it."""
+
+    field: int
+    place: int
+    from_first_column: bool
+
+
+@dataclass(frozen=True)
+class Window:
+    """`cells` are (segment, column offset from the query). Within `radius`, where fields begin and end matters too."""
+
+    cells: frozenset[tuple[str, int]]
+    anchors: tuple[Anchor, ...]
+    radius: int
+
+
+def find_window(prior: Prior, layout: ColumnLayout) -> Window:
+    """Follow the open relations from an answer's query down through all layers."""
+    fields = [field.name for field in layout.format.fields]
+    segments = {*fields, ANSWER_SEGMENT, *MARKS}
+    # An offset of None is a token that is seen from any distance.
+    cells: set[tuple[str, int | None]] = {(ANSWER_SEGMENT, 0), ("equals", 0)}
+    anchors: set[Anchor] = set()
+    radius = 0
+    layers = len(prior.gates)
+    for layer in reversed(range(layers)):
+        queries = set(cells)
+        for index, is_open in enumerate(prior.open_relations(layer)):
+            if not is_open:
+                continue
+            relation = prior.relations[index]
+            # Earlier relations take their keys first, so their conditions shape the context even when closed.
+            atoms = [atom for earlier in prior.relations[: index + 1] for atom in earlier.atoms()]
+            _check_local(atoms)
+            depends_on_edges = any(isinstance(atom, KeyAt) for atom in atoms)
+            for probe in relation.probes():
+                keys = _allowed(probe, KeyIn, segments)
+                askers = [cell for cell in queries if cell[0] in _allowed(probe, QueryIn, segments)]
+                if askers and not probe.joins:
+                    anchors.update(_anchors(probe, keys.difference(MARKS), layout, relation))
+                    cells.update((segment, None) for segment in keys)
+                    depends_on_edges |= any(isinstance(atom, Offset) for atom in atoms)
+                elif askers:
+                    cells.update(_reached(askers, keys, probe.joins[0][2]))
+            if depends_on_edges:
+                radius = max(radius, _edge_radius(atoms))
+        if layer < layers - 1:
+            _check_anchors_are_leaves(queries, prior, layer, segments)
+    near = frozenset((segment, offset) for segment, offset in cells if offset is not None)
+    spread = max(abs(offset) for _, offset in near)
+    return Window(near, tuple(sorted(anchors)), radius and radius + spread)
+
+
+def _check_local(atoms: list[Relation]) -> None:
+    for atom in atoms:
+        if isinstance(atom, Offset) and {atom.level, atom.key_level or atom.level} != {"column"}:
+            raise UnboundedError(
+                f"the condition {quote(atom.label)} compares levels other than the column, so its keys do not lie in "
+                f"a fixed window (to mirror a field, set `mirrored` in the format)"
+            )
+        if isinstance(atom, KeyAt) and atom.level not in ("from_start", "from_end"):
+            raise UnboundedError(f"the condition {quote(atom.label)} depends on an absolute position")
+
+
+def _allowed(probe: Probe, kind: type[KeyIn | QueryIn], segments: set[str]) -> set[str]:
+    return segments.intersection(*(condition.segments for condition in probe.filters if isinstance(condition, kind)))
+
+
+def _reached(
+    askers: list[tuple[str, int | None]], keys: set[str], step: int
+) -> set[tuple[str, int]]:
+    """The cells `step` columns from the askers. In a causal model only the answer sees the answer, and only its past."""
+    return {
+        (key, offset + step)
+        for segment, offset in askers
+        if offset is not None
+        for key in keys
+        if key != ANSWER_SEGMENT or (segment == ANSWER_SEGMENT and step <= 0)
+    }
+
+
+def _anchors(probe: Probe, keys: set[str], layout: ColumnLayout, relation: Relation) -> set[Anchor]:
+    """The symbols that a probe without an offset finds. Unless it pins them to a place, there are too many."""
+    place = next((condition for condition in probe.filters if isinstance(condition, KeyAt)), None)
+    if keys and (place is None or place.value < 1):
+        raise UnboundedError(f"its open relation {quote(relation.label)} matches more keys the longer the input is")
+    if place is None:
+        return set()
+    if ANSWER_SEGMENT in keys:
+        raise UnboundedError(f"its open relation {quote(relation.label)} reads a fixed place in the answer")
+    format = layout.format
+    return {
+        Anchor(index, place.value, (place.level == "from_start") == format.runs_with_answer(field))
+        for index, field in enumerate(format.fields)
+        if field.name in keys
+    }
+
+
+def _check_anchors_are_leaves(
+    queries: set[tuple[str, int | None]], prior: Prior, layer: int, segments: set[str]
+) -> None:
+    """A token seen from any distance must not have neighbours of its own. The opening token has none: it is first."""
+    distant = {segment for segment, offset in queries if offset is None} - {"opening"}
+    for relation, is_open in zip(prior.relations, prior.open_relations(layer), strict=True):
+        for probe in relation.probes() if is_open else ():
+            if distant & _allowed(probe, QueryIn, segments) and _allowed(probe, KeyIn, segments) != {"opening"}:
+                raise UnboundedError(
+                    f"a token that is seen from every column itself looks around through {quote(relation.label)}, "
+                    f"which makes a second window"
+                )
+
+
+def _edge_radius(atoms: list[Relation]) -> int:
+    """How far from a cell a field's end, or the answer's, can change which of these conditions hold."""
+    bounds = [bound for atom in atoms if isinstance(atom, Offset) for bound in (atom.low, atom.high) if bound]
+    places = [atom.value for atom in atoms if isinstance(atom, KeyAt)]
+    return max(map(abs, bounds), default=0) + max(map(abs, places), default=0) + 2

@@ -1,0 +1,31 @@
+"""The errors that bad input raises, and safe quoting of users' text inside them."""
+
+
+class RuleboundError(ValueError):
+    """Bad input. The message names the cause and the place; the command prints it and exits with 2."""
+
+
+class InputError(RuleboundError):
+    """One of several inputs is bad. `index` counts from 0, so that a caller can name the line it came from."""
+
+    def __init__(self, index: int, reason: str) -> None:
+        super().__init__(index, reason)
+        self.index = index
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"input {self.index + 1}: {self.reason}"
+
+
+def quote(text: str, limit: int = 40) -> str:
+    """Quote text for a message, with control characters escaped and the middle of a long text left out."""
+    if len(text) > limit:
+        text = f"{text[: limit // 2]}...{text[-(limit // 2) :]}"
+    return repr(text)
+
+
+def printable(text: str) -> str:
+    """Escape whatever a terminal would obey instead of show. Line breaks stay."""
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() or letter == "\n" else repr(letter)[1:-1] for letter in text)

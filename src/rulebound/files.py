@@ -1,0 +1,81 @@
+"""Atomic writing, and reading text as people save it."""
+
+import codecs
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from rulebound.errors import RuleboundError
+
+PARTIAL_SUFFIX = ".partial"
+
+# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    """Write a file so that a kill or a full disk leaves either the old content or the new."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                file.write(content.encode() if isinstance(content, str) else content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise RuleboundError(f"{path}: cannot write the file: {error.strerror}.") from error
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_atomically(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def decode_text(raw: bytes, place: str) -> str:
+    """Decode UTF-8, or UTF-16 or UTF-32 with a byte-order mark."""
+    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), "utf-8-sig")
+    try:
+        return raw.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise RuleboundError(f"{place}, line {line}: this is not Unicode text. Save it as UTF-8.") from error
+
+
+def split_lines(text: str) -> list[str]:
+    """Split at LF, CRLF or CR only, so that line numbers are those an editor shows."""
+    return re.split(r"\r\n|\r|\n", text)
+
+
+def read_text(path: Path, max_bytes: int = 64 * 2**20) -> str:
+    try:
+        with path.open("rb") as file:
+            too_large = os.fstat(file.fileno()).st_size > max_bytes
+            raw = b"" if too_large else file.read(max_bytes + 1)
+    except OSError as error:
+        raise RuleboundError(f"{path}: cannot read the file: {error.strerror}.") from error
+    if too_large or len(raw) > max_bytes:
+        raise RuleboundError(f"{path}: the file is larger than the limit of {max_bytes // 2**20} MiB.")
+    return decode_text(raw, str(path))
+
+
+def parse_json(text: str, place: str) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise RuleboundError(f"{place}, line {error.lineno}: damaged or cut short ({error.msg}).") from error
+    except (ValueError, RecursionError) as error:
+        raise RuleboundError(f"{place}: not usable JSON ({error}).") from error
+
+
+def read_json(path: Path) -> Any:
+    return parse_json(read_text(path), str(path))

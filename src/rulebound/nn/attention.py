@@ -1,0 +1,103 @@
+"""Multi-head attention with an additive bias, over all keys or over a few gathered ones."""
+
+import math
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+def linear(inputs: int, outputs: int, scale: float = 1.0) -> nn.Linear:
+    """A bias-free layer whose weights start at N(0, scale^2 / inputs)."""
+    layer = nn.Linear(inputs, outputs, bias=False)
+    nn.init.normal_(layer.weight, std=scale / math.sqrt(inputs))
+    return layer
+
+
+class KeyValueCache:
+    """One layer's keys and values so far, in room for `capacity` tokens."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.length = 0
+        self._stores: list[Tensor] = []
+
+    def extend(self, *entries: Float[Tensor, "batch heads new head_width"]) -> list[Tensor]:
+        if not self._stores:
+            self._stores = [entry.new_empty(*entry.shape[:2], self.capacity, entry.shape[3]) for entry in entries]
+        start, self.length = self.length, self.length + entries[0].shape[2]
+        for store, entry in zip(self._stores, entries, strict=True):
+            store[:, :, start : self.length] = entry
+        return [store[:, :, : self.length] for store in self._stores]
+
+
+class Attention(nn.Module):
+    """Attention that takes its mask as a bias, such as a `Prior` gives.
+
+    A query whose keys are all masked falls on a sink and reads zero. With `null_key` the sink always competes, with a
+    learned score per head.
+    """
+
+    def __init__(
+        self, width: int, heads: int, head_width: int, *, query_key_scale: float = 1.0, null_key: bool = False
+    ) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query = linear(width, heads * head_width, query_key_scale)
+        self.key = linear(width, heads * head_width, query_key_scale)
+        self.value = linear(width, heads * head_width)
+        self.output = linear(heads * head_width, width)
+        self.null_score = nn.Parameter(torch.zeros(heads)) if null_key else None
+
+    def forward(
+        self,
+        hidden: Float[Tensor, "batch length width"],
+        bias: Float[Tensor, "#batch #heads queries slots"],
+        keys: Int[Tensor, "batch queries slots"] | None = None,
+        *,
+        queries: Float[Tensor, "batch queries width"] | None = None,
+        cache: KeyValueCache | None = None,
+    ) -> Float[Tensor, "batch queries width"]:
+        """Let `queries` (by default `hidden` itself) attend to `hidden`, or to the positions of it in `keys`."""
+        query = self._split(self.query(hidden if queries is None else queries))
+        key = self._split(self.key(hidden))
+        value = self._split(self.value(hidden))
+        if cache is not None:
+            key, value = cache.extend(key, value)
+        if keys is not None:
+            scores = (query[:, :, :, None] * _gather(key, keys)).sum(-1) / math.sqrt(query.shape[-1])
+            mixed = (self._normalise(scores + bias)[..., None] * _gather(value, keys)).sum(-2)
+        elif bias.requires_grad or self.null_score is not None:
+            # Torch's fused kernel gives no gradient for a bias, and its fallback is slower than this.
+            mixed = self._dense_weights(query, key, bias) @ value
+        else:
+            mixed = functional.scaled_dot_product_attention(query, key, value, bias)
+        return self.output(mixed.transpose(1, 2).flatten(2))
+
+    def weights(
+        self, hidden: Float[Tensor, "batch length width"], bias: Float[Tensor, "#batch #heads length length"]
+    ) -> Float[Tensor, "batch heads length length"]:
+        """The dense attention weights. A row sums to 1 less what falls on the sink."""
+        return self._dense_weights(self._split(self.query(hidden)), self._split(self.key(hidden)), bias)
+
+    def _split(self, projected: Tensor) -> Tensor:
+        return projected.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+
+    def _dense_weights(self, query: Tensor, key: Tensor, bias: Tensor) -> Tensor:
+        return self._normalise(query / math.sqrt(query.shape[-1]) @ key.mT + bias)
+
+    def _normalise(self, scores: Tensor) -> Tensor:
+        if self.null_score is not None:
+            sink = self.null_score[:, None, None].expand(*scores.shape[:-1], 1)
+        else:
+            # The lowest finite score gets all the weight in a fully masked row, and exactly none in any other.
+            sink = scores.new_full((*scores.shape[:-1], 1), torch.finfo(scores.dtype).min)
+        return torch.cat([scores, sink], dim=-1).softmax(-1)[..., :-1]
+
+
+def _gather(
+    entries: Float[Tensor, "batch heads length head_width"], keys: Int[Tensor, "batch queries slots"]
+) -> Float[Tensor, "batch heads queries slots head_width"]:
+    rows = torch.arange(len(keys), device=keys.device)[:, None, None]
+    return entries.transpose(1, 2)[rows, keys].permute(0, 3, 1, 2, 4)

@@ -1,0 +1,92 @@
+"""Priors: one learnable gate per layer, head and relation, added to attention scores as log sigmoid."""
+
+import copy
+from collections.abc import Sequence
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rulebound.errors import RuleboundError, quote
+from rulebound.settings import suggest
+from rulebound.structure.coordinates import Coordinates
+from rulebound.structure.pattern import KeyIndex, Pattern, dense_pattern
+from rulebound.structure.relation import Relation
+
+
+class Prior(nn.Module):
+    """Gates over an ordered list of relations. A key takes the first relation that holds, and is masked if none does.
+
+    `aims` lists, for the first heads of every layer, the relations whose gates start at `+strength`; that head's other
+    gates start at `-strength`. All remaining gates start at 0. Relations named in `keep` also start at 0 unless
+    aimed at, and survive hardening.
+    """
+
+    open: Tensor
+    hardened: Tensor
+
+    def __init__(
+        self,
+        relations: Sequence[Relation],
+        heads: int,
+        layers: int = 1,
+        *,
+        aims: Sequence[Sequence[str]] = (),
+        strength: float = 6.0,
+        keep: Sequence[str] = (),
+    ) -> None:
+        super().__init__()
+        self.relations = tuple(relations)
+        self.labels = tuple(relation.label for relation in relations)
+        if not self.labels or len(set(self.labels)) < len(self.labels):
+            raise RuleboundError(f"A prior needs at least one relation, and distinct names; got {list(self.labels)}.")
+        if len(aims) > heads:
+            raise RuleboundError(f"The prior aims {len(aims)} heads, but the model has {heads}.")
+        self.kept = self._indices(keep)
+        gates = torch.zeros(layers, heads, len(relations))
+        for head, names in enumerate(aims):
+            gates[:, head] = -strength
+            gates[:, head, self.kept] = 0.0
+            gates[:, head, self._indices(names)] = strength
+        self.gates = nn.Parameter(gates)
+        self.register_buffer("open", torch.ones_like(gates, dtype=torch.bool))
+        self.register_buffer("hardened", torch.tensor(False))
+
+    def forward(
+        self, coordinates: Coordinates, layer: int = 0, *, causal: bool = True
+    ) -> Float[Tensor, "batch heads length length"]:
+        """The dense bias to add to one layer's attention scores, with the causal and padding masks in it."""
+        return self.bias(dense_pattern(self.relations, coordinates, coordinates.positions(), causal), layer)
+
+    def bias(self, pattern: Pattern, layer: int) -> Float[Tensor, "batch heads queries keys"]:
+        table = functional.logsigmoid(self.gates[layer]).masked_fill(~self.open[layer], -torch.inf)
+        table = functional.pad(table, (0, 1), value=-torch.inf)
+        batch, queries, keys = pattern.relations.shape
+        relations = pattern.relations.reshape(batch, 1, -1).expand(-1, len(table), -1)
+        return table.expand(batch, -1, -1).gather(2, relations).view(batch, -1, queries, keys)
+
+    def open_relations(self, layer: int) -> list[bool]:
+        """For each relation, whether any head of the layer still has it."""
+        return self.open[layer].any(0).tolist()
+
+    def key_index(self, coordinates: Coordinates, layer: int, causal: bool) -> KeyIndex:
+        return KeyIndex(self.relations, self.open_relations(layer), coordinates, causal)
+
+    def harden(self, threshold: float = 0.0) -> "Prior":
+        """Return a copy whose closed gates are removed, so that distant keys cannot dilute the softmax."""
+        return copy.deepcopy(self).harden_(threshold)
+
+    def harden_(self, threshold: float = 0.0) -> "Prior":
+        """Remove the gates below `threshold` in place, so that an optimiser can go on training the others."""
+        stays = self.gates >= threshold
+        stays[..., self.kept] = True
+        self.open &= stays
+        self.hardened.fill_(True)
+        return self
+
+    def _indices(self, names: Sequence[str]) -> list[int]:
+        for name in names:
+            if name not in self.labels:
+                raise RuleboundError(f"The prior has no relation named {quote(name)}.{suggest(name, self.labels)}")
+        return [self.labels.index(name) for name in names]

@@ -1,0 +1,191 @@
+"""The one transformer: an embedder, blocks of attention and feed-forward layers, and a readout."""
+
+from typing import Literal
+
+import torch
+from jaxtyping import Float, Int
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rulebound.errors import RuleboundError
+from rulebound.nn.attention import Attention, KeyValueCache, linear
+from rulebound.nn.positions import PositionTable
+from rulebound.nn.prior import Prior
+from rulebound.settings import Settings
+from rulebound.structure.coordinates import Coordinates
+from rulebound.structure.pattern import KeyIndex, Pattern, dense_pattern
+from rulebound.structure.relation import Other
+
+_MIN_SPARSE_GAIN = 16
+"""Gathering a key costs far more than one entry of a matrix product, so the sparse path must skip most keys."""
+
+
+class ModelSettings(Settings):
+    width: int = Field(32, ge=1, le=16384)
+    layers: int = Field(1, ge=1, le=256)
+    heads: int = Field(2, ge=1, le=256)
+    head_width: int = Field(16, ge=1, le=4096)
+    feed_forward: int = Field(64, ge=0, le=65536)
+    activation: Literal["geglu", "gelu", "relu"] = "geglu"
+    norm: Literal["rms", "layer", "none"] = "rms"
+    norm_after_attention: bool = True
+    null_key: bool = False
+    causal: bool = True
+    embed_segments: bool = False
+    query_key_scale: float = Field(1.0, ge=0)
+    readout_scale: float = Field(0.3, ge=0)
+
+    def make_norm(self) -> nn.Module:
+        if self.norm == "none":
+            return nn.Identity()
+        return (nn.RMSNorm if self.norm == "rms" else nn.LayerNorm)(self.width, eps=1e-6)
+
+
+class TokenEmbedder(nn.Module):
+    """A row per token, plus a row per segment if `segments` is not 0."""
+
+    def __init__(self, vocabulary: int, width: int, segments: int = 0) -> None:
+        super().__init__()
+        self.tokens = nn.Embedding(vocabulary, width)
+        self.segments = nn.Embedding(segments, width) if segments else None
+
+    def forward(self, coordinates: Coordinates) -> Float[Tensor, "batch length width"]:
+        embedded = self.tokens(coordinates.tokens)
+        return embedded if self.segments is None else embedded + self.segments(coordinates.segments.clamp(min=0))
+
+
+class FeedForward(nn.Module):
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        self.activation = settings.activation
+        self.norm = settings.make_norm()
+        self.up = linear(settings.width, settings.feed_forward * (2 if settings.activation == "geglu" else 1))
+        self.down = linear(settings.feed_forward, settings.width)
+
+    def forward(self, hidden: Float[Tensor, "*batch width"]) -> Float[Tensor, "*batch width"]:
+        inner = self.up(self.norm(hidden))
+        if self.activation == "geglu":
+            gate, inner = inner.chunk(2, dim=-1)
+            return self.down(functional.gelu(gate) * inner)
+        return self.down(functional.gelu(inner) if self.activation == "gelu" else inner.relu())
+
+
+class Block(nn.Module):
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        self.norm = settings.make_norm()
+        self.attention = Attention(
+            settings.width,
+            settings.heads,
+            settings.head_width,
+            query_key_scale=settings.query_key_scale,
+            null_key=settings.null_key,
+        )
+        self.norm_after = settings.make_norm() if settings.norm_after_attention else nn.Identity()
+        self.feed_forward = FeedForward(settings) if settings.feed_forward else None
+
+    def forward(
+        self,
+        hidden: Float[Tensor, "batch length width"],
+        queries: slice | Int[Tensor, " queries"],
+        bias: Float[Tensor, "#batch #heads queries slots"],
+        keys: Int[Tensor, "batch queries slots"] | None = None,
+        cache: KeyValueCache | None = None,
+    ) -> Float[Tensor, "batch queries width"]:
+        """Update the tokens that `queries` selects; all tokens serve as keys."""
+        normed = self.norm(hidden)
+        attended = self.attention(normed, bias, keys, queries=normed[:, queries], cache=cache)
+        hidden = self.norm_after(hidden[:, queries] + attended)
+        return hidden if self.feed_forward is None else hidden + self.feed_forward(hidden)
+
+
+class Transformer(nn.Module):
+    """Reads coordinates and returns the readout's output for each position.
+
+    The embedder maps coordinates to vectors and the readout maps final vectors to outputs; any modules that do so
+    will serve. Without a prior every key is open, and without a table the model has no position signal of its own.
+    """
+
+    def __init__(
+        self,
+        settings: ModelSettings,
+        embedder: nn.Module,
+        readout: nn.Module,
+        *,
+        prior: Prior | None = None,
+        positions: PositionTable | None = None,
+    ) -> None:
+        super().__init__()
+        if prior is not None and prior.gates.shape[:2] != (settings.layers, settings.heads):
+            raise RuleboundError(
+                f"The prior has gates for (layers, heads) = {tuple(prior.gates.shape[:2])}, "
+                f"but the model has {(settings.layers, settings.heads)}."
+            )
+        self.settings = settings
+        self.embedder = embedder
+        self.positions = positions
+        self.prior = prior
+        self.blocks = nn.ModuleList(Block(settings) for _ in range(settings.layers))
+        self.norm = settings.make_norm()
+        self.readout = readout
+
+    def forward(
+        self, coordinates: Coordinates, *, last: int | None = None, sparse: bool | None = None
+    ) -> Float[Tensor, "batch queries ..."]:
+        """Outputs for every position, or for the `last` few.
+
+        By default a hardened prior takes the sparse path once that pays; `sparse` forces the choice.
+        """
+        indexes = self.key_indexes(coordinates, sparse)
+        hidden = self.embed(coordinates)
+        pattern = None
+        for layer, block in enumerate(self.blocks):
+            # No later layer reads the last one, so it computes only the outputs that are asked for.
+            first = coordinates.length - last if last is not None and layer == len(self.blocks) - 1 else 0
+            if pattern is None or indexes or first:
+                pattern = self.pattern(coordinates, coordinates.positions(first), indexes[layer] if indexes else None)
+            hidden = block(hidden, slice(first, None), self.bias(pattern, layer, hidden.dtype), pattern.keys)
+        return self.read(hidden)
+
+    def embed(self, coordinates: Coordinates) -> Float[Tensor, "batch length width"]:
+        hidden = self.embedder(coordinates)
+        return hidden if self.positions is None else hidden + self.positions(self.positions.ids(coordinates))
+
+    def read(self, hidden: Float[Tensor, "batch queries width"]) -> Float[Tensor, "batch queries ..."]:
+        return self.readout(self.norm(hidden))
+
+    def key_indexes(self, coordinates: Coordinates, sparse: bool | None = None) -> list[KeyIndex]:
+        """One index per layer for the sparse path, or none for the dense one."""
+        if sparse and self.prior is None:
+            raise RuleboundError("The sparse path needs a prior, and this model has none.")
+        if self.prior is None or sparse is False:
+            return []
+        if sparse is None and (coordinates.length < 8 * _MIN_SPARSE_GAIN or not self.prior.hardened):
+            return []
+        indexes = [self.prior.key_index(coordinates, layer, self.settings.causal) for layer in range(len(self.blocks))]
+        pays = all(index.width * _MIN_SPARSE_GAIN <= coordinates.length for index in indexes)
+        return indexes if sparse or pays else []
+
+    def pattern(self, coordinates: Coordinates, queries: Int[Tensor, " queries"], index: KeyIndex | None) -> Pattern:
+        if index is not None:
+            return index.pattern(queries[None])
+        relations = (Other(),) if self.prior is None else self.prior.relations
+        return dense_pattern(relations, coordinates, queries, self.settings.causal)
+
+    def bias(self, pattern: Pattern, layer: int, dtype: torch.dtype) -> Float[Tensor, "batch #heads queries slots"]:
+        if self.prior is not None:
+            return self.prior.bias(pattern, layer).to(dtype)
+        masked = pattern.relations[:, None] > 0
+        return torch.zeros_like(masked, dtype=dtype).masked_fill_(masked, -torch.inf)
+
+    def attention_weights(self, coordinates: Coordinates) -> Float[Tensor, "layers batch heads length length"]:
+        pattern = self.pattern(coordinates, coordinates.positions(), None)
+        hidden = self.embed(coordinates)
+        weights = []
+        for layer, block in enumerate(self.blocks):
+            assert isinstance(block, Block)
+            bias = self.bias(pattern, layer, hidden.dtype)
+            weights.append(block.attention.weights(block.norm(hidden), bias))
+            hidden = block(hidden, slice(None), bias)
+        return torch.stack(weights)

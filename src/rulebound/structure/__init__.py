@@ -1,0 +1,1 @@
+"""Where tokens stand (layouts) and who may look at whom (relations)."""

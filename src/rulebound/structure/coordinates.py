@@ -1,0 +1,113 @@
+"""A batch of tokens, each with its segment and its levels."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from jaxtyping import Int
+from torch import Tensor
+
+from rulebound.errors import RuleboundError, quote
+from rulebound.settings import suggest
+
+PADDING = -1
+"""The segment of batch padding. No query ever attends to it."""
+
+POSITION = "position"
+"""The level that every token has without a layout: its index in the sequence."""
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """What a layout returns and a model reads.
+
+    `segments` index `segment_names`, with -1 for padding. The last axis of `levels` follows `level_names`.
+    `position_ids` stand in for the levels in a position table only, so random starts never disturb a relation.
+    """
+
+    tokens: Int[Tensor, "batch length"]
+    segments: Int[Tensor, "batch length"]
+    levels: Int[Tensor, "batch length levels"]
+    segment_names: tuple[str, ...]
+    level_names: tuple[str, ...] = ("column",)
+    position_ids: Int[Tensor, "batch length levels"] | None = None
+
+    def __post_init__(self) -> None:
+        shape = tuple(self.tokens.shape)
+        expected = (shape, (*shape, len(self.level_names)))
+        actual = (tuple(self.segments.shape), tuple(self.levels.shape))
+        if len(shape) != 2 or actual != expected:
+            raise RuleboundError(
+                f"Coordinates need tokens of shape (batch, length), segments of the same shape and levels of shape "
+                f"(batch, length, {len(self.level_names)}); got {shape}, {actual[0]} and {actual[1]}."
+            )
+
+    @property
+    def length(self) -> int:
+        return self.tokens.shape[1]
+
+    def __getitem__(self, index: tuple[slice | Tensor, slice]) -> Self:
+        """Select rows and positions, as in `coordinates[:, :10]`."""
+        return replace(
+            self,
+            tokens=self.tokens[index],
+            segments=self.segments[index],
+            levels=self.levels[index],
+            position_ids=None if self.position_ids is None else self.position_ids[index],
+        )
+
+    def to(self, device: torch.device | str) -> Self:
+        return replace(
+            self,
+            tokens=self.tokens.to(device),
+            segments=self.segments.to(device),
+            levels=self.levels.to(device),
+            position_ids=None if self.position_ids is None else self.position_ids.to(device),
+        )
+
+    def positions(self, start: int = 0, stop: int | None = None) -> Int[Tensor, " count"]:
+        return torch.arange(start, self.length if stop is None else stop, device=self.tokens.device)
+
+
+class Points:
+    """Some tokens of a batch, as one side of a relation sees them.
+
+    `positions` has three axes, the first for the batch, and may broadcast. Values are gathered when first read.
+    """
+
+    def __init__(self, coordinates: Coordinates, positions: Int[Tensor, "#batch #queries #keys"]) -> None:
+        self.coordinates = coordinates
+        self.positions = positions
+        self._gathered: dict[tuple[str, str], Tensor] = {}
+
+    @property
+    def tokens(self) -> Tensor:
+        return self._gather(("tokens", ""), self.coordinates.tokens)
+
+    @property
+    def segments(self) -> Tensor:
+        return self._gather(("segments", ""), self.coordinates.segments)
+
+    def level(self, name: str) -> Tensor:
+        if name == POSITION:
+            return self.positions
+        index = _find("level", name, self.coordinates.level_names)
+        return self._gather(("level", name), self.coordinates.levels[..., index])
+
+    def in_segments(self, names: tuple[str, ...]) -> Tensor:
+        inside = torch.zeros_like(self.segments, dtype=torch.bool)
+        for name in names:
+            inside |= self.segments == _find("segment", name, self.coordinates.segment_names)
+        return inside
+
+    def _gather(self, key: tuple[str, str], values: Tensor) -> Tensor:
+        if key not in self._gathered:
+            positions = self.positions.expand(len(values), -1, -1)
+            self._gathered[key] = values.gather(1, positions.flatten(1)).view(positions.shape)
+        return self._gathered[key]
+
+
+def _find(what: str, name: str, names: tuple[str, ...]) -> int:
+    if name not in names:
+        raise RuleboundError(f"A relation names the {what} {quote(name)}, which the layout lacks.{suggest(name, names)}")
+    return names.index(name)

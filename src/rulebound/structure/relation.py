@@ -1,0 +1,253 @@
+"""Relations: named conditions on a query token and a key token, with no length in them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+from itertools import product
+from operator import and_, or_
+from typing import Annotated, Any, Literal, Self
+
+import torch
+from jaxtyping import Bool
+from pydantic import Field, model_validator
+from torch import Tensor
+
+from rulebound.settings import Settings
+from rulebound.structure.coordinates import Coordinates, Points
+
+_MAX_LISTED_OFFSETS = 256
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One way to look keys up: exact level offsets to join on, and conditions on the key or the query alone.
+
+    A relation's probes find every key that it holds for, and perhaps more. The empty probe finds all keys.
+    """
+
+    joins: tuple[tuple[str, str, int], ...] = ()  # query level, key level, key minus query
+    filters: tuple["KeyIn | KeyAt | QueryIn", ...] = ()
+
+
+class Relation(Settings, ABC):
+    """A condition on a query and a key. Combine relations with `&`, `|` and `~`, and name them with `named`."""
+
+    name: str | None = None
+
+    @abstractmethod
+    def holds(self, query: Points, key: Points) -> Tensor:
+        """Test pairs of tokens. The result broadcasts to (batch, queries, keys)."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """The condition in words."""
+
+    def probes(self) -> list[Probe]:
+        return [Probe()]
+
+    def atoms(self) -> Iterator["Relation"]:
+        """The simple relations that this one is made of."""
+        yield self
+
+    @property
+    def label(self) -> str:
+        return self.name or self.describe()
+
+    def named(self, name: str) -> Self:
+        return self.model_copy(update={"name": name})
+
+    def matrix(self, coordinates: Coordinates) -> Bool[Tensor, "batch queries keys"]:
+        """The relation on every pair of tokens, with no causal or padding mask. This is the plain reference."""
+        positions = coordinates.positions()
+        holds = self.holds(Points(coordinates, positions[None, :, None]), Points(coordinates, positions[None, None]))
+        return holds.expand(*coordinates.tokens.shape, coordinates.length)
+
+    def __and__(self, other: "Relation") -> "Relation":
+        return AllOf.model_validate({"parts": (self, other)})
+
+    def __or__(self, other: "Relation") -> "Relation":
+        return AnyOf.model_validate({"parts": (self, other)})
+
+    def __invert__(self) -> "Relation":
+        return Not.model_validate({"part": self})
+
+
+class Offset(Relation):
+    """The key's level minus the query's lies from `low` to `high`; None leaves that end open.
+
+    `Offset(1)` is exactly one above. `level="position"` compares places in the sequence. With a `key_level` of its own
+    the relation crosses levels: `level="from_start", key_level="from_end"` mirrors a field.
+    """
+
+    kind: Literal["offset"] = "offset"
+    low: int | None = Field(None, ge=-(2**31), le=2**31)
+    high: int | None = Field(None, ge=-(2**31), le=2**31)
+    level: str = "column"
+    key_level: str | None = None
+
+    def __init__(self, exactly: int | None = None, /, **fields: Any) -> None:
+        bounds = {} if exactly is None else {"low": exactly, "high": exactly}
+        super().__init__(**bounds, **fields)
+
+    @model_validator(mode="after")
+    def _check_bounds(self) -> Self:
+        if self.low is None and self.high is None:
+            raise ValueError("an offset needs a value, or a low or a high bound")
+        if self.low is not None and self.high is not None and self.low > self.high:
+            raise ValueError(f"the low bound {self.low} is above the high bound {self.high}")
+        return self
+
+    def holds(self, query: Points, key: Points) -> Tensor:
+        difference = key.level(self.key_level or self.level) - query.level(self.level)
+        return difference.clamp(self.low, self.high) == difference
+
+    def probes(self) -> list[Probe]:
+        if self.low is None or self.high is None or self.high - self.low >= _MAX_LISTED_OFFSETS:
+            return [Probe()]
+        levels = (self.level, self.key_level or self.level)
+        return [Probe(joins=((*levels, offset),)) for offset in range(self.low, self.high + 1)]
+
+    def describe(self) -> str:
+        levels = self.level if self.key_level is None else f"{self.level} against {self.key_level}"
+        if self.low is None:
+            return f"{levels} {self.high:+} or less"
+        if self.high is None:
+            return f"{levels} {self.low:+} or more"
+        return f"{levels} {self.low:+}" if self.low == self.high else f"{levels} {self.low:+} to {self.high:+}"
+
+
+class _InSegments(Relation):
+    segments: tuple[str, ...] = Field(min_length=1)
+
+    def __init__(self, *segments: str, **fields: Any) -> None:
+        super().__init__(**({"segments": segments} if segments else {}), **fields)
+
+
+class KeyIn(_InSegments):
+    """The key belongs to one of these segments."""
+
+    kind: Literal["key_in"] = "key_in"
+
+    def holds(self, query: Points, key: Points) -> Tensor:
+        return key.in_segments(self.segments)
+
+    def probes(self) -> list[Probe]:
+        return [Probe(filters=(self,))]
+
+    def describe(self) -> str:
+        return f"key in {' or '.join(self.segments)}"
+
+
+class QueryIn(_InSegments):
+    """The query belongs to one of these segments."""
+
+    kind: Literal["query_in"] = "query_in"
+
+    def holds(self, query: Points, key: Points) -> Tensor:
+        return query.in_segments(self.segments)
+
+    def probes(self) -> list[Probe]:
+        return [Probe(filters=(self,))]
+
+    def describe(self) -> str:
+        return f"query in {' or '.join(self.segments)}"
+
+
+class KeyAt(Relation):
+    """The key has this value on a level, wherever the query is. `KeyAt(level="from_start", value=1)` is a first symbol."""
+
+    kind: Literal["key_at"] = "key_at"
+    level: str
+    value: int = Field(ge=-(2**31), le=2**31)
+
+    def holds(self, query: Points, key: Points) -> Tensor:
+        return key.level(self.level) == self.value
+
+    def probes(self) -> list[Probe]:
+        return [Probe(filters=(self,))]
+
+    def describe(self) -> str:
+        return f"key at {self.level} {self.value}"
+
+
+class SameSymbol(Relation):
+    """The key is the same token as the query."""
+
+    kind: Literal["same_symbol"] = "same_symbol"
+
+    def holds(self, query: Points, key: Points) -> Tensor:
+        return key.tokens == query.tokens
+
+    def describe(self) -> str:
+        return "same symbol"
+
+
+class Other(Relation):
+    """Every pair. Listed last, it takes the keys that would otherwise be masked."""
+
+    kind: Literal["other"] = "other"
+
+    def holds(self, query: Points, key: Points) -> Tensor:
+        return torch.ones_like(key.positions, dtype=torch.bool)
+
+    def describe(self) -> str:
+        return "other"
+
+
+class _Combination(Relation):
+    parts: tuple["StoredRelation", ...] = Field(min_length=1)
+
+    def atoms(self) -> Iterator[Relation]:
+        for part in self.parts:
+            yield from part.atoms()
+
+
+class AllOf(_Combination):
+    kind: Literal["all_of"] = "all_of"
+
+    def holds(self, query: Points, key: Points) -> Tensor:
+        return reduce(and_, (part.holds(query, key) for part in self.parts))
+
+    def probes(self) -> list[Probe]:
+        return [
+            Probe(sum((probe.joins for probe in choice), ()), sum((probe.filters for probe in choice), ()))
+            for choice in product(*(part.probes() for part in self.parts))
+        ]
+
+    def describe(self) -> str:
+        return ", ".join(part.label for part in self.parts)
+
+
+class AnyOf(_Combination):
+    kind: Literal["any_of"] = "any_of"
+
+    def holds(self, query: Points, key: Points) -> Tensor:
+        return reduce(or_, (part.holds(query, key) for part in self.parts))
+
+    def probes(self) -> list[Probe]:
+        return [probe for part in self.parts for probe in part.probes()]
+
+    def describe(self) -> str:
+        return f"({' or '.join(part.label for part in self.parts)})"
+
+
+class Not(Relation):
+    kind: Literal["not"] = "not"
+    part: "StoredRelation"
+
+    def holds(self, query: Points, key: Points) -> Tensor:
+        return ~self.part.holds(query, key)
+
+    def atoms(self) -> Iterator[Relation]:
+        return self.part.atoms()
+
+    def describe(self) -> str:
+        return f"not ({self.part.label})"
+
+
+StoredRelation = Annotated[
+    Offset | KeyIn | QueryIn | KeyAt | SameSymbol | Other | AllOf | AnyOf | Not,
+    Field(discriminator="kind"),
+]
+"""The type of a relation inside stored data."""

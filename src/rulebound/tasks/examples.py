@@ -1,0 +1,51 @@
+"""Reading a file of examples."""
+
+import csv
+import io
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from rulebound.errors import RuleboundError, quote
+from rulebound.files import read_text, split_lines
+from rulebound.tasks.task import Example
+
+MAX_FILE_BYTES = 256 * 2**20
+
+
+def read_examples(path: Path) -> dict[int, Example]:
+    """Examples by line number, from JSON Lines, two-column CSV or `input=output` text. Cells stay text."""
+    text = read_text(path, MAX_FILE_BYTES)
+    first = text.lstrip()[:4096].partition("\n")[0]
+    delimiter = next((mark for mark in "\t;," if mark in first), "=")
+    rows = _json_rows(text, path) if first.startswith("{") else _table_rows(text, delimiter)
+    examples: dict[int, Example] = {}
+    for line, cells in rows:
+        cells = [cell.strip() for cell in cells]
+        if not any(cells) or (not examples and [cell.lower() for cell in cells] == ["input", "output"]):
+            continue
+        if len(cells) != 2 or not all(cells):
+            raise RuleboundError(f"{path}, line {line}: expected an input and an output, not {quote(str(cells))}.")
+        examples[line] = Example(*cells)
+    if not examples:
+        raise RuleboundError(f"{path}: the file has no examples.")
+    return examples
+
+
+def _table_rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    csv.field_size_limit(MAX_FILE_BYTES)
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    return ((reader.line_num, cells) for cells in reader)
+
+
+def _json_rows(text: str, path: Path) -> Iterator[tuple[int, list[str]]]:
+    for line, content in enumerate(split_lines(text), 1):
+        if not content.strip():
+            continue
+        try:
+            record = json.loads(content, parse_int=str, parse_float=str)
+        except (ValueError, RecursionError) as error:
+            raise RuleboundError(f"{path}, line {line}: {quote(content)} is not JSON.") from error
+        if not isinstance(record, dict) or not all(isinstance(record.get(key), str) for key in Example._fields):
+            raise RuleboundError(f"{path}, line {line}: expected an object with 'input' and 'output' as text.")
+        yield line, [record["input"], record["output"]]

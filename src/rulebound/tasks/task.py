@@ -1,0 +1,89 @@
+"""What the trainer, the evaluation and the commands need to know of a task."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import ClassVar, NamedTuple
+
+from torch import Tensor, nn
+
+from rulebound.nn.transformer import ModelSettings, Transformer
+from rulebound.settings import Settings
+from rulebound.structure.coordinates import Coordinates
+from rulebound.structure.layout import Layout
+from rulebound.structure.relation import Relation
+
+TRAINING_SPLIT = "train"
+"""The split of fresh draws from the training distribution, which shows whether a model fits it."""
+
+
+class Example(NamedTuple):
+    """A problem and its answer, both as natural text."""
+
+    input: str
+    output: str
+
+
+class Batch(NamedTuple):
+    """What a model reads, and the targets of its last positions: `targets.shape[1]` of them."""
+
+    coordinates: Coordinates
+    targets: Tensor
+
+
+@dataclass(frozen=True)
+class Split:
+    """A named set of test problems. Splits of one `family` differ only in `length`, and are plotted as one curve."""
+
+    name: str
+    draw: Callable[[Random, int], list[Example]]
+    family: str | None = None
+    length: int | None = None
+
+
+class Task(ABC):
+    """Draws examples, turns them into batches, and says how a model is scored and how it answers."""
+
+    settings_type: ClassVar[type[Settings]] = Settings
+    """The keys of a recipe's `[data]` table."""
+
+    layout: Layout
+    relations: Sequence[Relation] = ()
+
+    def __init__(self, settings: Settings | None = None) -> None:
+        self.settings = self.settings_type() if settings is None else settings
+
+    @property
+    @abstractmethod
+    def vocabulary(self) -> tuple[str, ...]: ...
+
+    @abstractmethod
+    def sample(self, random: Random, count: int) -> list[Example]:
+        """One training batch. All randomness must come from `random`, so that a run can be resumed exactly."""
+
+    @abstractmethod
+    def splits(self, lengths: Sequence[int]) -> list[Split]:
+        """The test splits at these lengths."""
+
+    @abstractmethod
+    def locate(self, examples: Sequence[Example]) -> Coordinates:
+        """Whole examples, answers included, as padded tokens with their coordinates."""
+
+    @abstractmethod
+    def batch(self, examples: Sequence[Example]) -> Batch: ...
+
+    @abstractmethod
+    def make_ends(self, settings: ModelSettings) -> tuple[nn.Module, nn.Module]:
+        """A new embedder and a new readout."""
+
+    @abstractmethod
+    def loss(self, model: Transformer, batch: Batch) -> Tensor: ...
+
+    @abstractmethod
+    def predict(self, model: Transformer, inputs: Sequence[str]) -> list[str]:
+        """The model's answers. A bad input raises `InputError` with its index."""
+
+    @abstractmethod
+    def score(self, model: Transformer, examples: Sequence[Example]) -> dict[str, float]:
+        """Metrics by name. The first is the one that reports plot."""

@@ -1,0 +1,172 @@
+"""The training loop. It names no task, and a step depends only on the seed, its number and the saved state."""
+
+import copy
+import math
+import time
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import pydantic
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from rulebound.analysis.certificate import Certificate, Certifier
+from rulebound.errors import InputError, RuleboundError
+from rulebound.files import parse_json, write_atomically
+from rulebound.nn.transformer import Transformer
+from rulebound.progress import track
+from rulebound.settings import Settings
+from rulebound.tasks.columns import ColumnTask
+from rulebound.tasks.task import Batch, Example, Task
+from rulebound.training.model import build_model, load_weights, read_tensors
+from rulebound.training.optimiser import Optimiser, schedule
+from rulebound.training.recipe import Recipe
+
+_COUNTEREXAMPLES_PER_ROUND = 256
+
+
+class Round(Settings):
+    """A failed certificate after `step` steps, and the problems that the next round of training repeats."""
+
+    step: int
+    certificate: Certificate
+    counterexamples: list[Example]
+
+
+class Progress(Settings):
+    """All of training's state that is not a tensor."""
+
+    model_config = pydantic.ConfigDict(frozen=False)
+
+    step: int = 0
+    cpu_seconds: float = 0.0
+    counterexamples_seen: int = 0
+    rounds: list[Round] = pydantic.Field(default_factory=list)
+    metrics: list[dict[str, Any]] = pydantic.Field(default_factory=list)
+
+
+class Trainer:
+    """Trains for the recipe's steps. Then, while the certificate fails and rounds are left, feeds its failures back."""
+
+    def __init__(self, recipe: Recipe, task: Task, seed: int, device: torch.device, checkpoint: Path) -> None:
+        self._clock = time.process_time()
+        self.recipe = recipe
+        self.task = task
+        self.seed = seed
+        self.device = device
+        self.checkpoint = checkpoint
+        self.model = build_model(recipe, task, seed).to(device)
+        self.optimiser = Optimiser(self.model, recipe.training)
+        self.progress = Progress()
+        self.before_feedback: Transformer | None = None
+        self._save_after = time.monotonic() + recipe.training.checkpoint_seconds
+
+    def train(self) -> Certificate:
+        """Train to the end, from the checkpoint if there is one, and return the final weights' certificate."""
+        if self.checkpoint.exists():
+            self._restore()
+        certifier = Certifier(self.task)
+        rounds = self.progress.rounds
+        while True:
+            self._train_stage()
+            model = copy.deepcopy(self.model).cpu()
+            certificate, weak = certifier.check(model)
+            self._count_time()
+            short = [example for example in weak if self._is_short(example)][:_COUNTEREXAMPLES_PER_ROUND]
+            if not short or len(rounds) >= self.recipe.feedback.rounds:
+                return certificate
+            if not rounds:
+                self.before_feedback = model
+            rounds.append(Round(step=self.progress.step, certificate=certificate, counterexamples=short))
+
+    def _is_short(self, example: Example) -> bool:
+        assert isinstance(self.task, ColumnTask)
+        return self.task.length_of(example.input) <= self.task.settings.max_length
+
+    def _train_stage(self) -> None:
+        """Finish the main schedule, or the latest round of feedback, which has a short schedule of its own."""
+        progress, training, feedback = self.progress, self.recipe.training, self.recipe.feedback
+        start, steps, scale = 0, training.steps, 1.0
+        if progress.rounds:
+            start, steps, scale = progress.rounds[-1].step, feedback.steps, feedback.rate
+        pool = [example for past in progress.rounds for example in past.counterexamples]
+        with track(f"Feedback round {len(progress.rounds)}" if pool else "Training", steps) as advance:
+            advance(progress.step - start)
+            while progress.step < start + steps:
+                self._harden_when_due()
+                self._step(scale * schedule(progress.step - start, steps, training), pool)
+                advance(1)
+                if time.monotonic() >= self._save_after:
+                    self._save()
+        self._harden_when_due()
+        if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
+            raise self._diverged("the weights are no longer finite")
+
+    def _harden_when_due(self) -> None:
+        prior, settings = self.model.prior, self.recipe.prior
+        due = settings.harden and self.progress.step >= settings.harden_at * self.recipe.training.steps
+        if due and prior is not None and not prior.hardened:
+            prior.harden_()
+
+    def _step(self, rate: float, pool: list[Example]) -> None:
+        progress, size = self.progress, self.recipe.training.batch_size
+        random = Random(f"train/{self.seed}/{progress.step}")
+        fed = random.choices(pool, k=math.ceil(self.recipe.feedback.share * size)) if pool else []
+        try:
+            coordinates, targets = self.task.batch(self.task.sample(random, size - len(fed)) + fed)
+            if self.model.positions is not None:
+                generator = torch.Generator().manual_seed(random.getrandbits(63))
+                coordinates = self.model.positions.augment(coordinates, generator)
+        except RuleboundError as error:
+            reason = error.reason if isinstance(error, InputError) else error
+            raise RuleboundError(f"Training step {progress.step + 1}: {reason}") from None
+        loss = self.task.loss(self.model, Batch(coordinates.to(self.device), targets.to(self.device)))
+        value = loss.item()
+        if not math.isfinite(value):
+            raise self._diverged(f"the loss is {'NaN' if math.isnan(value) else value}")
+        self.optimiser.step(loss, rate)
+        progress.step += 1
+        progress.counterexamples_seen += len(fed)
+        if progress.step == 1 or progress.step % self.recipe.training.log_every == 0:
+            progress.metrics.append({"step": progress.step, "loss": value, "rate": rate})
+
+    def _diverged(self, symptom: str) -> RuleboundError:
+        return RuleboundError(
+            f"Training diverged after step {self.progress.step}: {symptom}. Lower training.learning_rate and the other rates."
+        )
+
+    def _count_time(self) -> None:
+        now = time.process_time()
+        self.progress.cpu_seconds += now - self._clock
+        self._clock = now
+
+    def _save(self) -> None:
+        """Write one file with everything, so that no kill can leave the parts out of step."""
+        began = time.monotonic()
+        self._count_time()
+        parts = {
+            "model": self.model.state_dict(),
+            "optimiser": self.optimiser.tensors(),
+            "before_feedback": {} if self.before_feedback is None else self.before_feedback.state_dict(),
+        }
+        tensors = {f"{part}/{name}": tensor.cpu() for part, named in parts.items() for name, tensor in named.items()}
+        write_atomically(self.checkpoint, safetensors.torch.save(tensors, {"progress": self.progress.model_dump_json()}))
+        # However large the model, saving takes at most about a twentieth of the time. Zero seconds means every step.
+        interval = self.recipe.training.checkpoint_seconds
+        self._save_after = time.monotonic() + (interval and max(interval, 20 * (time.monotonic() - began)))
+
+    def _restore(self) -> None:
+        tensors, metadata = read_tensors(self.checkpoint)
+
+        def part(name: str) -> dict[str, Tensor]:
+            return {key.partition("/")[2]: value for key, value in tensors.items() if key.startswith(f"{name}/")}
+
+        place = str(self.checkpoint)
+        self.progress = Progress.parse(parse_json(metadata.get("progress", ""), place), place)
+        load_weights(self.model, part("model"), self.checkpoint)
+        self.optimiser.load(part("optimiser"))
+        if self.progress.rounds:
+            self.before_feedback = build_model(self.recipe, self.task, self.seed)
+            load_weights(self.before_feedback, part("before_feedback"), self.checkpoint)

@@ -1,0 +1,152 @@
+"""Recipes: the settings of a model and its training, from TOML files and `--set`."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from rulebound.errors import RuleboundError, quote
+from rulebound.files import read_text
+from rulebound.nn.positions import PositionSettings
+from rulebound.nn.transformer import ModelSettings
+from rulebound.settings import Settings, suggest
+from rulebound.tasks.registry import task_type
+from rulebound.tasks.task import Task
+
+DEFAULT = "default"
+MAX_PARAMETERS = 2_000_000_000
+_BUNDLED = Path(__file__).parent.parent / "recipes"
+
+Rate = Annotated[float, Field(ge=0, le=1e30)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class PriorSettings(Settings):
+    enabled: bool = False
+    aims: tuple[tuple[str, ...], ...] = ()
+    strength: float = Field(6.0, ge=0, le=1e6)
+    keep: tuple[str, ...] = ()
+    harden: bool = False
+    harden_at: Share = 0.6
+
+
+class TrainingSettings(Settings):
+    steps: int = Field(1000, ge=0, le=10**9)
+    batch_size: int = Field(32, ge=1, le=65536)
+    optimiser: Literal["adam", "muon"] = "adam"
+    learning_rate: Rate = 0.01
+    embedding_rate: Rate | None = None
+    gate_rate: Rate = 0.1
+    muon_rate: Rate = 0.02
+    weight_decay: Rate = 0.0
+    embedding_decay: Rate = 0.0
+    betas: tuple[Annotated[float, Field(ge=0, lt=1)], Annotated[float, Field(ge=0, lt=1)]] = (0.9, 0.95)
+    clip: float = Field(1.0, gt=0)
+    warmup: Share = 0.05
+    final_rate: Share = 0.02
+    threads: int = Field(1, ge=1, le=1024)
+    log_every: int = Field(10, ge=1)
+    checkpoint_seconds: float = Field(2.0, ge=0)
+
+
+class FeedbackSettings(Settings):
+    rounds: int = Field(0, ge=0, le=1000)
+    steps: int = Field(200, ge=1, le=10**9)
+    share: Share = 0.25
+    rate: Share = 0.5
+
+
+class EvaluationSettings(Settings):
+    lengths: tuple[Annotated[int, Field(ge=1, le=1_000_000)], ...] = (10, 20, 50, 100)
+    count: int = Field(100, ge=1, le=1_000_000)
+
+
+class Recipe(Settings):
+    """Everything that decides a run, but for its seed. The keys of `data` belong to the task."""
+
+    task: str
+    name: str = DEFAULT
+    description: str = ""
+    data: dict[str, Any] = Field(default_factory=dict)
+    model: ModelSettings = ModelSettings()
+    positions: PositionSettings = PositionSettings()
+    prior: PriorSettings = PriorSettings()
+    training: TrainingSettings = TrainingSettings()
+    feedback: FeedbackSettings = FeedbackSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        model = self.model
+        rows = model.layers * (4 * model.heads * model.head_width + 3 * model.feed_forward)
+        rows += 0 if self.positions.scheme == "none" else self.positions.size
+        if rows * model.width > MAX_PARAMETERS:
+            raise ValueError(f"a model of about {rows * model.width:,} parameters exceeds the limit of {MAX_PARAMETERS:,}")
+        return self
+
+    def make_task(self, place: str = "The recipe") -> Task:
+        kind = task_type(self.task)
+        return kind(kind.settings_type.parse(self.data, place, "data."))
+
+    def updated(self, overrides: Mapping[str, Any], place: str = "--set") -> "Recipe":
+        """A copy with dotted keys replaced, and with the task's defaults written out so that they cannot drift."""
+        content = self.model_dump(mode="json")
+        known = [key for key in Recipe.key_names() if "." in key]
+        known += task_type(self.task).settings_type.key_names("data.")
+        for key, value in overrides.items():
+            if key not in known:
+                raise RuleboundError(f"{place}: unknown setting {quote(key)}.{suggest(key, known)}")
+            table, name = key.split(".", 1)
+            content[table][name] = value
+        recipe = Recipe.parse(content, place)
+        return recipe.model_copy(update={"data": recipe.make_task(place).settings.model_dump(mode="json")})
+
+    def flattened(self) -> dict[str, Any]:
+        return _flatten(self.model_dump(mode="json"))
+
+
+def recipe_names(task: str) -> list[str]:
+    task_type(task)
+    return sorted((path.stem for path in (_BUNDLED / task).glob("*.toml")), key=lambda name: (name != DEFAULT, name))
+
+
+def bundled_recipe(task: str, name: str = DEFAULT) -> Recipe:
+    names = recipe_names(task)
+    if name not in names:
+        raise RuleboundError(f"The task {task} has no recipe named {quote(name)}.{suggest(name, names)}")
+    return read_recipe(_BUNDLED / task / f"{name}.toml")
+
+
+def read_recipe(path: Path) -> Recipe:
+    """Read a TOML file. With `base = "NAME"` it gives only what differs from that bundled recipe of its task."""
+    try:
+        content = tomllib.loads(read_text(path, 2**20))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise RuleboundError(f"{path}: not a TOML recipe: {error}.") from error
+    base = content.pop("base", None)
+    heading = {key: content.pop(key) for key in ("task", "name", "description") if key in content}
+    recipe = Recipe.parse({"name": path.stem, **heading}, str(path))
+    if base is not None:
+        own = {"name": recipe.name, "description": recipe.description}
+        recipe = bundled_recipe(recipe.task, str(base)).model_copy(update=own)
+    return recipe.updated(_flatten(content), str(path))
+
+
+def parse_assignment(text: str) -> tuple[str, Any]:
+    """Split `KEY=VALUE`. The value is read as TOML, and as plain text if it is not that."""
+    key, found, value = (part.strip() for part in text.partition("="))
+    if not found:
+        raise RuleboundError(f"--set needs KEY=VALUE, as in training.steps=500; got {quote(text)}.")
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except (ValueError, RecursionError):
+        return key, value
+
+
+def _flatten(content: Mapping[str, Any]) -> dict[str, Any]:
+    flat = {}
+    for key, value in content.items():
+        flat.update({f"{key}.{name}": inner for name, inner in value.items()} if isinstance(value, dict) else {key: value})
+    return flat

@@ -1,0 +1,214 @@
+"""A trained run: making one, opening one, and what can be asked of it."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, overload
+
+import safetensors.torch
+import torch
+
+from rulebound.analysis import evaluation
+from rulebound.analysis.certificate import MAX_CONTEXTS, Certificate, Certifier
+from rulebound.errors import InputError, RuleboundError, quote
+from rulebound.files import read_json, read_text, write_atomically, write_json
+from rulebound.nn.transformer import Transformer
+from rulebound.tasks.examples import read_examples
+from rulebound.tasks.task import Task
+from rulebound.training import folder as files
+from rulebound.training.folder import Config, Feedback, Results
+from rulebound.training.loop import Trainer
+from rulebound.training.model import build_model, load_weights, read_tensors
+
+
+class Run:
+    """A run's folder, opened. Opening reads JSON and safetensors only, and executes nothing from them."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self._config = Config.read(self.path)
+        self.task: Task = self._config.make_task(str(self.path / files.CONFIG))
+        weights = self.path / files.WEIGHTS
+        if not weights.exists() and not (self.path / files.RESULTS).exists():
+            raise RuleboundError(f"{self.path}: training has not finished. Repeat its command with --resume.")
+        self.model: Transformer = build_model(self._config.recipe, self.task, self._config.seed).eval()
+        load_weights(self.model, read_tensors(weights)[0], weights)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @property
+    def seed(self) -> int:
+        return self._config.seed
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The recipe, by the dotted keys that `--set` takes, with its `task`, `name` and `description`."""
+        return self._config.recipe.flattened()
+
+    @cached_property
+    def results(self) -> dict[str, Any]:
+        """What training measured: the object that `train --json` prints."""
+        path = self.path / files.RESULTS
+        return {"run": str(self.path), **Results.parse(read_json(path), str(path)).to_dict()}
+
+    @cached_property
+    def metrics(self) -> list[dict[str, Any]]:
+        """The training log: `step`, `loss` and `rate`."""
+        path = self.path / files.METRICS
+        entries = []
+        for number, line in enumerate(read_text(path).splitlines(), 1):
+            try:
+                entry = json.loads(line)
+                entries.append({**entry, "step": int(entry["step"]), "loss": float(entry["loss"])})
+            except (ValueError, TypeError, KeyError) as error:
+                raise RuleboundError(f"{path}, line {number}: damaged or cut short.") from error
+        return entries
+
+    @overload
+    def predict(self, inputs: str) -> str: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def predict(self, inputs: Iterable[str]) -> list[str]: ...
+
+    def predict(self, inputs: str | Iterable[str]) -> str | list[str]:
+        """Answer one input, or several, by greedy decoding. A bad one among several raises `InputError`."""
+        if isinstance(inputs, str):
+            try:
+                return self.predict([inputs])[0]
+            except InputError as error:
+                raise RuleboundError(error.reason) from None
+        texts = list(inputs)
+        for index, text in enumerate(texts):
+            if not isinstance(text, str):
+                raise InputError(index, f"expected text, got {type(text).__name__}.")
+        with threads(self._config.recipe.training.threads):
+            return self.task.predict(self.model, texts)
+
+    def evaluate(
+        self,
+        lengths: Sequence[int] | None = None,
+        *,
+        data: str | os.PathLike[str] | None = None,
+        count: int | None = None,
+        seed: int = 0,
+    ) -> evaluation.Scores:
+        """Scores by split: at these lengths (by default the recipe's), and on the examples in the file `data`."""
+        defaults = self._config.recipe.evaluation
+        scores = {}
+        with threads(self._config.recipe.training.threads):
+            if data is not None:
+                examples = read_examples(Path(data))
+                try:
+                    scores["data"] = evaluation.score(self.model, self.task, list(examples.values()))
+                except InputError as error:
+                    raise RuleboundError(f"{data}, line {list(examples)[error.index]}: {error.reason}") from None
+            if lengths or data is None:
+                count = defaults.count if count is None else count
+                scores |= evaluation.evaluate(self.model, self.task, lengths or defaults.lengths, count, seed)
+        return scores
+
+    def certify(self, *, max_contexts: int = MAX_CONTEXTS) -> Certificate:
+        """Check the weights as they are now against the task's rule, for inputs of every length."""
+        if max_contexts < 1:
+            raise RuleboundError(f"The limit on contexts must be at least 1, not {max_contexts}.")
+        with threads(self._config.recipe.training.threads):
+            return Certifier(self.task, max_contexts).check(self.model)[0]
+
+
+def train_run(
+    config: Config, folder: Path, *, device: str = "cpu", resume: bool = False, overwrite: bool = False
+) -> Run:
+    """Train, evaluate and write a run, but for its report. Resuming a finished run only opens it."""
+    if resume and overwrite:
+        raise RuleboundError("--resume keeps a run and --overwrite replaces it; pass only one of them.")
+    recipe = config.recipe
+    task = config.make_task("The run's settings")
+    trainer = Trainer(recipe, task, config.seed, _device(device), folder / files.CHECKPOINT)
+    _check_lengths(trainer.model, task, recipe.evaluation.lengths)
+    with files.claim(folder, resume=resume, overwrite=overwrite), threads(recipe.training.threads):
+        if resume and files.is_started(folder):
+            _check_same(config, Config.read(folder), folder)
+        else:
+            write_json(folder / files.CONFIG, config.model_dump(mode="json"))
+        if not (folder / files.RESULTS).exists():
+            _finish(trainer, trainer.train(), folder)
+        trainer.checkpoint.unlink(missing_ok=True)
+    return Run(folder)
+
+
+def _finish(trainer: Trainer, certificate: Certificate, folder: Path) -> None:
+    """Store the final weights. Only then is the model scored on test splits, so they cannot steer anything."""
+    recipe, progress = trainer.recipe, trainer.progress
+    model = trainer.model.cpu().eval()
+    write_atomically(folder / files.METRICS, "".join(json.dumps(entry) + "\n" for entry in progress.metrics))
+    write_atomically(folder / files.WEIGHTS, safetensors.torch.save(model.state_dict()))
+
+    def scores(model: Transformer) -> evaluation.Scores:
+        return evaluation.evaluate(model, trainer.task, recipe.evaluation.lengths, recipe.evaluation.count)
+
+    feedback = None
+    if trainer.before_feedback is not None:
+        feedback = Feedback(
+            rounds=progress.rounds,
+            counterexamples_seen=progress.counterexamples_seen,
+            splits_before=scores(trainer.before_feedback),
+        )
+    results = Results(
+        steps=progress.step,
+        examples_seen=progress.step * recipe.training.batch_size,
+        parameters=sum(parameter.numel() for parameter in model.parameters()),
+        train_cpu_seconds=round(progress.cpu_seconds, 3),
+        device=str(trainer.device),
+        splits=scores(model),
+        certificate=certificate,
+        feedback=feedback,
+    )
+    write_json(folder / files.RESULTS, results.model_dump(mode="json"))
+
+
+def _check_lengths(model: Transformer, task: Task, lengths: Sequence[int]) -> None:
+    """Refuse now what evaluation would refuse only after all of training."""
+    if not model.settings.causal:
+        raise RuleboundError("model.causal: answers are written token by token, so the model must be causal.")
+    if model.positions is None:
+        return
+    for split in task.splits(sorted(lengths)[-1:]):
+        try:
+            model.positions.ids(task.batch(evaluation.draw_split(split, 1, 0)).coordinates)
+        except RuleboundError as error:
+            raise RuleboundError(f"The split {split.name} (see evaluation.lengths) cannot be used: {error}") from None
+
+
+def _check_same(asked: Config, stored: Config, folder: Path) -> None:
+    wanted, found = ({"seed": config.seed, **config.recipe.flattened()} for config in (asked, stored))
+    for key, value in wanted.items():
+        if found.get(key) != value and key != "description":
+            raise RuleboundError(
+                f"{folder}: cannot resume, because the run has {key} = {found.get(key)!r} and this command has {value!r}."
+            )
+
+
+def _device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+        torch.zeros(1, device=device).item()
+    except Exception as error:  # each backend that is missing raises a type of its own
+        raise RuleboundError(f"--device: {quote(name)} is not available here. Use cpu or auto.") from error
+    return device
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Use this many CPU threads for a while. Small models are fastest, and repeatable, on one."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
