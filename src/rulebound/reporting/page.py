@@ -1,12 +1,65 @@
 """One self-contained HTML page for a run, or for several compared."""
 
+import json
 from collections.abc import Sequence
 
 import jinja2
 
+from rulebound.errors import RuleboundError
+from rulebound.reporting import charts
+from rulebound.reporting.groups import FITTED, group_records
+from rulebound.reporting.internals import read_attention, read_gates
+from rulebound.reporting.plots import style
+from rulebound.reporting.record import Record
 from rulebound.training.run import Run
+from rulebound.version import __version__
 
 
 def render_report(runs: Sequence[Run], *, title: str | None = None, published: Sequence[tuple[str, str]] = ()) -> str:
-    environment = jinja2.Environment(loader=jinja2.PackageLoader("rulebound.reporting"), autoescape=True)
-    return environment.get_template("page.html").render(runs=runs, title=title or "Report", published=published)
+    """The page's HTML, which loads nothing and has no script. Several runs are compared.
+
+    `published` holds pairs of a claim and its source, which are shown apart from what was measured.
+    """
+    if not runs:
+        raise RuleboundError("A report needs at least one run.")
+    # A folder that is named twice must not count twice in a median.
+    records = [Record(run) for run in {run.path.resolve(): run for run in runs}.values()]
+    template = _environment().get_template("run.html" if len(records) == 1 else "comparison.html")
+    page = template.render(records=records, groups=group_records(records), title=title, published=published)
+    # A folder's name may hold bytes that are not text, and the page must still be writable as UTF-8.
+    return page.encode(errors="backslashreplace").decode()
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("rulebound.reporting"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        percent=_percent,
+        whole="{:,.0f}".format,
+        seconds="{:,.1f}".format,
+        number="{:.4g}".format,
+        setting=lambda value: json.dumps(value, ensure_ascii=False),
+    )
+    environment.globals.update(
+        charts=charts,
+        style=style,
+        read_gates=read_gates,
+        read_attention=read_attention,
+        fitted=FITTED,
+        version=__version__,
+    )
+    return environment
+
+
+def _percent(share: float) -> str:
+    """Only a perfect score reads 100%, and only no success at all reads 0%."""
+    if 0.999 < share < 1:
+        return ">99.9%"
+    if 0 < share < 0.001:
+        return "<0.1%"
+    return f"{100 * share:.1f}".removesuffix(".0") + "%"

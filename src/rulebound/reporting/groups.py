@@ -1,0 +1,73 @@
+"""Sorting runs into groups that differ only in their seeds."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+
+from rulebound.reporting.record import Record
+
+FITTED = 0.95
+"""Below this median score on its training distribution, a group says nothing about generalisation."""
+
+_WITHOUT_EFFECT = ("description", "training.log_every", "training.checkpoint_seconds")
+
+
+@dataclass(frozen=True)
+class Group:
+    label: str
+    records: list[Record]
+
+    @property
+    def first(self) -> Record:
+        return self.records[0]
+
+    @property
+    def training_score(self) -> float | None:
+        values = [record.training_score.value for record in self.records if record.training_score]
+        return median(values) if values else None
+
+    @property
+    def underfitted(self) -> bool:
+        return self.training_score is not None and self.training_score < FITTED
+
+    @property
+    def certified(self) -> int:
+        return sum(record.certificate["certified"] and not record.stale for record in self.records)
+
+    def median_result(self, key: str) -> float:
+        return median(record.results[key] for record in self.records)
+
+    def by_length(self, family: str) -> dict[int, list[float]]:
+        """Every seed's score at each length of a family."""
+        values: dict[int, list[float]] = {}
+        for record in self.records:
+            for score in record.families.get(family, []):
+                assert score.length is not None
+                values.setdefault(score.length, []).append(score.value)
+        return values
+
+
+def group_records(records: Sequence[Record]) -> list[Group]:
+    """Groups in the order of their first runs, each labelled with just enough to tell it from the others."""
+    members: dict[str, list[Record]] = {}
+    for record in records:
+        members.setdefault(json.dumps(_deciding(record), sort_keys=True), []).append(record)
+    firsts = [group[0] for group in members.values()]
+    return [Group(_label(group[0], firsts), group) for group in members.values()]
+
+
+def _deciding(record: Record) -> dict[str, object]:
+    return {key: value for key, value in record.settings.items() if key not in _WITHOUT_EFFECT}
+
+
+def _label(record: Record, everyone: Sequence[Record]) -> str:
+    task, name = record.settings["task"], record.settings["name"]
+    namesakes = [other for other in everyone if (other.settings["task"], other.settings["name"]) == (task, name)]
+    differences = [
+        f"{key}={json.dumps(value, ensure_ascii=False)}"
+        for key, value in _deciding(record).items()
+        if any(other.settings.get(key) != value for other in namesakes)
+    ]
+    label = name if all(other.settings["task"] == task for other in everyone) else f"{task}: {name}"
+    return f"{label} ({', '.join(differences)})" if differences else label

@@ -1,0 +1,85 @@
+"""What a run's folder says was measured, in the form that a report shows."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from rulebound.analysis.certificate import weights_hash
+from rulebound.tasks.task import TRAINING_SPLIT
+from rulebound.training.run import Run
+
+
+@dataclass(frozen=True)
+class Score:
+    """One split's first metric, the same before any feedback, and its other metrics."""
+
+    split: str
+    family: str | None
+    length: int | None
+    metric: str
+    value: float
+    without_feedback: float | None
+    others: dict[str, float]
+    count: int
+
+
+class Record:
+    """A run's stored measurements. They are `stale` if its weights are no longer the ones that were measured."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.name = run.path.resolve().name
+        self.settings = run.settings
+        self.results = run.results
+        self.certificate: dict[str, Any] = self.results["certificate"]
+        self.feedback: dict[str, Any] | None = self.results["feedback"]
+        self.stale = weights_hash(run.model) != self.certificate["weights_sha256"]
+        self.training_length: int | None = self.settings.get("data.max_length")
+        self.scores = self._scores()
+
+    @property
+    def training_score(self) -> Score | None:
+        return self.scores.get(TRAINING_SPLIT)
+
+    @property
+    def test_scores(self) -> list[Score]:
+        return [score for score in self.scores.values() if score.split != TRAINING_SPLIT]
+
+    @property
+    def families(self) -> dict[str, list[Score]]:
+        """The scores that lie on a curve, by family and from short to long."""
+        families: dict[str, list[Score]] = {}
+        for score in self.scores.values():
+            if score.family is not None:
+                families.setdefault(score.family, []).append(score)
+        return {name: sorted(scores, key=lambda score: score.length or 0) for name, scores in families.items()}
+
+    @property
+    def lone_scores(self) -> list[Score]:
+        return [score for score in self.scores.values() if score.family is None]
+
+    @property
+    def losses(self) -> list[tuple[int, float]]:
+        return [(entry["step"], entry["loss"]) for entry in self.run.metrics if math.isfinite(entry["loss"])]
+
+    @property
+    def hardening_step(self) -> int | None:
+        if not (self.settings["prior.enabled"] and self.settings["prior.harden"]):
+            return None
+        return math.ceil(self.settings["prior.harden_at"] * self.settings["training.steps"])
+
+    @property
+    def feedback_steps(self) -> list[int]:
+        return [past["step"] for past in self.feedback["rounds"]] if self.feedback else []
+
+    def _scores(self) -> dict[str, Score]:
+        splits = self.run.task.splits(self.settings["evaluation.lengths"])
+        places = {split.name: (split.family, split.length) for split in splits if split.family and split.length}
+        before = self.feedback["splits_before"] if self.feedback else {}
+        scores = {}
+        for name, stored in self.results["splits"].items():
+            (metric, value), *others = ((key, number) for key, number in stored.items() if key != "count")
+            family, length = places.get(name, (None, None))
+            without_feedback = before.get(name, {}).get(metric)
+            scores[name] = Score(name, family, length, metric, value, without_feedback, dict(others), stored["count"])
+        return scores
