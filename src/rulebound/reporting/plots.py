@@ -55,7 +55,7 @@ def accuracy_plot(
 
     for index, (look, scores) in enumerate(curves):
         # Curves often coincide at 0% or 100%, so each is moved a little sideways.
-        shift = (index - (len(curves) - 1) / 2) * span * min(0.02, 0.12 / len(curves))
+        shift = (index - (len(curves) - 1) / 2) * span * min(0.012, 0.048 / len(curves))
         places = [math.log10(length) + shift for length in scores]
         axes.plot(places, [median(seeds) for seeds in scores.values()], color=look.colour, linewidth=1.5)
         points = [(place, seed) for place, seeds in zip(places, scores.values(), strict=True) for seed in seeds]
@@ -75,7 +75,7 @@ def loss_plot(
     hardening_step: int | None = None,
     feedback_steps: Sequence[int] = (),
 ) -> str:
-    """Loss by step, for curves that are not empty. A loss of zero lies on the plot's lower edge."""
+    """Loss by step, for curves that are not empty. A loss of zero, or nearly zero, lies on the lower edge."""
     axes = _axes("step", "loss (log scale)")
     # Exponents on a linear axis cannot overflow, as the limits of a log axis do around huge losses.
     exponents = [math.log10(max(loss, _LEAST_LOSS)) for _, losses in curves for _, loss in losses if loss > 0]
