@@ -1,0 +1,79 @@
+"""Transformers that follow rules beyond their training data, with evidence.
+
+The names in `__all__` are the public API. They load on first use, so importing the package does not import torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rulebound.errors import InputError, RuleboundError
+from rulebound.version import __version__
+
+if TYPE_CHECKING:
+    from rulebound.analysis.certificate import Certificate
+    from rulebound.api import bench, data, list_tasks, load, report, reproduce, train
+    from rulebound.nn.attention import Attention
+    from rulebound.nn.prior import Prior
+    from rulebound.nn.transformer import ModelSettings, Transformer
+    from rulebound.progress import show_progress
+    from rulebound.structure.coordinates import Coordinates
+    from rulebound.structure.layout import Layout
+    from rulebound.structure.relation import KeyAt, KeyIn, Offset, Other, QueryIn, Relation, SameSymbol
+    from rulebound.tasks.task import Example, Task
+    from rulebound.training.run import Run
+
+__all__ = [
+    "Attention",
+    "Certificate",
+    "Coordinates",
+    "Example",
+    "InputError",
+    "KeyAt",
+    "KeyIn",
+    "Layout",
+    "ModelSettings",
+    "Offset",
+    "Other",
+    "Prior",
+    "QueryIn",
+    "Relation",
+    "RuleboundError",
+    "Run",
+    "SameSymbol",
+    "Task",
+    "Transformer",
+    "__version__",
+    "bench",
+    "data",
+    "list_tasks",
+    "load",
+    "report",
+    "reproduce",
+    "show_progress",
+    "train",
+]
+
+_HOMES = {
+    "analysis.certificate": ("Certificate",),
+    "api": ("bench", "data", "list_tasks", "load", "report", "reproduce", "train"),
+    "nn.attention": ("Attention",),
+    "nn.prior": ("Prior",),
+    "nn.transformer": ("ModelSettings", "Transformer"),
+    "progress": ("show_progress",),
+    "structure.coordinates": ("Coordinates",),
+    "structure.layout": ("Layout",),
+    "structure.relation": ("KeyAt", "KeyIn", "Offset", "Other", "QueryIn", "Relation", "SameSymbol"),
+    "tasks.task": ("Example", "Task"),
+    "training.run": ("Run",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"rulebound.{home}"), name)
+    raise AttributeError(f"module 'rulebound' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -175,7 +175,8 @@ class Certifier:
         candidates = sorted(weak[:_CANDIDATES], key=lambda example: len(example.input))
         answers = self.task.predict(model, [example.input for example in candidates])
         for example, answer in zip(candidates, answers, strict=True):
-            if answer != example.output:
+            # Rounding depends on the batch, and a user will try the counterexample alone.
+            if answer != example.output and (answer := self.task.predict(model, [example.input])[0]) != example.output:
                 return {"counterexample": example.input, "expected": example.output, "predicted": answer}
         return None
 
@@ -192,7 +193,9 @@ def _check_machine(task: ColumnTask) -> None:
         answer = task.machine.answer(format, example.input)
         if answer != format.trim(example.output):
             said = "rejects it" if answer is None else f"gives {quote(answer)}"
-            raise RuleboundError(f"The task answers {quote(example.input)} with {quote(example.output)}; its machine {said}.")
+            raise RuleboundError(
+                f"The task answers {quote(example.input)} with {quote(example.output)}; its machine {said}."
+            )
 
 
 def _margins(model: Transformer, segment_names: tuple[str, ...], cases: Cases) -> tuple[Tensor, float]:

@@ -89,10 +89,8 @@ def _allowed(probe: Probe, kind: type[KeyIn | QueryIn], segments: set[str]) -> s
     return segments.intersection(*(condition.segments for condition in probe.filters if isinstance(condition, kind)))
 
 
-def _reached(
-    askers: list[tuple[str, int | None]], keys: set[str], step: int
-) -> set[tuple[str, int]]:
-    """The cells `step` columns from the askers. In a causal model only the answer sees the answer, and only its past."""
+def _reached(askers: list[tuple[str, int | None]], keys: set[str], step: int) -> set[tuple[str, int]]:
+    """The cells `step` columns from the askers. Only the answer sees the answer, and only its past."""
     return {
         (key, offset + step)
         for segment, offset in askers

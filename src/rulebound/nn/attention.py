@@ -36,14 +36,22 @@ class Attention(nn.Module):
     """Attention that takes its mask as a bias, such as a `Prior` gives.
 
     A query whose keys are all masked falls on a sink and reads zero. With `null_key` the sink always competes, with a
-    learned score per head.
+    learned score per head. Scores are `sharpness` times the usual ones; a trainer may change it as it goes.
     """
 
     def __init__(
-        self, width: int, heads: int, head_width: int, *, query_key_scale: float = 1.0, null_key: bool = False
+        self,
+        width: int,
+        heads: int,
+        head_width: int,
+        *,
+        query_key_scale: float = 1.0,
+        sharpness: float = 1.0,
+        null_key: bool = False,
     ) -> None:
         super().__init__()
         self.heads = heads
+        self.sharpness = sharpness
         self.query = linear(width, heads * head_width, query_key_scale)
         self.key = linear(width, heads * head_width, query_key_scale)
         self.value = linear(width, heads * head_width)
@@ -60,32 +68,33 @@ class Attention(nn.Module):
         cache: KeyValueCache | None = None,
     ) -> Float[Tensor, "batch queries width"]:
         """Let `queries` (by default `hidden` itself) attend to `hidden`, or to the positions of it in `keys`."""
-        query = self._split(self.query(hidden if queries is None else queries))
+        query = self._scaled_queries(hidden if queries is None else queries)
         key = self._split(self.key(hidden))
         value = self._split(self.value(hidden))
         if cache is not None:
             key, value = cache.extend(key, value)
         if keys is not None:
-            scores = (query[:, :, :, None] * _gather(key, keys)).sum(-1) / math.sqrt(query.shape[-1])
+            scores = (query[:, :, :, None] * _gather(key, keys)).sum(-1)
             mixed = (self._normalise(scores + bias)[..., None] * _gather(value, keys)).sum(-2)
         elif bias.requires_grad or self.null_score is not None:
             # Torch's fused kernel gives no gradient for a bias, and its fallback is slower than this.
-            mixed = self._dense_weights(query, key, bias) @ value
+            mixed = self._normalise(query @ key.mT + bias) @ value
         else:
-            mixed = functional.scaled_dot_product_attention(query, key, value, bias)
+            mixed = functional.scaled_dot_product_attention(query, key, value, bias, scale=1.0)
         return self.output(mixed.transpose(1, 2).flatten(2))
 
     def weights(
         self, hidden: Float[Tensor, "batch length width"], bias: Float[Tensor, "#batch #heads length length"]
     ) -> Float[Tensor, "batch heads length length"]:
         """The dense attention weights. A row sums to 1 less what falls on the sink."""
-        return self._dense_weights(self._split(self.query(hidden)), self._split(self.key(hidden)), bias)
+        return self._normalise(self._scaled_queries(hidden) @ self._split(self.key(hidden)).mT + bias)
 
     def _split(self, projected: Tensor) -> Tensor:
         return projected.unflatten(-1, (self.heads, -1)).transpose(1, 2)
 
-    def _dense_weights(self, query: Tensor, key: Tensor, bias: Tensor) -> Tensor:
-        return self._normalise(query / math.sqrt(query.shape[-1]) @ key.mT + bias)
+    def _scaled_queries(self, hidden: Tensor) -> Tensor:
+        query = self._split(self.query(hidden))
+        return query * (self.sharpness / math.sqrt(query.shape[-1]))
 
     def _normalise(self, scores: Tensor) -> Tensor:
         if self.null_score is not None:

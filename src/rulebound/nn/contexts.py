@@ -16,7 +16,6 @@ from torch import Tensor
 from rulebound.nn.transformer import TokenEmbedder, Transformer
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.pattern import KeyIndex, Pattern
-from rulebound.structure.relation import SameSymbol
 
 MAX_CONTEXT_SIZE = 1024
 _ENTRIES_PER_BATCH = 16_384
@@ -32,7 +31,7 @@ def why_no_contexts(model: Transformer) -> str | None:
         return "it is not causal"
     if not isinstance(model.embedder, TokenEmbedder):
         return "its embedder is not a plain token table"
-    if any(isinstance(atom, SameSymbol) for relation in model.prior.relations for atom in relation.atoms()):
+    if model.prior.compares_symbols:
         return "its prior compares symbols, so the keys it sees are not fixed by the layout"
     return None
 

@@ -4,10 +4,13 @@ Each takes the coordinates of prompts followed by room for their answers, alike 
 returns one token for each position from the prompt's last on. A row ends after `stop`.
 """
 
+from array import array
+from collections.abc import Iterable, MutableSequence
 from dataclasses import replace
+from functools import lru_cache
+from itertools import pairwise, product
 
 import torch
-from jaxtyping import Int
 from torch import Tensor
 
 from rulebound.errors import RuleboundError
@@ -19,8 +22,10 @@ from rulebound.structure.coordinates import Coordinates
 
 MAX_DENSE_TOKENS = 20_000
 _TOKENS_PER_BATCH = 65_536
-_PROMPT_CHUNK = 128
+_CHUNK = 128
 _LONGEST_STRETCH = 16_384
+_LARGEST_TABLE = 8192
+_FRAME_BITS = 32
 
 
 def decode(model: Transformer, coordinates: Coordinates, prompt_length: int, stop: int) -> list[list[int]]:
@@ -65,21 +70,32 @@ def decode_cached(
             f"{MAX_DENSE_TOKENS:,}. A hardened prior lifts the limit."
         )
     caches = [KeyValueCache(length) for _ in model.blocks]
+    dtype = next(model.parameters()).dtype
+
+    # Unless a relation compares symbols, sparse patterns do not depend on the answer and are found a chunk ahead.
+    ahead = _CHUNK if indexes and model.prior is not None and not model.prior.compares_symbols else 1
+
+    @lru_cache(maxsize=len(caches))
+    def mask(layer: int, start: int, end: int) -> tuple[Tensor, Tensor | None]:
+        pattern = model.pattern(
+            coordinates[:, :end], coordinates.positions(start, end), indexes[layer] if indexes else None
+        )
+        return model.bias(pattern, layer, dtype), pattern.keys
 
     def advance(start: int, end: int) -> Tensor:
         hidden = model.embed(coordinates[:, start:end])
         for layer, block in enumerate(model.blocks):
             first = end - 1 if layer == len(caches) - 1 else start
-            queries = coordinates.positions(first, end)
-            pattern = model.pattern(coordinates[:, :end], queries, indexes[layer] if indexes else None)
-            # Masked slots may point past the cache's end.
-            keys = None if pattern.keys is None else pattern.keys.clamp(max=end - 1)
-            bias = model.bias(pattern, layer, hidden.dtype)
+            chunk = first - first % ahead
+            bias, keys = mask(layer, chunk, max(end, min(chunk + ahead, length)))
+            bias = bias[:, :, first - chunk : end - chunk]
+            if keys is not None:
+                keys = keys[:, first - chunk : end - chunk].clamp(max=end - 1)  # masked slots may point further
             hidden = block(hidden, slice(first - start, None), bias, keys, caches[layer])
         return model.read(hidden)[:, -1].argmax(-1)
 
-    for start in range(0, prompt_length, _PROMPT_CHUNK):
-        chosen = advance(start, min(start + _PROMPT_CHUNK, prompt_length))
+    for start in range(0, prompt_length, _CHUNK):
+        chosen = advance(start, min(start + _CHUNK, prompt_length))
     tokens[:, prompt_length] = chosen
     stopped = chosen == stop
     with track("Decoding", length - prompt_length) as count:
@@ -106,15 +122,15 @@ class RememberingDecoder:
         self.indexes = model.key_indexes(coordinates[:1, :], sparse=True)
         self.contexts = Contexts(model, coordinates.segment_names, [index.width for index in self.indexes])
         self._frames: dict[bytes, int] = {}
-        self._choices: dict[tuple[int, ...], int] = {}
+        self._choices: dict[int, int] = {}
 
     def decode(self, prompt_length: int, stop: int) -> list[list[int]]:
         tokens = torch.nn.functional.pad(self.coordinates.tokens, (0, 1))
         length = self.coordinates.length
         stretch = max(1, min(_LONGEST_STRETCH, 16 * _LONGEST_STRETCH // self.contexts.size))
         with track("Decoding", len(tokens) * (length - prompt_length + 1)) as count:
-            for start in range(prompt_length - 1, length, stretch):
-                queries = self.coordinates.positions(start, min(start + stretch, length))
+            for start, end in pairwise([*range(prompt_length - 1, length, stretch), length]):
+                queries = self.coordinates.positions(start, end)
                 positions, frame = self.contexts.frame(self.indexes, queries)
                 for rows in tokens.split(max(1, stretch // len(queries))):
                     rows[:, queries + 1] = self._settle(rows, start, positions, frame)
@@ -125,42 +141,67 @@ class RememberingDecoder:
         """The choices of the queries from `start` on, in each row. Queries are numbered through all the rows."""
         total = len(tokens) * len(positions)
         unknown = positions > start
+        waiting = unknown.any(0)
         known = (frame + tokens[:, positions].masked_fill(unknown, 0)).flatten(0, 1)
         # The query whose choice an entry waits for; `total` is a spare one that always holds 0.
         row_starts = torch.arange(0, total, len(positions))[:, None, None]
         sources = (row_starts + positions - start - 1).masked_fill(~unknown, total).flatten(0, 1)
-        waiting = unknown.any(0)
         # A frame is what is known of a context, and which entries the guesses in its key belong to.
         described = row_bytes(torch.cat([known, (sources < total).long() + waiting], dim=1))
         frames = [self._frames.setdefault(row, len(self._frames)) for row in described]
+        self._tabulate(frames, known, sources < total, waiting)
+
         waits_for = list(zip(*sources[:, waiting].T.tolist(), strict=True)) or [()] * total
         reach = int((torch.arange(len(positions))[:, None] + start + 1 - positions).masked_fill(~unknown, 0).max())
-
-        choices = self._choices
-        guesses = [int(tokens[0, start + 1])] * total + [0]
-        guess = guesses.__getitem__
+        guesses = array("q", [int(tokens[0, start + 1])]) * total + array("q", [0])
+        current = torch.frombuffer(guesses, dtype=torch.long)  # the same memory
         is_open = bytearray(b"\1" * total + b"\0" * reach)
-        reopen = b"\1" * reach
-        while True:
-            missing = {}
-            query = is_open.find(1, 0, total)
-            while query >= 0:
-                context = (frames[query], *map(guess, waits_for[query]))
-                choice = choices.get(context)
-                if choice is None:
-                    missing[context] = query
-                else:
-                    is_open[query] = 0
-                    if choice != guesses[query]:
-                        guesses[query] = choice
-                        is_open[query + 1 : query + 1 + reach] = reopen
-                query = is_open.find(1, query + 1, total)
-            current = torch.tensor(guesses)
-            if not missing:
-                return current[:total].view(len(tokens), -1)
-            asking = torch.tensor(list(missing.values()))
-            chosen = self.contexts.logits(known[asking] + current[sources[asking]]).argmax(-1)
-            choices.update(zip(missing, chosen.tolist(), strict=True))
+        while missing := self._sweep(frames, waits_for, guesses, is_open):
+            asking = torch.frombuffer(array("q", missing.values()), dtype=torch.long)
+            self._remember(missing, known[asking] + current[sources[asking]])
+        return current[:total].view(len(tokens), -1)
+
+    def _sweep(
+        self, frames: list[int], waits_for: list[tuple[int, ...]], guesses: MutableSequence[int], is_open: bytearray
+    ) -> dict[int, int]:
+        """Close each open query whose context is remembered. Returns the other contexts, each with a query."""
+        total = len(frames)
+        reopen = b"\1" * (len(is_open) - total)
+        choices, vocabulary = self._choices, self.contexts.vocabulary
+        missing = {}
+        query = is_open.find(1, 0, total)
+        while query >= 0:
+            code = 0
+            for source in waits_for[query]:
+                code = code * vocabulary + guesses[source]
+            context = code << _FRAME_BITS | frames[query]
+            choice = choices.get(context)
+            if choice is None:
+                missing[context] = query
+            else:
+                is_open[query] = 0
+                if choice != guesses[query]:
+                    guesses[query] = choice
+                    is_open[query + 1 : query + 1 + len(reopen)] = reopen
+            query = is_open.find(1, query + 1, total)
+        return missing
+
+    def _tabulate(self, frames: list[int], known: Tensor, unknown: Tensor, waiting: Tensor) -> None:
+        """With few frames, evaluate them under every guess. Sweeps would find a long carry's contexts one by one."""
+        vocabulary, slots = self.contexts.vocabulary, int(waiting.sum())
+        examples = {frame: query for query, frame in enumerate(frames)}
+        if len(examples) * vocabulary**slots > min(_LARGEST_TABLE, 4 * len(frames)):
+            return
+        fillings = known.new_zeros(vocabulary**slots, 1, len(waiting))
+        fillings[:, 0, waiting] = known.new_tensor(list(product(range(vocabulary), repeat=slots)))
+        queries = list(examples.values())
+        rows = known[queries] + fillings * unknown[queries]
+        contexts = [code << _FRAME_BITS | frame for code in range(len(fillings)) for frame in examples]
+        if not all(context in self._choices for context in contexts):
+            self._remember(contexts, rows.flatten(0, 1))
+
+    def _remember(self, contexts: Iterable[int], rows: Tensor) -> None:
+        self._choices.update(zip(contexts, self.contexts.logits(rows).argmax(-1).tolist(), strict=True))
 
 
 def _until(stop: int, tokens: list[int]) -> list[int]:

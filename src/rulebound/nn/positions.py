@@ -1,7 +1,7 @@
 """Learned position tables, and the random starts and decoys that train all of their rows."""
 
 from dataclasses import replace
-from typing import Literal, Self
+from typing import Literal
 
 import torch
 from jaxtyping import Float, Int
@@ -15,14 +15,15 @@ from rulebound.structure.coordinates import PADDING, Coordinates
 
 class PositionSettings(Settings):
     scheme: Literal["none", "absolute", "coupled"] = "none"
-    size: int = Field(202, ge=1, le=1_000_000)
+    size: int = Field(default=202, ge=1, le=1_000_000)
+    scale: float = Field(default=1.0, ge=0)
     random_start: bool = False
-    start_margin: int = Field(0, ge=0, le=1_000_000)
+    start_margin: int = Field(default=0, ge=0, le=1_000_000)
     cyclic: bool = False
-    decoys: int = Field(0, ge=0, le=4096)
+    decoys: int = Field(default=0, ge=0, le=4096)
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
+    def _check(self) -> "PositionSettings":
         if self.scheme != "none" and self.cyclic and not self.random_start:
             raise ValueError("cyclic IDs need random_start")
         return self
@@ -36,6 +37,8 @@ class PositionTable(nn.Module):
         self.settings = settings
         count = levels if settings.scheme == "coupled" else 1
         self.tables = nn.ModuleList(nn.Embedding(settings.size + 1, width) for _ in range(count))
+        for rows in self.parameters():
+            rows.data *= settings.scale
 
     def ids(self, coordinates: Coordinates) -> Int[Tensor, "batch length tables"]:
         """The rows that the tokens read. Refuses tokens that the table has no row for."""

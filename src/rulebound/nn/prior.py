@@ -12,7 +12,7 @@ from rulebound.errors import RuleboundError, quote
 from rulebound.settings import suggest
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.pattern import KeyIndex, Pattern, dense_pattern
-from rulebound.structure.relation import Relation
+from rulebound.structure.relation import Relation, SameSymbol
 
 
 class Prior(nn.Module):
@@ -65,6 +65,11 @@ class Prior(nn.Module):
         batch, queries, keys = pattern.relations.shape
         relations = pattern.relations.reshape(batch, 1, -1).expand(-1, len(table), -1)
         return table.expand(batch, -1, -1).gather(2, relations).view(batch, -1, queries, keys)
+
+    @property
+    def compares_symbols(self) -> bool:
+        """Whether the keys that a query sees depend on the tokens, and not on the layout alone."""
+        return any(isinstance(atom, SameSymbol) for relation in self.relations for atom in relation.atoms())
 
     def open_relations(self, layer: int) -> list[bool]:
         """For each relation, whether any head of the layer still has it."""

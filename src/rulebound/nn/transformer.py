@@ -22,19 +22,20 @@ _MIN_SPARSE_GAIN = 16
 
 
 class ModelSettings(Settings):
-    width: int = Field(32, ge=1, le=16384)
-    layers: int = Field(1, ge=1, le=256)
-    heads: int = Field(2, ge=1, le=256)
-    head_width: int = Field(16, ge=1, le=4096)
-    feed_forward: int = Field(64, ge=0, le=65536)
+    width: int = Field(default=32, ge=1, le=16384)
+    layers: int = Field(default=1, ge=1, le=256)
+    heads: int = Field(default=2, ge=1, le=256)
+    head_width: int = Field(default=16, ge=1, le=4096)
+    feed_forward: int = Field(default=64, ge=0, le=65536)
     activation: Literal["geglu", "gelu", "relu"] = "geglu"
     norm: Literal["rms", "layer", "none"] = "rms"
     norm_after_attention: bool = True
     null_key: bool = False
     causal: bool = True
     embed_segments: bool = False
-    query_key_scale: float = Field(1.0, ge=0)
-    readout_scale: float = Field(0.3, ge=0)
+    sharpness: float = Field(default=1.0, ge=0)
+    query_key_scale: float = Field(default=1.0, ge=0)
+    readout_scale: float = Field(default=0.3, ge=0)
 
     def make_norm(self) -> nn.Module:
         if self.norm == "none":
@@ -80,6 +81,7 @@ class Block(nn.Module):
             settings.heads,
             settings.head_width,
             query_key_scale=settings.query_key_scale,
+            sharpness=settings.sharpness,
             null_key=settings.null_key,
         )
         self.norm_after = settings.make_norm() if settings.norm_after_attention else nn.Identity()

@@ -109,5 +109,7 @@ class Points:
 
 def _find(what: str, name: str, names: tuple[str, ...]) -> int:
     if name not in names:
-        raise RuleboundError(f"A relation names the {what} {quote(name)}, which the layout lacks.{suggest(name, names)}")
+        raise RuleboundError(
+            f"A relation names the {what} {quote(name)}, which the layout lacks.{suggest(name, names)}"
+        )
     return names.index(name)

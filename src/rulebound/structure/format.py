@@ -36,6 +36,11 @@ class Field(Settings):
     mirrored: bool = False
     pad: str | None = None
 
+    @cached_property
+    def spaces(self) -> str:
+        """The white space that may surround the field."""
+        return "".join(space for space in " \t\r\n\u00a0" if space not in self.symbols)
+
 
 class Answer(Settings):
     """The answer's columns: `extra` more than the length of the field `width_of`, or of the longest or shortest one.
@@ -47,7 +52,7 @@ class Answer(Settings):
     symbols: tuple[str, ...] = pydantic.Field(min_length=1)
     direction: Literal["left-to-right", "right-to-left"] = "left-to-right"
     width_of: str = "longest"
-    extra: int = pydantic.Field(0, ge=-16, le=16)
+    extra: int = pydantic.Field(default=0, ge=-16, le=16)
     pad: str | None = None
     pad_side: Literal["left", "right"] = "left"
     closed: bool = True
@@ -107,8 +112,10 @@ class Format(Settings):
 
     def width(self, lengths: Sequence[int]) -> int:
         """The number of columns in the answer, given the fields' lengths."""
-        named = {field.name: length for field, length in zip(self.fields, lengths, strict=True)}
-        return {**named, "longest": max(lengths), "shortest": min(lengths)}[self.answer.width_of] + self.answer.extra
+        measure = self.answer.width_of
+        if measure in ("longest", "shortest"):
+            return (max if measure == "longest" else min)(lengths) + self.answer.extra
+        return lengths[[field.name for field in self.fields].index(measure)] + self.answer.extra
 
     def split(self, text: str) -> list[str]:
         """Check an input and return its fields, padded. Spaces around a field and a final `=` are ignored."""
@@ -171,7 +178,7 @@ class Format(Settings):
         return (str.lstrip if self.answer.pad_side == "left" else str.rstrip)(text, self.answer.pad) or text[:1]
 
     def _clean(self, part: str, field: Field, text: str) -> str:
-        part = part.strip("".join(space for space in " \t\r\n\u00a0" if space not in field.symbols))
+        part = part.strip(field.spaces)
         if not part:
             raise RuleboundError(f"{quote(text)} has nothing for {field.name}. Inputs have the form {self._form()}.")
         if unknown := set(part).difference(field.symbols):

@@ -42,7 +42,7 @@ class ColumnLayout(Layout):
 
     kind: Literal["columns"] = "columns"
     format: Format
-    levels: tuple[Literal["column", "from_start", "from_end"], ...] = pydantic.Field(("column",), min_length=1)
+    levels: tuple[Literal["column", "from_start", "from_end"], ...] = pydantic.Field(default=("column",), min_length=1)
 
     @property
     def segment_names(self) -> tuple[str, ...]:

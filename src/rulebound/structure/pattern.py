@@ -54,7 +54,9 @@ class KeyIndex:
         self.coordinates = coordinates
         self.causal = causal
         self._wanted = torch.tensor([*wanted, False], device=coordinates.tokens.device)
-        probes = [probe for relation, want in zip(relations, wanted, strict=True) if want for probe in relation.probes()]
+        probes = [
+            probe for relation, want in zip(relations, wanted, strict=True) if want for probe in relation.probes()
+        ]
         tables: dict[object, _Buckets] = {}
         self._lookups = []
         for probe in dict.fromkeys(probes):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 from operator import and_, or_
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import torch
 from jaxtyping import Bool
@@ -81,13 +81,13 @@ class Offset(Relation):
     """
 
     kind: Literal["offset"] = "offset"
-    low: int | None = Field(None, ge=-(2**31), le=2**31)
-    high: int | None = Field(None, ge=-(2**31), le=2**31)
+    low: int | None = Field(default=None, ge=-(2**31), le=2**31)
+    high: int | None = Field(default=None, ge=-(2**31), le=2**31)
     level: str = "column"
     key_level: str | None = None
 
     def __init__(self, exactly: int | None = None, /, **fields: Any) -> None:
-        bounds = {} if exactly is None else {"low": exactly, "high": exactly}
+        bounds: dict[str, Any] = {} if exactly is None else {"low": exactly, "high": exactly}
         super().__init__(**bounds, **fields)
 
     @model_validator(mode="after")
@@ -121,13 +121,18 @@ class _InSegments(Relation):
     segments: tuple[str, ...] = Field(min_length=1)
 
     def __init__(self, *segments: str, **fields: Any) -> None:
-        super().__init__(**({"segments": segments} if segments else {}), **fields)
+        listed: dict[str, Any] = {"segments": segments} if segments else {}
+        super().__init__(**listed, **fields)
 
 
 class KeyIn(_InSegments):
     """The key belongs to one of these segments."""
 
     kind: Literal["key_in"] = "key_in"
+
+    if TYPE_CHECKING:  # type checkers would otherwise derive a signature from the fields
+
+        def __init__(self, *segments: str, **fields: Any) -> None: ...
 
     def holds(self, query: Points, key: Points) -> Tensor:
         return key.in_segments(self.segments)
@@ -144,6 +149,10 @@ class QueryIn(_InSegments):
 
     kind: Literal["query_in"] = "query_in"
 
+    if TYPE_CHECKING:
+
+        def __init__(self, *segments: str, **fields: Any) -> None: ...
+
     def holds(self, query: Points, key: Points) -> Tensor:
         return query.in_segments(self.segments)
 
@@ -155,7 +164,7 @@ class QueryIn(_InSegments):
 
 
 class KeyAt(Relation):
-    """The key has this value on a level, wherever the query is. `KeyAt(level="from_start", value=1)` is a first symbol."""
+    """The key has this value on a level, wherever the query is: `from_start` 1 is a first symbol."""
 
     kind: Literal["key_at"] = "key_at"
     level: str

@@ -20,7 +20,7 @@ _EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX)
 
 
 class AdditionSettings(ColumnSettings):
-    chain_share: float = pydantic.Field(0.2, ge=0, le=1)
+    chain_share: float = pydantic.Field(default=0.2, ge=0, le=1)
     leading_zeros: bool = True
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from random import Random
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -33,7 +33,7 @@ Draw = Callable[[Random, int], Example]
 
 
 class ColumnSettings(Settings):
-    max_length: int = Field(10, ge=1, le=2000)
+    max_length: int = Field(default=10, ge=1, le=2000)
 
 
 class Prompts(NamedTuple):
@@ -48,7 +48,7 @@ class Prompts(NamedTuple):
 class ColumnTask(Task):
     """A subclass gives a `layout` and `draw`. With a `machine` too, its models can be certified."""
 
-    settings_type = ColumnSettings
+    settings_type: ClassVar[type[ColumnSettings]] = ColumnSettings
     settings: ColumnSettings
     layout: ColumnLayout
     machine: Machine | None = None
@@ -82,7 +82,9 @@ class ColumnTask(Task):
     def splits(self, lengths: Sequence[int]) -> list[Split]:
         splits = [Split(TRAINING_SPLIT, lambda random, count: [self.sample(random, 1)[0] for _ in range(count)])]
         for family, draw in self.families().items():
-            splits += [Split(f"{family}-{length}", partial(_repeat, draw, length), family, length) for length in lengths]
+            splits += [
+                Split(f"{family}-{length}", partial(_repeat, draw, length), family, length) for length in lengths
+            ]
         return splits
 
     def length_of(self, text: str) -> int:

@@ -15,6 +15,7 @@ from torch import Tensor
 from rulebound.analysis.certificate import Certificate, Certifier
 from rulebound.errors import InputError, RuleboundError
 from rulebound.files import parse_json, write_atomically
+from rulebound.nn.attention import Attention
 from rulebound.nn.transformer import Transformer
 from rulebound.progress import track
 from rulebound.settings import Settings
@@ -95,20 +96,26 @@ class Trainer:
         with track(f"Feedback round {len(progress.rounds)}" if pool else "Training", steps) as advance:
             advance(progress.step - start)
             while progress.step < start + steps:
-                self._harden_when_due()
+                self._reshape()
                 self._step(scale * schedule(progress.step - start, steps, training), pool)
                 advance(1)
                 if time.monotonic() >= self._save_after:
                     self._save()
-        self._harden_when_due()
+        self._reshape()
         if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
             raise self._diverged("the weights are no longer finite")
 
-    def _harden_when_due(self) -> None:
-        prior, settings = self.model.prior, self.recipe.prior
-        due = settings.harden and self.progress.step >= settings.harden_at * self.recipe.training.steps
-        if due and prior is not None and not prior.hardened:
+    def _reshape(self) -> None:
+        """Harden the prior when it is due, and move the attention's sharpness from 1 to the model's own."""
+        recipe, prior = self.recipe, self.model.prior
+        done = self.progress.step / recipe.training.steps if recipe.training.steps else 1.0
+        if recipe.prior.harden and done >= recipe.prior.harden_at and prior is not None and not prior.hardened:
             prior.harden_()
+        begin, end = recipe.training.sharpen
+        remaining = 0.0 if done >= end else 1.0 if done <= begin else (end - done) / (end - begin)
+        for module in self.model.modules():
+            if isinstance(module, Attention):
+                module.sharpness = recipe.model.sharpness + remaining * (1 - recipe.model.sharpness)
 
     def _step(self, rate: float, pool: list[Example]) -> None:
         progress, size = self.progress, self.recipe.training.batch_size
@@ -134,7 +141,8 @@ class Trainer:
 
     def _diverged(self, symptom: str) -> RuleboundError:
         return RuleboundError(
-            f"Training diverged after step {self.progress.step}: {symptom}. Lower training.learning_rate and the other rates."
+            f"Training diverged after step {self.progress.step}: {symptom}. "
+            f"Lower training.learning_rate and the other rates."
         )
 
     def _count_time(self) -> None:
@@ -152,7 +160,9 @@ class Trainer:
             "before_feedback": {} if self.before_feedback is None else self.before_feedback.state_dict(),
         }
         tensors = {f"{part}/{name}": tensor.cpu() for part, named in parts.items() for name, tensor in named.items()}
-        write_atomically(self.checkpoint, safetensors.torch.save(tensors, {"progress": self.progress.model_dump_json()}))
+        write_atomically(
+            self.checkpoint, safetensors.torch.save(tensors, {"progress": self.progress.model_dump_json()})
+        )
         # However large the model, saving takes at most about a twentieth of the time. Zero seconds means every step.
         interval = self.recipe.training.checkpoint_seconds
         self._save_after = time.monotonic() + (interval and max(interval, 20 * (time.monotonic() - began)))

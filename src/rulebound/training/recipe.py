@@ -26,15 +26,15 @@ Share = Annotated[float, Field(ge=0, le=1)]
 class PriorSettings(Settings):
     enabled: bool = False
     aims: tuple[tuple[str, ...], ...] = ()
-    strength: float = Field(6.0, ge=0, le=1e6)
+    strength: float = Field(default=6.0, ge=0, le=1e6)
     keep: tuple[str, ...] = ()
     harden: bool = False
     harden_at: Share = 0.6
 
 
 class TrainingSettings(Settings):
-    steps: int = Field(1000, ge=0, le=10**9)
-    batch_size: int = Field(32, ge=1, le=65536)
+    steps: int = Field(default=1000, ge=0, le=10**9)
+    batch_size: int = Field(default=32, ge=1, le=65536)
     optimiser: Literal["adam", "muon"] = "adam"
     learning_rate: Rate = 0.01
     embedding_rate: Rate | None = None
@@ -43,24 +43,25 @@ class TrainingSettings(Settings):
     weight_decay: Rate = 0.0
     embedding_decay: Rate = 0.0
     betas: tuple[Annotated[float, Field(ge=0, lt=1)], Annotated[float, Field(ge=0, lt=1)]] = (0.9, 0.95)
-    clip: float = Field(1.0, gt=0)
+    clip: float = Field(default=1.0, gt=0)
     warmup: Share = 0.05
     final_rate: Share = 0.02
-    threads: int = Field(1, ge=1, le=1024)
-    log_every: int = Field(10, ge=1)
-    checkpoint_seconds: float = Field(2.0, ge=0)
+    sharpen: tuple[Share, Share] = (0.0, 0.0)
+    threads: int = Field(default=1, ge=1, le=1024)
+    log_every: int = Field(default=10, ge=1)
+    checkpoint_seconds: float = Field(default=2.0, ge=0)
 
 
 class FeedbackSettings(Settings):
-    rounds: int = Field(0, ge=0, le=1000)
-    steps: int = Field(200, ge=1, le=10**9)
+    rounds: int = Field(default=0, ge=0, le=1000)
+    steps: int = Field(default=200, ge=1, le=10**9)
     share: Share = 0.25
     rate: Share = 0.5
 
 
 class EvaluationSettings(Settings):
     lengths: tuple[Annotated[int, Field(ge=1, le=1_000_000)], ...] = (10, 20, 50, 100)
-    count: int = Field(100, ge=1, le=1_000_000)
+    count: int = Field(default=100, ge=1, le=1_000_000)
 
 
 class Recipe(Settings):
@@ -83,7 +84,9 @@ class Recipe(Settings):
         rows = model.layers * (4 * model.heads * model.head_width + 3 * model.feed_forward)
         rows += 0 if self.positions.scheme == "none" else self.positions.size
         if rows * model.width > MAX_PARAMETERS:
-            raise ValueError(f"a model of about {rows * model.width:,} parameters exceeds the limit of {MAX_PARAMETERS:,}")
+            raise ValueError(
+                f"a model of about {rows * model.width:,} parameters exceeds the limit of {MAX_PARAMETERS:,}"
+            )
         return self
 
     def make_task(self, place: str = "The recipe") -> Task:
@@ -134,19 +137,10 @@ def read_recipe(path: Path) -> Recipe:
     return recipe.updated(_flatten(content), str(path))
 
 
-def parse_assignment(text: str) -> tuple[str, Any]:
-    """Split `KEY=VALUE`. The value is read as TOML, and as plain text if it is not that."""
-    key, found, value = (part.strip() for part in text.partition("="))
-    if not found:
-        raise RuleboundError(f"--set needs KEY=VALUE, as in training.steps=500; got {quote(text)}.")
-    try:
-        return key, tomllib.loads(f"value = {value}")["value"]
-    except (ValueError, RecursionError):
-        return key, value
-
-
 def _flatten(content: Mapping[str, Any]) -> dict[str, Any]:
     flat = {}
     for key, value in content.items():
-        flat.update({f"{key}.{name}": inner for name, inner in value.items()} if isinstance(value, dict) else {key: value})
+        flat.update(
+            {f"{key}.{name}": inner for name, inner in value.items()} if isinstance(value, dict) else {key: value}
+        )
     return flat

@@ -111,12 +111,12 @@ class Run:
                 scores |= evaluation.evaluate(self.model, self.task, lengths or defaults.lengths, count, seed)
         return scores
 
-    def certify(self, *, max_contexts: int = MAX_CONTEXTS) -> Certificate:
+    def certify(self, *, max_contexts: int | None = None) -> Certificate:
         """Check the weights as they are now against the task's rule, for inputs of every length."""
-        if max_contexts < 1:
+        if max_contexts is not None and max_contexts < 1:
             raise RuleboundError(f"The limit on contexts must be at least 1, not {max_contexts}.")
         with threads(self._config.recipe.training.threads):
-            return Certifier(self.task, max_contexts).check(self.model)[0]
+            return Certifier(self.task, max_contexts or MAX_CONTEXTS).check(self.model)[0]
 
 
 def train_run(
@@ -188,7 +188,7 @@ def _check_same(asked: Config, stored: Config, folder: Path) -> None:
     for key, value in wanted.items():
         if found.get(key) != value and key != "description":
             raise RuleboundError(
-                f"{folder}: cannot resume, because the run has {key} = {found.get(key)!r} and this command has {value!r}."
+                f"{folder}: cannot resume: the run has {key} = {found.get(key)!r} and this command has {value!r}."
             )
 
 

@@ -1,0 +1,155 @@
+"""The commands' Python twins. `predict`, `eval` and `certify` are methods of the `Run` that `load` returns."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rulebound.analysis.evaluation import draw_split
+from rulebound.errors import RuleboundError, quote
+from rulebound.experiments import benchmarks, reproductions
+from rulebound.files import write_atomically
+from rulebound.settings import suggest
+from rulebound.structure.coordinates import PADDING
+from rulebound.tasks.registry import TASKS
+from rulebound.tasks.task import TRAINING_SPLIT, Split, Task
+from rulebound.training import folder as files
+from rulebound.training.folder import Config
+from rulebound.training.recipe import DEFAULT, Recipe, bundled_recipe, read_recipe, recipe_names
+from rulebound.training.run import Run, train_run
+
+PathLike = str | os.PathLike[str]
+
+
+def train(
+    source: PathLike,
+    *,
+    recipe: str | None = None,
+    seed: int | None = None,
+    out: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    device: str = "cpu",
+    resume: bool = False,
+    overwrite: bool = False,
+) -> Run:
+    """Train a task, or a recipe file, from random weights; evaluate it; and write the run with its report.
+
+    `settings` replaces keys of the recipe, as in `{"training.steps": 500}`. The seed is 0 unless given. With `resume`,
+    whatever is not given is taken from the run in `out`, and whatever is given must agree with it.
+    """
+    chosen = _find_recipe(source, recipe)
+    folder = Path("runs", f"{chosen.task}-{chosen.name}-{seed or 0}") if out is None else Path(out)
+    config = Config.new(chosen.updated(settings or {}), seed or 0)
+    if resume and files.is_started(folder):
+        stored = Config.read(folder)
+        if source == stored.recipe.task and recipe in (None, stored.recipe.name):
+            chosen = stored.recipe
+        asked = {"recipe": chosen.updated(settings or {}), "seed": stored.seed if seed is None else seed}
+        config = stored.model_copy(update=asked)
+    run = train_run(config, folder, device=device, resume=resume, overwrite=overwrite)
+    if not (folder / files.REPORT).exists():
+        report(run)
+    return run
+
+
+def _find_recipe(source: PathLike, name: str | None) -> Recipe:
+    if isinstance(source, str) and source in TASKS:
+        return bundled_recipe(source, DEFAULT if name is None else name)
+    path = Path(source)
+    if not os.path.isfile(path):  # noqa: PTH113 (unlike Path.is_file, this takes a name of any length)
+        raise RuleboundError(f"{quote(str(source), 200)} is neither a task nor a file.{suggest(str(source), TASKS)}")
+    if name is not None:
+        raise RuleboundError(f'{path} is a recipe already. To build on a bundled one, write base = "{name}" in it.')
+    return read_recipe(path)
+
+
+def load(run: PathLike) -> Run:
+    """Open a run's folder."""
+    return Run(run)
+
+
+def report(*runs: Run | PathLike, out: PathLike | None = None) -> Path:
+    """Write one self-contained HTML page, by default the run's own `report.html`. Several runs are compared."""
+    from rulebound.reporting.page import render_report  # only reports should pay for loading matplotlib
+
+    opened = [run if isinstance(run, Run) else Run(run) for run in runs]
+    if not opened:
+        raise RuleboundError("A report needs at least one run.")
+    path = Path(out) if out is not None else opened[0].path / files.REPORT if len(opened) == 1 else Path(files.REPORT)
+    if path.exists() and (path.is_dir() or path.suffix.lower() not in (".html", ".htm")):
+        raise RuleboundError(f"{path}: this exists and is not an HTML page. Choose another --out.")
+    write_atomically(path, render_report(opened))
+    return path
+
+
+def list_tasks() -> dict[str, dict[str, Any]]:
+    """For each built-in task, its `description` and its `recipes` with theirs."""
+    return {
+        name: {
+            "description": kind.__doc__,
+            "recipes": {recipe: bundled_recipe(name, recipe).description for recipe in recipe_names(name)},
+        }
+        for name, kind in TASKS.items()
+    }
+
+
+def data(
+    task: str,
+    *,
+    split: str = TRAINING_SPLIT,
+    count: int = 10,
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+) -> Iterator[dict[str, Any]]:
+    """Examples with their `input`, `output`, `tokens`, `segments` and `levels` (one list per level)."""
+    recipe = bundled_recipe(task).updated(settings or {})
+    made = recipe.make_task()
+    examples = draw_split(_find_split(made, split, recipe.evaluation.lengths), count, seed)
+
+    def records() -> Iterator[dict[str, Any]]:
+        for start in range(0, len(examples), 32):
+            some = examples[start : start + 32]
+            coordinates = made.locate(some)
+            for row, example in enumerate(some):
+                present = coordinates.segments[row] != PADDING
+                yield {
+                    **example._asdict(),
+                    "tokens": [made.vocabulary[token] for token in coordinates.tokens[row, present].tolist()],
+                    "segments": [coordinates.segment_names[one] for one in coordinates.segments[row, present].tolist()],
+                    "levels": coordinates.levels[row, present].T.tolist(),
+                }
+
+    return records()
+
+
+def _find_split(task: Task, name: str, usual_lengths: Sequence[int]) -> Split:
+    """A split by name. A name that ends in a number asks for that length."""
+    ending = name.rpartition("-")[2]
+    lengths = [int(ending)] if ending.isdecimal() and len(ending) < 12 else usual_lengths[:1]
+    splits = {split.name: split for split in task.splits(lengths)}
+    if name not in splits:
+        raise RuleboundError(f"There is no split named {quote(name)}.{suggest(name, splits)}")
+    return splits[name]
+
+
+def reproduce(
+    name: str,
+    *,
+    full: bool = False,
+    seeds: Sequence[int] | None = None,
+    out: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    device: str = "cpu",
+    jobs: int = 1,
+) -> dict[str, Any]:
+    """Run a claim's arms over seeds, and write a report that compares them. Finished runs in `out` are kept.
+
+    The result has `published`, `report`, and `arms`: for each, its `runs` and the `median` of each split.
+    """
+    folder = Path("runs", f"reproduce-{name}{'-full' * full}") if out is None else Path(out)
+    return reproductions.reproduce(name, full, seeds, folder, settings or {}, device, jobs)
+
+
+def bench(name: str | None = None) -> dict[str, Any]:
+    """Run one benchmark, or all, on one thread. Returns figures by benchmark and case."""
+    return {one: benchmarks.run_benchmark(one) for one in (benchmarks.BENCHMARKS if name is None else [name])}

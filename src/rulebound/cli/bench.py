@@ -1,0 +1,24 @@
+from typing import Annotated
+
+import typer
+
+import rulebound
+from rulebound.cli.options import AsJson
+from rulebound.cli.output import say, say_json, say_table
+
+
+def bench(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Without one, run them all.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Time the fast paths against their references."""
+    results = rulebound.bench(name)
+    if as_json:
+        say_json(results)
+        return
+    for benchmark, cases in results.items():
+        say(benchmark)
+        say_table(
+            ["case", "figure", "value"],
+            ([case, figure, value] for case, figures in cases.items() for figure, value in figures.items()),
+        )

@@ -1,0 +1,19 @@
+from typing import Annotated
+
+import typer
+
+import rulebound
+from rulebound.cli.options import Assignments, parse_settings
+from rulebound.cli.output import say_json
+
+
+def data(
+    task: Annotated[str, typer.Argument(metavar="TASK", help="See `rulebound tasks`.")],
+    split: Annotated[str, typer.Option(help="A split's name, such as length-50.")] = "train",
+    count: Annotated[int, typer.Option(help="How many examples.")] = 10,
+    seed: Annotated[int, typer.Option(help="Decides the examples.")] = 0,
+    assignments: Assignments = None,
+) -> None:
+    """Print examples as JSON Lines, with their tokens and position IDs."""
+    for record in rulebound.data(task, split=split, count=count, seed=seed, settings=parse_settings(assignments)):
+        say_json(record)

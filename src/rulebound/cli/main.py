@@ -1,0 +1,67 @@
+"""The `rulebound` command: its subcommands, and how errors become exit codes."""
+
+import io
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from rulebound.cli import bench, certify, data, evaluate, predict, report, reproduce, tasks, train
+from rulebound.cli.output import note
+from rulebound.errors import RuleboundError
+from rulebound.progress import show_progress
+from rulebound.version import __version__
+
+app = typer.Typer(
+    help="Transformers that follow rules beyond their training data, with evidence.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("train")(train.train)
+app.command("predict")(predict.predict)
+app.command("eval")(evaluate.evaluate)
+app.command("certify")(certify.certify)
+app.command("report")(report.report)
+app.command("tasks")(tasks.tasks)
+app.command("data")(data.data)
+app.command("reproduce")(reproduce.reproduce)
+app.command("bench")(bench.bench)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"rulebound {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with show_progress():
+            app(arguments, prog_name="rulebound")
+    except RuleboundError as error:
+        note(f"error: {error}")
+        sys.exit(2)
+    except OSError as error:
+        place = (
+            f"{os.fsdecode(error.filename)[:200]}: " if isinstance(error.filename, str | bytes | os.PathLike) else ""
+        )
+        note(f"error: {place}{error.strerror or error}.")
+        sys.exit(2)
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "allocate" not in str(error):
+            raise
+        note("error: out of memory. Use a smaller model, batch or input.")
+        sys.exit(2)

@@ -1,0 +1,30 @@
+"""Arguments and options that several commands share."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from rulebound.errors import RuleboundError, quote
+
+RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.", show_default=False)]
+AsJson = Annotated[bool, typer.Option("--json", help="Print exactly one JSON object.")]
+Device = Annotated[str, typer.Option(help="Where to train: cpu, cuda, cuda:N, mps or auto.")]
+Assignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in training.steps=500.")
+]
+
+
+def parse_settings(assignments: list[str] | None) -> dict[str, Any]:
+    """Each value is read as TOML, and as plain text if it is not that."""
+    settings = {}
+    for text in assignments or ():
+        key, found, value = (part.strip() for part in text.partition("="))
+        if not found:
+            raise RuleboundError(f"--set needs KEY=VALUE, as in training.steps=500; got {quote(text)}.")
+        try:
+            settings[key] = tomllib.loads(f"value = {value}")["value"]
+        except (ValueError, RecursionError):
+            settings[key] = value
+    return settings

@@ -1,0 +1,46 @@
+"""Results go to standard output and notes to standard error. Users' text is printed as text, never as markup."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from rulebound.errors import printable
+
+
+def say(text: str) -> None:
+    print(printable(text))
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def say_json(content: Any) -> None:
+    print(json.dumps(content, allow_nan=False))
+
+
+def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in headings:
+        table.add_column(Text(printable(heading)), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(_cell(value))) for value in row))
+    Console(width=None if sys.stdout.isatty() else 200).print(table)
+
+
+def say_scores(splits: Mapping[str, Mapping[str, Any]]) -> None:
+    metrics = list(dict.fromkeys(metric for scores in splits.values() for metric in scores))
+    say_table(["split", *metrics], ([name, *map(scores.get, metrics)] for name, scores in splits.items()))
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        # Enough digits that a near miss is never rounded up to a perfect score.
+        return f"{value:.8g}" if 0.999 < value < 1 else f"{value:.4g}"
+    return "" if value is None else str(value)

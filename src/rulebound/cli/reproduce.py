@@ -1,0 +1,55 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import rulebound
+from rulebound.cli.options import AsJson, Assignments, Device, parse_settings
+from rulebound.cli.output import say, say_json, say_table
+from rulebound.experiments.claims import CLAIMS
+
+
+def reproduce(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Without one, list them.")] = None,
+    full: Annotated[bool, typer.Option("--full", help="Use the paper's size.")] = False,
+    seeds: Annotated[list[int] | None, typer.Option("--seed", help="Use this seed instead; repeatable.")] = None,
+    out: Annotated[Path | None, typer.Option(help="The runs' folder. [default: runs/reproduce-NAME]")] = None,
+    assignments: Assignments = None,
+    device: Device = "cpu",
+    jobs: Annotated[int, typer.Option(help="How many runs to train at once.")] = 1,
+    as_json: AsJson = False,
+) -> None:
+    """Run a claim's arms over seeds; print published beside measured."""
+    if name is None:
+        listing = {known: claim.description for known, claim in CLAIMS.items()}
+        if as_json:
+            say_json(listing)
+        else:
+            say_table(["name", "description"], listing.items())
+        return
+    settings = parse_settings(assignments)
+    result = rulebound.reproduce(name, full=full, seeds=seeds, out=out, settings=settings, device=device, jobs=jobs)
+    if as_json:
+        say_json(result)
+        return
+    say("Published")
+    for entry in result["published"]:
+        say(f"  {entry['figure']} ({entry['source']})")
+    say("\nMeasured")
+    _say_arms(result["arms"], CLAIMS[name].splits)
+    say(f"\nReport: {result['report']}")
+
+
+def _say_arms(arms: dict[str, Any], shown: tuple[str, ...]) -> None:
+    splits = [split for split in shown if all(split in arm["median"] for arm in arms.values())]
+
+    def scores(by_split: dict[str, dict[str, float]]) -> list[float]:
+        return [next(iter(by_split[split].values())) for split in splits]
+
+    rows: list[list[object]] = []
+    for name, arm in arms.items():
+        for run in arm["runs"]:
+            status = run["certificate"]["status"] + (" after feedback" if run["feedback"] else "")
+            rows.append([name, run["seed"], *scores(run["splits"]), run["train_cpu_seconds"], status])
+        rows.append([name, "median", *scores(arm["median"]), arm["median_train_cpu_seconds"], None])
+    say_table(["arm", "seed", *splits, "CPU s", "certificate"], rows)

@@ -1,0 +1,57 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import rulebound
+from rulebound.cli.options import AsJson, Assignments, Device, parse_settings
+from rulebound.cli.output import note, say, say_json, say_scores
+
+
+def train(
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help="A task's name, or a recipe file.")],
+    recipe: Annotated[str | None, typer.Option(help="One of the task's recipes; see `rulebound tasks`.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Decides the weights and the data. [default: 0]")] = None,
+    out: Annotated[Path | None, typer.Option(help="The run's folder. [default: runs/TASK-RECIPE-SEED]")] = None,
+    assignments: Assignments = None,
+    device: Device = "cpu",
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in --out, if there is one.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the run in --out.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Train a model from random weights, evaluate it and write the run."""
+    try:
+        run = rulebound.train(
+            source,
+            recipe=recipe,
+            seed=seed,
+            out=out,
+            settings=parse_settings(assignments),
+            device=device,
+            resume=resume,
+            overwrite=overwrite,
+        )
+    except KeyboardInterrupt:
+        note("Interrupted. Repeat the command with --resume to go on.")
+        raise typer.Exit(130) from None
+    if as_json:
+        say_json(run.results)
+    else:
+        _summarise(run.results)
+    if run.results["certificate"]["status"] in ("refuted", "inconclusive"):
+        note("warning: training ended without a certificate. Raise training.steps or feedback.rounds.")
+
+
+def _summarise(results: dict[str, Any]) -> None:
+    say_scores(results["splits"])
+    say(
+        f"\nTrained {results['parameters']:,} parameters on {results['examples_seen']:,} examples "
+        f"in {results['train_cpu_seconds']:.1f} CPU-seconds."
+    )
+    if feedback := results["feedback"]:
+        say(
+            f"{feedback['counterexamples_seen']:,} of those examples were short counterexamples from the certificate "
+            f"(rounds of feedback: {len(feedback['rounds'])}). The report shows the scores without them."
+        )
+    say(f"Certificate: {results['certificate']['status']}. {results['certificate']['reason']}")
+    say(f"Run: {results['run']} (see report.html in it)")

@@ -1,0 +1,39 @@
+import re
+
+import pytest
+from helpers import ROOT
+
+from rulebound.tasks.registry import TASKS
+from rulebound.training.recipe import Recipe, read_recipe
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_the_python_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks(page, "python")), {})
+
+
+def test_the_recipe_example_loads(tmp_path):
+    (tmp_path / "mine.toml").write_text(blocks(ROOT / "docs" / "recipes.md", "toml")[0])
+    assert read_recipe(tmp_path / "mine.toml").prior.harden
+
+
+def test_every_setting_is_documented():
+    keys = [key for key in Recipe.key_names() if "." in key]
+    keys += [key for task in TASKS.values() for key in task.settings_type.key_names("data.")]
+    text = "".join(page.read_text() for page in PAGES)
+    assert [key for key in keys if f"`{key}`" not in text] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]

@@ -1,0 +1,26 @@
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+from helpers import ROOT
+
+import rulebound
+
+
+def test_packages_import_only_from_the_floors_below():
+    result = subprocess.run([Path(sys.executable).parent / "lint-imports", "--no-cache"], cwd=ROOT, capture_output=True)
+    assert result.returncode == 0, result.stdout.decode()
+
+
+def test_every_public_name_loads_and_none_is_a_module():
+    for name in rulebound.__all__:
+        assert not isinstance(getattr(rulebound, name), type(sys))
+
+
+def test_the_wheel_holds_every_file_of_the_package(tmp_path):
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT]
+    subprocess.run(build, check=True, capture_output=True)
+    packed = set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())
+    source = [path for path in (ROOT / "src").rglob("*") if path.is_file() and "__pycache__" not in path.parts]
+    assert {path.relative_to(ROOT / "src").as_posix() for path in source} <= packed
