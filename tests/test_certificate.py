@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 from rulebound import Example, KeyAt, KeyIn, Offset, Other, RuleboundError, SameSymbol
 from rulebound.analysis.certificate import Certifier, collect_cases
+from rulebound.analysis.problems import ProblemGraph
 from rulebound.analysis.window import UnboundedError
 from rulebound.nn.contexts import Contexts, row_bytes
 from rulebound.nn.positions import PositionSettings, PositionTable
@@ -173,6 +174,18 @@ def test_a_machine_that_contradicts_its_task_is_an_error(adder):
     task.machine = Machine(0, lambda state, column: (0, str(sum(int(cell or 0) for cell in column) % 10)))
     with pytest.raises(RuleboundError, match="its machine gives"):
         Certifier(task).check(adder.model)
+
+
+@given(formats())
+def test_a_machine_is_shown_only_columns_that_occur(format):
+    def recording(columns):
+        return Machine(0, lambda state, column: columns.add(column) or (0, "0"))
+
+    shown, occurring = set(), set()
+    ProblemGraph(format, recording(shown), (), 10_000)
+    for example in Scramble(format).examples(150, 6):
+        recording(occurring).answer(format, example.input)
+    assert shown == occurring
 
 
 def test_a_machine_with_endless_states_is_inconclusive():

@@ -59,14 +59,17 @@ class ProblemGraph:
     one from it to an end. States from which no problem can be completed are left out.
     """
 
-    def __init__(self, format: Format, machine: Machine, anchors: Sequence[Anchor], limit: int) -> None:
+    def __init__(self, format: Format, machine: Machine | None, anchors: Sequence[Anchor], limit: int) -> None:
+        """Without a machine, the paths are the problems' shapes alone: each field holds only its first symbol."""
         self.format = format
-        self.machine = machine
+        self.machine = machine or Machine(None, lambda state, column: (None, format.answer.symbols[0]))
         self.anchors = anchors
+        # A machine is shown only columns that occur in some problem, so it need not cope with any others.
+        self._possible = None if machine is None else ProblemGraph(format, None, (), limit).shapes
         fresh = (_Progress(),) * len(format.fields)
         # An anchored symbol may come later than the columns that see it, so it is guessed now and checked at the end.
         guesses = product(*((*format.fields[anchor.field].symbols, None) for anchor in anchors))
-        states = [_State(Zone.BEFORE, fresh, machine.start, guess) for guess in guesses]
+        states = [_State(Zone.BEFORE, fresh, self.machine.start, guess) for guess in guesses]
         numbers = {state: number for number, state in enumerate(states)}
         prefixes: list[tuple[Tile, ...]] = [()] * len(states)
         edges: list[list[tuple[Tile, int]]] = []
@@ -85,6 +88,7 @@ class ProblemGraph:
                 if explored > limit:
                     raise TooManyError
         self.suffix = _suffixes(edges, [number for number, state in enumerate(states) if self._is_end(state)])
+        self.shapes: set[Hashable] = {_shape(states[number].zone, states[number].fields) for number in self.suffix}
         self.prefix = {number: path for number, path in enumerate(prefixes) if number in self.suffix}
         self.edges = {number: [edge for edge in edges[number] if edge[1] in self.suffix] for number in self.prefix}
 
@@ -103,6 +107,8 @@ class ProblemGraph:
             options = [list(self._field_moves(index, state, zone)) for index in range(len(state.fields))]
             for choice in product(*options):
                 cells, fields = zip(*choice, strict=True)
+                if self._possible is not None and _shape(zone, fields) not in self._possible:
+                    continue
                 machine, answer = state.machine, None
                 if zone == Zone.ANSWER or any(cell is not None for cell in cells):
                     result = self.machine.step(machine, cells)
@@ -138,9 +144,7 @@ class ProblemGraph:
         heads = max((anchor.place for anchor in mine if anchor.from_first_column), default=0)
         tails = max((anchor.place for anchor in mine if not anchor.from_first_column), default=0)
         gap = max(progress.gap - (not inside), -bound)
-        if self.format.answer.width_of in ("longest", field.name) and gap < min(0, self.format.answer.extra):
-            return
-        for symbol in field.symbols:
+        for symbol in field.symbols[:1] if self._possible is None else field.symbols:
             head = (*progress.head, symbol)[:heads]
             yield symbol, _Progress(True, False, gap, head, (symbol, *progress.tail)[:tails])
 
@@ -158,6 +162,10 @@ class ProblemGraph:
             if guess != (symbols[anchor.place - 1] if anchor.place <= len(symbols) else None):
                 return False
         return self.machine.accepts(state.machine)
+
+
+def _shape(zone: Zone, fields: Sequence[_Progress]) -> Hashable:
+    return zone, tuple((progress.started, progress.ended, progress.gap) for progress in fields)
 
 
 def _suffixes(edges: list[list[tuple[Tile, int]]], ends: list[int]) -> dict[int, tuple[Tile, ...]]:

@@ -2,12 +2,14 @@
 
 import tempfile
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
+from random import Random
+from statistics import median
 from typing import Any, TypeVar
 
-from rulebound.analysis.evaluation import draw_split
 from rulebound.errors import RuleboundError, quote
 from rulebound.nn.decoding import decode_cached
 from rulebound.settings import suggest
@@ -17,17 +19,25 @@ from rulebound.training.folder import Config
 from rulebound.training.recipe import bundled_recipe
 from rulebound.training.run import threads, train_run
 
+Key = TypeVar("Key")
 Result = TypeVar("Result")
 
 
-def timed(work: Callable[[], Result], repeats: int = 3) -> tuple[float, Result]:
-    """The least CPU time of a few repeats, and the result."""
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        result = work()
-        times.append(time.process_time() - start)
-    return min(times), result
+def timed(cases: Mapping[Key, Callable[[], Result]], rounds: int = 3) -> tuple[dict[Key, float], dict[Key, Result]]:
+    """Each case's CPU seconds per call, as the median of a few rounds, and its result.
+
+    The cases take turns, and a quick one is repeated for a second, so that a busy machine slows them all alike.
+    """
+    times = defaultdict(list)
+    results = {}
+    for _ in range(rounds):
+        for key, work in cases.items():
+            start, calls = time.process_time(), 0
+            while not calls or time.process_time() - start < 1:
+                results[key] = work()
+                calls += 1
+            times[key].append((time.process_time() - start) / calls)
+    return {key: median(seconds) for key, seconds in times.items()}, results
 
 
 def decoding() -> dict[str, Any]:
@@ -44,25 +54,21 @@ def decoding() -> dict[str, Any]:
         return task.layout.format.decode_answer(tokens, group.width)
 
     figures: dict[str, Any] = {}
-    for family in ("length", "carry-chain"):
-        seconds = {}
-        right = True
-        for split in task.splits([10_000, 100_000, 1_000_000]):
-            if split.family == family:
-                (example,) = draw_split(split, 1, 0)
-                # Nothing is remembered from one call to the next, so every repeat starts cold.
-                seconds[split.length], answer = timed(partial(run.predict, example.input))
-                right &= answer == example.output
-                if split.length == 10_000:
-                    reference, expected = timed(partial(token_by_token, example.input), repeats=2)
-                    right &= answer == expected
-        figures["random digits" if family == "length" else "one carry chain"] = {
-            **{f"seconds_at_{length}": value for length, value in seconds.items()},
-            "token_by_token_seconds_at_10000": reference,
-            "speed_up_at_10000": reference / seconds[10_000],
+    for title, family in (("random digits", "length"), ("one carry chain", "carry-chain")):
+        examples = {length: task.families()[family](Random(0), length) for length in (10_000, 100_000, 1_000_000)}
+        # Nothing is remembered from one call to the next, so every call starts cold.
+        cases: dict[int | str, Callable[[], str]] = {
+            length: partial(run.predict, example.input) for length, example in examples.items()
+        }
+        seconds, answers = timed({**cases, "reference": partial(token_by_token, examples[10_000].input)})
+        expected = [example.output for example in (*examples.values(), examples[10_000])]
+        figures[title] = {
+            **{f"seconds_at_{length}": seconds[length] for length in examples},
+            "token_by_token_seconds_at_10000": seconds["reference"],
+            "speed_up_at_10000": seconds["reference"] / seconds[10_000],
             "growth_10000_to_100000": seconds[100_000] / seconds[10_000],
             "growth_100000_to_1000000": seconds[1_000_000] / seconds[100_000],
-            "all_right": right,
+            "all_right": list(answers.values()) == expected,
         }
     return figures
 

@@ -122,6 +122,7 @@ class RememberingDecoder:
         self.indexes = model.key_indexes(coordinates[:1, :], sparse=True)
         self.contexts = Contexts(model, coordinates.segment_names, [index.width for index in self.indexes])
         self._frames: dict[bytes, int] = {}
+        self._tabulated: set[int] = set()
         self._choices: dict[int, int] = {}
 
     def decode(self, prompt_length: int, stop: int) -> list[list[int]]:
@@ -141,24 +142,24 @@ class RememberingDecoder:
         """The choices of the queries from `start` on, in each row. Queries are numbered through all the rows."""
         total = len(tokens) * len(positions)
         unknown = positions > start
-        waiting = unknown.any(0)
         known = (frame + tokens[:, positions].masked_fill(unknown, 0)).flatten(0, 1)
-        # The query whose choice an entry waits for; `total` is a spare one that always holds 0.
+        awaited, which = _awaited(positions, unknown)
+        which = which.repeat(len(tokens), 1)
+        # The queries whose choices a query waits for; `total` is a spare one that always holds 0.
         row_starts = torch.arange(0, total, len(positions))[:, None, None]
-        sources = (row_starts + positions - start - 1).masked_fill(~unknown, total).flatten(0, 1)
-        # A frame is what is known of a context, and which entries the guesses in its key belong to.
-        described = row_bytes(torch.cat([known, (sources < total).long() + waiting], dim=1))
-        frames = [self._frames.setdefault(row, len(self._frames)) for row in described]
-        self._tabulate(frames, known, sources < total, waiting)
+        sources = (row_starts + awaited - start - 1).masked_fill(awaited < 0, total).flatten(0, 1)
+        # A frame is what is known of a context, and where in it the guesses go.
+        frames = [self._frames.setdefault(row, len(self._frames)) for row in row_bytes(torch.cat([known, which], 1))]
+        self._tabulate(frames, known, which, sources.shape[1] - 1)
 
-        waits_for = list(zip(*sources[:, waiting].T.tolist(), strict=True)) or [()] * total
-        reach = int((torch.arange(len(positions))[:, None] + start + 1 - positions).masked_fill(~unknown, 0).max())
+        waits_for = list(zip(*sources[:, 1:].T.tolist(), strict=True)) or [()] * total
+        reach = int((torch.arange(len(positions))[:, None] + start + 1 - awaited).masked_fill(awaited < 0, 0).max())
         guesses = array("q", [int(tokens[0, start + 1])]) * total + array("q", [0])
         current = torch.frombuffer(guesses, dtype=torch.long)  # the same memory
         is_open = bytearray(b"\1" * total + b"\0" * reach)
         while missing := self._sweep(frames, waits_for, guesses, is_open):
             asking = torch.frombuffer(array("q", missing.values()), dtype=torch.long)
-            self._remember(missing, known[asking] + current[sources[asking]])
+            self._remember(missing, known[asking] + current[sources[asking]].gather(1, which[asking]))
         return current[:total].view(len(tokens), -1)
 
     def _sweep(
@@ -186,22 +187,34 @@ class RememberingDecoder:
             query = is_open.find(1, query + 1, total)
         return missing
 
-    def _tabulate(self, frames: list[int], known: Tensor, unknown: Tensor, waiting: Tensor) -> None:
+    def _tabulate(self, frames: list[int], known: Tensor, which: Tensor, slots: int) -> None:
         """With few frames, evaluate them under every guess. Sweeps would find a long carry's contexts one by one."""
-        vocabulary, slots = self.contexts.vocabulary, int(waiting.sum())
-        examples = {frame: query for query, frame in enumerate(frames)}
-        if len(examples) * vocabulary**slots > min(_LARGEST_TABLE, 4 * len(frames)):
+        vocabulary = self.contexts.vocabulary
+        examples = {frame: query for query, frame in enumerate(frames) if frame not in self._tabulated}
+        if not 0 < len(examples) * vocabulary**slots <= min(_LARGEST_TABLE, 4 * len(frames)):
             return
-        fillings = known.new_zeros(vocabulary**slots, 1, len(waiting))
-        fillings[:, 0, waiting] = known.new_tensor(list(product(range(vocabulary), repeat=slots)))
-        queries = list(examples.values())
-        rows = known[queries] + fillings * unknown[queries]
+        fillings = known.new_tensor([(0, *filling) for filling in product(range(vocabulary), repeat=slots)])
         contexts = [code << _FRAME_BITS | frame for code in range(len(fillings)) for frame in examples]
-        if not all(context in self._choices for context in contexts):
-            self._remember(contexts, rows.flatten(0, 1))
+        queries = list(examples.values())
+        self._remember(contexts, (known[queries] + fillings[:, which[queries]]).flatten(0, 1))
+        self._tabulated.update(examples)
 
     def _remember(self, contexts: Iterable[int], rows: Tensor) -> None:
         self._choices.update(zip(contexts, self.contexts.logits(rows).argmax(-1).tolist(), strict=True))
+
+
+def _awaited(positions: Tensor, unknown: Tensor) -> tuple[Tensor, Tensor]:
+    """For each query, the distinct positions it waits for, and for each entry which of them it is.
+
+    The positions fill the last slots of a row, so a frame also tells how many slots its guesses are coded in.
+    Slot 0, which known entries point to, and unused slots hold -1.
+    """
+    ordered, order = positions.masked_fill(~unknown, -1).sort(dim=1)
+    ranks = (ordered.diff(dim=1, prepend=ordered.new_full((len(ordered), 1), -1)) > 0).cumsum(1)
+    slots = int(ranks.max())
+    ranks += (ranks > 0) * (slots - ranks[:, -1:])
+    awaited = ordered.new_full((len(ordered), slots + 1), -1).scatter_(1, ranks, ordered)
+    return awaited, torch.empty_like(ranks).scatter_(1, order, ranks)
 
 
 def _until(stop: int, tokens: list[int]) -> list[int]:
