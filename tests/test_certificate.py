@@ -1,5 +1,6 @@
 import json
 from random import Random
+from string import ascii_letters
 
 import pytest
 import safetensors.torch
@@ -67,6 +68,34 @@ def test_any_format_and_window_is_covered(format, relations, layers, seed):
     assume(complete)
     assert all(task.machine.answer(format, witness.input) == witness.output for witness in witnesses[::17])
     assert_covers(model, task, cases, task.examples(20, 16) + task.examples(20, 3))
+
+
+FIRST, LAST = (KeyAt(level=level, value=1) & KeyIn("b") for level in ("from_start", "from_end"))
+
+
+@pytest.mark.parametrize("align", ["left", "right"])
+@pytest.mark.parametrize(
+    ("relations", "closed"),
+    [
+        ([FIRST & KeyAt(level="from_end", value=3)], []),
+        ([LAST, FIRST], [0]),
+        ([FIRST & ~LAST], []),
+        ([FIRST, LAST], []),
+    ],
+    ids=["at one length", "shadowed", "negated", "both ends"],
+)
+def test_what_is_seen_of_a_distant_field_may_depend_on_its_length(relations, closed, align):
+    """The machine counts further than any window reaches, so no view near the short field can stand in."""
+    fields = (Field(name="a", symbols=("0",)), Field(name="b", symbols=("0",), align=align))
+    task = Scramble(Format(fields=fields, separators=("+",), answer=Answer(symbols=tuple(ascii_letters[:26]))))
+    task.machine = Machine(0, lambda count, column: (min(count + 1, 25), ascii_letters[count]))
+    task.sample = lambda random, count: []
+    model = random_model(task, relations, 0, hardened=False)
+    model.prior.open[..., closed] = False
+    _, complete, cases = Certifier(task).enumerate(model)
+    assert complete
+    inputs = [f"{'0' * 40}+{'0' * length}" for length in (1, 2, 3, 4, 20)]
+    assert_covers(model, task, cases, [Example(text, task.machine.answer(task.layout.format, text)) for text in inputs])
 
 
 class Fault(torch.nn.Module):

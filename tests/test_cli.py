@@ -84,7 +84,15 @@ def test_eval_scores_a_file(adder_folder, command, tmp_path, content):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("1+2,3\n\n1+x,3\n", "line 3"), ("1+2,3\n1+2\n", "line 2"), ('{"input": "1+2"}', "line 1"), ("", "no examples")],
+    [
+        ('1+2,"3\n4+4,8\n5+5,10', "line 1"),
+        ("1+2,3\n5+5,10.0", "line 2"),
+        ("1+2=3\n1000+200=1,200", "line 2"),
+        ("1+2,3\n\n1+x,3\n", "line 3"),
+        ("1+2,3\n1+2\n", "line 2"),
+        ('{"input": "1+2"}', "line 1"),
+        ("", "no examples"),
+    ],
 )
 def test_eval_names_the_bad_line(adder_folder, command, tmp_path, content, message):
     (tmp_path / "sums").write_text(content)
@@ -129,6 +137,29 @@ def test_a_nan_loss_is_a_clear_error(command, tmp_path):
     assert outcome.code == 2
     assert "the loss is NaN" in outcome.err
     assert not (tmp_path / "model.safetensors").exists()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda run: run.predict(5),
+        lambda run: run.evaluate(50),
+        lambda run: run.evaluate([5.5]),
+        lambda run: rulebound.report([run, run]),
+        lambda run: rulebound.train("addition", settings=["training.steps=3"]),
+    ],
+)
+def test_python_arguments_of_the_wrong_kind(adder, call):
+    with pytest.raises(rulebound.RuleboundError):
+        call(adder)
+
+
+def test_a_report_notices_edited_relations(adder_copy):
+    config = json.loads((adder_copy / "config.json").read_text())
+    config["relations"][4].update(low=2, high=2)
+    (adder_copy / "config.json").write_text(json.dumps(config))
+    assert "model changed" not in (adder_copy / "report.html").read_text()
+    assert "model changed" in rulebound.report(adder_copy).read_text()
 
 
 def test_report_never_replaces_a_file_that_is_no_page(adder_copy, command):

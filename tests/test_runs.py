@@ -42,7 +42,8 @@ def test_a_run_has_its_files_and_can_be_moved(adder_copy):
 def test_a_run_of_format_version_1_still_opens(tmp_path):
     run = rulebound.load(ROOT / "tests" / "stored" / "run-1")
     assert run.predict("9" * 500 + "+1") == "1" + "0" * 500
-    assert run.certify().weights_sha256 == run.results["certificate"]["weights_sha256"]
+    certificate, kept = run.certify().to_dict(), run.results["certificate"]
+    assert all(certificate[key] == kept[key] for key in ("certified", "weights_sha256", "structure_sha256"))
     assert rulebound.report(run, out=tmp_path / "report.html").exists()
 
 

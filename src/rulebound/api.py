@@ -72,6 +72,8 @@ def report(*runs: Run | PathLike, out: PathLike | None = None) -> Path:
     """Write one self-contained HTML page, by default the run's own `report.html`. Several runs are compared."""
     from rulebound.reporting.page import render_report  # only reports should pay for loading matplotlib
 
+    if not all(isinstance(run, Run | str | os.PathLike) for run in runs):
+        raise RuleboundError("Give each run as an argument of its own, as in report(*runs).")
     opened = [run if isinstance(run, Run) else Run(run) for run in runs]
     if not opened:
         raise RuleboundError("A report needs at least one run.")

@@ -26,6 +26,7 @@ class Settings(BaseModel):
                 hint = suggest(key, cls.key_names(prefix))
                 raise RuleboundError(f"{place}: unknown setting {quote(key)}.{hint}") from None
             reason = error["msg"].removeprefix("Value error, ").rstrip(".")
+            reason = reason.replace("a valid tuple", "a list in square brackets")
             given = f" (got {quote(str(error['input']))})" if isinstance(error["input"], str | int | float) else ""
             where = f"{place}, {key.rstrip('.')}" if key else place
             raise RuleboundError(f"{where}: {reason[0].lower()}{reason[1:]}{given}.") from None

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -32,11 +33,12 @@ _WITNESSES_PER_BATCH = 32_768
 
 
 class Certificate(Settings):
-    """The outcome of `certify`. It holds for the weights with this hash, in this precision, and for no others."""
+    """The outcome of `certify`. It holds for the weights and the structure with these hashes, in this precision."""
 
     status: Literal["certified", "refuted", "inconclusive", "unsupported"]
     reason: str
     weights_sha256: str
+    structure_sha256: str
     precision: str
     contexts: int = 0
     failing_contexts: int = 0
@@ -64,12 +66,21 @@ class Cases(NamedTuple):
     widths: list[int]
 
 
-def weights_hash(model: Transformer) -> str:
+def identify(model: Transformer, task: Task) -> dict[str, str]:
+    """All that decides a model's answers: its weights, and the layout, relations and settings that they act through."""
+    # Settings at their defaults are left out, so that one which a later release adds changes no hash.
+    parts = [part.model_dump(exclude_defaults=True) for part in (task.layout, model.settings)]
+    parts += [relation.model_dump(exclude_none=True) for relation in (model.prior.relations if model.prior else ())]
+    structure = json.dumps(parts, sort_keys=True)
     digest = hashlib.sha256()
     for name, tensor in sorted(model.state_dict().items()):
         digest.update(f"{name}{tuple(tensor.shape)}{tensor.dtype}".encode())
         digest.update(tensor.cpu().flatten().contiguous().view(torch.uint8).numpy().tobytes())
-    return digest.hexdigest()
+    return {
+        "weights_sha256": digest.hexdigest(),
+        "structure_sha256": hashlib.sha256(structure.encode()).hexdigest(),
+        "precision": str(next(model.parameters()).dtype).removeprefix("torch."),
+    }
 
 
 def collect_cases(
@@ -111,7 +122,7 @@ class Certifier:
 
     def check(self, model: Transformer) -> tuple[Certificate, list[Example]]:
         """The certificate, and a problem for each context that fell short, the worst first."""
-        identity = {"weights_sha256": weights_hash(model), "precision": str(next(model.parameters()).dtype)[6:]}
+        identity = identify(model, self.task)
 
         def conclude(status: str, reason: str, **found: Any) -> Certificate:
             return Certificate.model_validate({"status": status, "reason": reason, **identity, **found})

@@ -27,12 +27,12 @@ class Zone(IntEnum):
 
 
 class Tile(NamedTuple):
-    """One column of a problem. `anchors` repeats, in every column, the symbols that are seen from everywhere."""
+    """One column of a problem. `anchors` repeats, in every column, what is seen from everywhere."""
 
     zone: Zone
     cells: Column
     answer: str | None
-    anchors: Column
+    anchors: tuple[str | int | None, ...]
 
 
 class _Progress(NamedTuple):
@@ -41,6 +41,7 @@ class _Progress(NamedTuple):
     started: bool = False
     ended: bool = False
     gap: int = 0
+    length: int = 0
     head: tuple[str, ...] = ()
     tail: tuple[str, ...] = ()
 
@@ -49,7 +50,7 @@ class _State(NamedTuple):
     zone: Zone
     fields: tuple[_Progress, ...]
     machine: Hashable
-    anchors: Column
+    anchors: tuple[str | int | None, ...]
 
 
 class ProblemGraph:
@@ -68,7 +69,7 @@ class ProblemGraph:
         self._possible = None if machine is None else ProblemGraph(format, None, (), limit).shapes
         fresh = (_Progress(),) * len(format.fields)
         # An anchored symbol may come later than the columns that see it, so it is guessed now and checked at the end.
-        guesses = product(*((*format.fields[anchor.field].symbols, None) for anchor in anchors))
+        guesses = product(*map(self._guesses, anchors))
         states = [_State(Zone.BEFORE, fresh, self.machine.start, guess) for guess in guesses]
         numbers = {state: number for number, state in enumerate(states)}
         prefixes: list[tuple[Tile, ...]] = [()] * len(states)
@@ -100,6 +101,11 @@ class ProblemGraph:
             fields.append(part if self.format.runs_with_answer(field) else part[::-1])
         written = [tile.answer for tile in tiles if tile.answer is not None]
         return self.format.join(fields), self.format.answer_text(written)
+
+    def _guesses(self, anchor: Anchor) -> Sequence[str | int | None]:
+        if anchor.kind == "length":
+            return range(1, anchor.place + 1)
+        return (*self.format.fields[anchor.field].symbols, None)
 
     def _moves(self, state: _State) -> Iterator[tuple[Tile, _State]]:
         stays = state.zone not in (Zone.OPENING, Zone.EQUALS)
@@ -140,13 +146,15 @@ class ProblemGraph:
             yield None, progress._replace(ended=progress.started, gap=min(progress.gap + inside, bound))
         if not may_hold:
             return
-        mine = [anchor for anchor in self.anchors if anchor.field == index]
-        heads = max((anchor.place for anchor in mine if anchor.from_first_column), default=0)
-        tails = max((anchor.place for anchor in mine if not anchor.from_first_column), default=0)
+        heads, tails, longest = (
+            max((anchor.place for anchor in self.anchors if (anchor.field, anchor.kind) == (index, kind)), default=0)
+            for kind in ("first", "last", "length")
+        )
+        length = min(progress.length + 1, longest)
         gap = max(progress.gap - (not inside), -bound)
         for symbol in field.symbols[:1] if self._possible is None else field.symbols:
             head = (*progress.head, symbol)[:heads]
-            yield symbol, _Progress(True, False, gap, head, (symbol, *progress.tail)[:tails])
+            yield symbol, _Progress(True, False, gap, length, head, (symbol, *progress.tail)[:tails])
 
     def _is_end(self, state: _State) -> bool:
         if state.zone != Zone.AFTER or not all(progress.ended for progress in state.fields):
@@ -156,12 +164,15 @@ class ProblemGraph:
         padded = [length for length, field in zip(lengths, self.format.fields, strict=True) if field.pad is not None]
         if self.format.width(lengths) != 0 or any(length != max(lengths) for length in padded):
             return False
-        for anchor, guess in zip(self.anchors, state.anchors, strict=True):
-            progress = state.fields[anchor.field]
-            symbols = progress.head if anchor.from_first_column else progress.tail
-            if guess != (symbols[anchor.place - 1] if anchor.place <= len(symbols) else None):
-                return False
-        return self.machine.accepts(state.machine)
+        guessed_right = state.anchors == tuple(_anchored(anchor, state.fields[anchor.field]) for anchor in self.anchors)
+        return guessed_right and self.machine.accepts(state.machine)
+
+
+def _anchored(anchor: Anchor, progress: _Progress) -> str | int | None:
+    if anchor.kind == "length":
+        return min(progress.length, anchor.place)
+    symbols = progress.head if anchor.kind == "first" else progress.tail
+    return symbols[anchor.place - 1] if anchor.place <= len(symbols) else None
 
 
 def _shape(zone: Zone, fields: Sequence[_Progress]) -> Hashable:

@@ -4,7 +4,7 @@ The result may include cells that an output does not really see. That costs time
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from rulebound.errors import quote
 from rulebound.nn.prior import Prior
@@ -21,11 +21,14 @@ class UnboundedError(Exception):
 
 
 class Anchor(NamedTuple):
-    """A symbol that is seen from every column: the `place`-th of a field, counted in writing order or against it."""
+    """Something about a field that is seen from every column.
+
+    It is the `place`-th symbol from the field's `first` or `last` column, or its `length`, counted up to `place`.
+    """
 
     field: int
     place: int
-    from_first_column: bool
+    kind: Literal["first", "last", "length"]
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ def find_window(prior: Prior, layout: ColumnLayout) -> Window:
                 keys = _allowed(probe, KeyIn, segments)
                 askers = [cell for cell in queries if cell[0] in _allowed(probe, QueryIn, segments)]
                 if askers and not probe.joins:
-                    anchors.update(_anchors(probe, keys.difference(MARKS), layout, relation))
+                    anchors.update(_anchors(probe, keys.difference(MARKS), layout, relation, atoms))
                     cells.update((segment, None) for segment in keys)
                     depends_on_edges |= any(isinstance(atom, Offset) for atom in atoms)
                 elif askers:
@@ -100,7 +103,9 @@ def _reached(askers: list[tuple[str, int | None]], keys: set[str], step: int) ->
     }
 
 
-def _anchors(probe: Probe, keys: set[str], layout: ColumnLayout, relation: Relation) -> set[Anchor]:
+def _anchors(
+    probe: Probe, keys: set[str], layout: ColumnLayout, relation: Relation, atoms: list[Relation]
+) -> set[Anchor]:
     """The symbols that a probe without an offset finds. Unless it pins them to a place, there are too many."""
     place = next((condition for condition in probe.filters if isinstance(condition, KeyAt)), None)
     if keys and (place is None or place.value < 1):
@@ -110,11 +115,16 @@ def _anchors(probe: Probe, keys: set[str], layout: ColumnLayout, relation: Relat
     if ANSWER_SEGMENT in keys:
         raise UnboundedError(f"its open relation {quote(relation.label)} reads a fixed place in the answer")
     format = layout.format
-    return {
-        Anchor(index, place.value, (place.level == "from_start") == format.runs_with_answer(field))
-        for index, field in enumerate(format.fields)
-        if field.name in keys
-    }
+    # A place that is counted from the other end falls on the same symbol at one length of the field only.
+    opposite = [atom.value for atom in atoms if isinstance(atom, KeyAt) and atom.level != place.level]
+    anchors = set()
+    for index, field in enumerate(format.fields):
+        if field.name in keys:
+            from_first = (place.level == "from_start") == format.runs_with_answer(field)
+            anchors.add(Anchor(index, place.value, "first" if from_first else "last"))
+            if opposite:
+                anchors.add(Anchor(index, place.value + max(1, *opposite), "length"))
+    return anchors
 
 
 def _check_anchors_are_leaves(

@@ -60,7 +60,8 @@ def decoding() -> dict[str, Any]:
         cases: dict[int | str, Callable[[], str]] = {
             length: partial(run.predict, example.input) for length, example in examples.items()
         }
-        seconds, answers = timed({**cases, "reference": partial(token_by_token, examples[10_000].input)})
+        cases["reference"] = partial(token_by_token, examples[10_000].input)
+        seconds, answers = timed(cases)
         expected = [example.output for example in (*examples.values(), examples[10_000])]
         figures[title] = {
             **{f"seconds_at_{length}": seconds[length] for length in examples},

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from rulebound.analysis.certificate import weights_hash
+from rulebound.analysis.certificate import identify
 from rulebound.tasks.task import TRAINING_SPLIT
 from rulebound.training.run import Run
 
@@ -24,7 +24,7 @@ class Score:
 
 
 class Record:
-    """A run's stored measurements. They are `stale` if its weights are no longer the ones that were measured."""
+    """A run's stored measurements. They are `stale` if its weights or structure changed since."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
@@ -33,7 +33,7 @@ class Record:
         self.results = run.results
         self.certificate: dict[str, Any] = self.results["certificate"]
         self.feedback: dict[str, Any] | None = self.results["feedback"]
-        self.stale = weights_hash(run.model) != self.certificate["weights_sha256"]
+        self.stale = not identify(run.model, run.task).items() <= self.certificate.items()
         self.training_length: int | None = self.settings.get("data.max_length")
         self.scores = self._scores()
 

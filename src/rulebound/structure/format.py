@@ -149,11 +149,14 @@ class Format(Settings):
             tokens.append(end)
         return tokens
 
+    def check_answer(self, text: str) -> None:
+        if unknown := set(text).difference(self.answer.symbols):
+            raise RuleboundError(f"the answer {quote(text)} has {quote(min(unknown))}, which no answer may have.")
+
     def encode_answer(self, text: str, width: int) -> list[int]:
         """The tokens that a model should write, the closing one included."""
         answer = self.answer
-        if unknown := set(text).difference(answer.symbols):
-            raise RuleboundError(f"the answer {quote(text)} has {quote(min(unknown))}, which no answer may have.")
+        self.check_answer(text)
         if answer.pad is not None:
             text = (str.rjust if answer.pad_side == "left" else str.ljust)(self.trim(text), width, answer.pad)
         if len(text) != width:

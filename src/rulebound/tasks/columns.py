@@ -151,6 +151,9 @@ class ColumnTask(Task):
         return answers
 
     def score(self, model: Transformer, examples: Sequence[Example]) -> dict[str, float]:
+        for index, example in enumerate(examples):
+            with _blaming(index):
+                self.layout.format.check_answer(example.output)
         answers = self.predict(model, [example.input for example in examples])
         trim = self.layout.format.trim
         right = sum(answer == trim(example.output) for answer, example in zip(answers, examples, strict=True))

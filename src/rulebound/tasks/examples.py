@@ -18,7 +18,7 @@ def read_examples(path: Path) -> dict[int, Example]:
     text = read_text(path, MAX_FILE_BYTES)
     first = text.lstrip()[:4096].partition("\n")[0]
     delimiter = next((mark for mark in "\t;," if mark in first), "=")
-    rows = _json_rows(text, path) if first.startswith("{") else _table_rows(text, delimiter)
+    rows = _json_rows(text, path) if first.startswith(("{", "[{")) else _table_rows(text, delimiter, path)
     examples: dict[int, Example] = {}
     for line, cells in rows:
         cells = [cell.strip() for cell in cells]
@@ -32,10 +32,18 @@ def read_examples(path: Path) -> dict[int, Example]:
     return examples
 
 
-def _table_rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _table_rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[str]]]:
     csv.field_size_limit(MAX_FILE_BYTES)
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-    return ((reader.line_num, cells) for cells in reader)
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = 1
+    try:
+        for cells in reader:
+            if reader.line_num > line:
+                raise csv.Error
+            yield line, cells
+            line += 1
+    except csv.Error:
+        raise RuleboundError(f"{path}, line {line}: a quotation mark is stray or not closed.") from None
 
 
 def _json_rows(text: str, path: Path) -> Iterator[tuple[int, list[str]]]:

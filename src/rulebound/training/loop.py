@@ -142,7 +142,7 @@ class Trainer:
     def _diverged(self, symptom: str) -> RuleboundError:
         return RuleboundError(
             f"Training diverged after step {self.progress.step}: {symptom}. "
-            f"Lower training.learning_rate and the other rates."
+            f"Lower training.learning_rate and the other rates, and start again with --overwrite."
         )
 
     def _count_time(self) -> None:

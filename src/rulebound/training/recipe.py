@@ -98,7 +98,11 @@ class Recipe(Settings):
         content = self.model_dump(mode="json")
         known = [key for key in Recipe.key_names() if "." in key]
         known += task_type(self.task).settings_type.key_names("data.")
-        for key, value in overrides.items():
+        if not isinstance(overrides, Mapping):
+            raise RuleboundError(
+                f"Settings must be a dict such as {{'training.steps': 500}}, not {type(overrides).__name__}."
+            )
+        for key, value in _flatten(overrides).items():
             if key not in known:
                 raise RuleboundError(f"{place}: unknown setting {quote(key)}.{suggest(key, known)}")
             table, name = key.split(".", 1)
@@ -134,7 +138,7 @@ def read_recipe(path: Path) -> Recipe:
     if base is not None:
         own = {"name": recipe.name, "description": recipe.description}
         recipe = bundled_recipe(recipe.task, str(base)).model_copy(update=own)
-    return recipe.updated(_flatten(content), str(path))
+    return recipe.updated(content, str(path))
 
 
 def _flatten(content: Mapping[str, Any]) -> dict[str, Any]:

@@ -81,7 +81,7 @@ class Run:
                 return self.predict([inputs])[0]
             except InputError as error:
                 raise RuleboundError(error.reason) from None
-        texts = list(inputs)
+        texts = list(inputs) if isinstance(inputs, Iterable) else [inputs]
         for index, text in enumerate(texts):
             if not isinstance(text, str):
                 raise InputError(index, f"expected text, got {type(text).__name__}.")
@@ -98,6 +98,10 @@ class Run:
     ) -> evaluation.Scores:
         """Scores by split: at these lengths (by default the recipe's), and on the examples in the file `data`."""
         defaults = self._config.recipe.evaluation
+        if lengths is not None and not (isinstance(lengths, Sequence) and all(isinstance(one, int) for one in lengths)):
+            raise RuleboundError(
+                f"The lengths must be a list of whole numbers, such as [50]; got {quote(repr(lengths))}."
+            )
         scores = {}
         with threads(self._config.recipe.training.threads):
             if data is not None:
