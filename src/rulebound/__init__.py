@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rulebound.nn.prior import Prior
     from rulebound.nn.transformer import ModelSettings, Transformer
     from rulebound.progress import show_progress
+    from rulebound.reporting.explorer import explore
     from rulebound.structure.coordinates import Coordinates
     from rulebound.structure.layout import Layout
     from rulebound.structure.relation import KeyAt, KeyIn, Offset, Other, QueryIn, Relation, SameSymbol
@@ -45,6 +46,7 @@ __all__ = [
     "__version__",
     "bench",
     "data",
+    "explore",
     "list_tasks",
     "load",
     "report",
@@ -60,6 +62,7 @@ _HOMES = {
     "nn.prior": ("Prior",),
     "nn.transformer": ("ModelSettings", "Transformer"),
     "progress": ("show_progress",),
+    "reporting.explorer": ("explore",),
     "structure.coordinates": ("Coordinates",),
     "structure.layout": ("Layout",),
     "structure.relation": ("KeyAt", "KeyIn", "Offset", "Other", "QueryIn", "Relation", "SameSymbol"),
@@ -69,6 +72,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "psl":
+        return import_module("rulebound.psl")
     for home, names in _HOMES.items():
         if name in names:
             return getattr(import_module(f"rulebound.{home}"), name)

@@ -8,7 +8,7 @@ from typing import Any
 from rulebound.analysis.evaluation import draw_split
 from rulebound.errors import RuleboundError, quote
 from rulebound.experiments import benchmarks, reproductions
-from rulebound.files import write_atomically
+from rulebound.files import write_page
 from rulebound.settings import suggest
 from rulebound.structure.coordinates import PADDING
 from rulebound.tasks.registry import TASKS
@@ -78,9 +78,7 @@ def report(*runs: Run | PathLike, out: PathLike | None = None) -> Path:
     if not opened:
         raise RuleboundError("A report needs at least one run.")
     path = Path(out) if out is not None else opened[0].path / files.REPORT if len(opened) == 1 else Path(files.REPORT)
-    if path.exists() and (path.is_dir() or path.suffix.lower() not in (".html", ".htm")):
-        raise RuleboundError(f"{path}: this exists and is not an HTML page. Choose another --out.")
-    write_atomically(path, render_report(opened))
+    write_page(path, render_report(opened))
     return path
 
 

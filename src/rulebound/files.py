@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rulebound.errors import RuleboundError
+from rulebound.version import __version__
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -79,3 +80,24 @@ def parse_json(text: str, place: str) -> Any:
 
 def read_json(path: Path) -> Any:
     return parse_json(read_text(path), str(path))
+
+
+def read_versioned(path: Path, what: str, newest: int) -> dict[str, Any]:
+    """Read a JSON object whose `format_version` this release understands."""
+    content = read_json(path)
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if not isinstance(version, int) or version < 1:
+        raise RuleboundError(f"{path}: not the settings of a {what}; it has no valid format_version.")
+    if version > newest:
+        raise RuleboundError(
+            f"{path}: the {what} has format version {version}, and rulebound {__version__} reads versions up to "
+            f"{newest}. Upgrade rulebound."
+        )
+    return content
+
+
+def write_page(path: Path, html: str) -> None:
+    """Write an HTML page. A page can be made again, so one may be replaced; any other file may not."""
+    if path.exists() and (path.is_dir() or path.suffix.lower() not in (".html", ".htm")):
+        raise RuleboundError(f"{path}: this exists and is not an HTML page. Choose another --out.")
+    write_atomically(path, html)

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from rulebound.cli import bench, certify, data, evaluate, predict, report, reproduce, tasks, train
+from rulebound.cli import bench, certify, data, evaluate, predict, psl, report, reproduce, tasks, train
 from rulebound.cli.output import note
 from rulebound.errors import RuleboundError
 from rulebound.progress import show_progress
@@ -31,6 +31,7 @@ app.command("tasks")(tasks.tasks)
 app.command("data")(data.data)
 app.command("reproduce")(reproduce.reproduce)
 app.command("bench")(bench.bench)
+app.add_typer(psl.app, name="psl")
 
 
 def _print_version(asked: bool) -> None:

@@ -1,15 +1,12 @@
-import sys
 from typing import Annotated
 
 import typer
 
 import rulebound
+from rulebound.cli.inputs import answer_standard_input
 from rulebound.cli.options import RunPath
-from rulebound.cli.output import note, say
+from rulebound.cli.output import say
 from rulebound.errors import InputError, RuleboundError
-from rulebound.files import decode_text, split_lines
-
-MAX_INPUT_BYTES = 256 * 2**20
 
 
 def predict(
@@ -21,14 +18,9 @@ def predict(
     """Answer inputs by greedy decoding, one line each."""
     opened = rulebound.load(run)
     if inputs:
-        answers = _answer_arguments(opened, inputs)
-    elif sys.stdin.isatty():
-        _converse(opened)
-        return
+        say("\n".join(_answer_arguments(opened, inputs)))
     else:
-        answers = _answer_lines(opened)
-    for answer in answers:
-        say(answer)
+        answer_standard_input(opened.predict)
 
 
 def _answer_arguments(run: "rulebound.Run", inputs: list[str]) -> list[str]:
@@ -42,24 +34,3 @@ def _answer_arguments(run: "rulebound.Run", inputs: list[str]) -> list[str]:
             return [run.predict(" ".join(inputs))]
         except RuleboundError:
             raise error from None
-
-
-def _answer_lines(run: "rulebound.Run") -> list[str]:
-    raw = sys.stdin.buffer.read(MAX_INPUT_BYTES + 1)
-    if len(raw) > MAX_INPUT_BYTES:
-        raise RuleboundError(f"standard input: more than the limit of {MAX_INPUT_BYTES // 2**20} MiB.")
-    numbered = enumerate(split_lines(decode_text(raw, "standard input")), 1)
-    lines = {number: line for number, line in numbered if line.strip()}
-    try:
-        return run.predict(lines.values())
-    except InputError as error:
-        raise RuleboundError(f"standard input, line {list(lines)[error.index]}: {error.reason}") from None
-
-
-def _converse(run: "rulebound.Run") -> None:
-    note("Type one input a line. End with Ctrl-D.")
-    for line in filter(str.strip, sys.stdin):
-        try:
-            say(run.predict(line.rstrip("\n")))
-        except RuleboundError as error:
-            note(f"error: {error}")

@@ -10,7 +10,7 @@ import pydantic
 
 from rulebound.analysis.certificate import Certificate
 from rulebound.errors import RuleboundError
-from rulebound.files import PARTIAL_SUFFIX, read_json
+from rulebound.files import PARTIAL_SUFFIX, read_json, read_versioned
 from rulebound.settings import Settings
 from rulebound.structure.layout import ColumnLayout
 from rulebound.structure.relation import StoredRelation
@@ -62,15 +62,9 @@ class Config(Settings):
             raise RuleboundError(f"{folder}: {'a run is a folder, not a file' if folder.exists() else 'no such run'}.")
         if not path.exists():
             raise RuleboundError(f"{folder}: not a run; it has no {CONFIG}.")
-        content = read_json(path)
-        version = content.get("format_version") if isinstance(content, dict) else None
-        if not isinstance(version, int) or version < 1:
-            raise RuleboundError(f"{path}: not the settings of a run; it has no valid format_version.")
-        if version > FORMAT_VERSION:
-            raise RuleboundError(
-                f"{path}: the run has format version {version}, and rulebound {__version__} reads versions up to "
-                f"{FORMAT_VERSION}. Upgrade rulebound."
-            )
+        content = read_versioned(path, "run", FORMAT_VERSION)
+        if "backend" in content:
+            raise RuleboundError(f"{folder}: this is a compiled program, not a trained run. Use `rulebound psl run`.")
         return cls.parse(content, str(path))
 
     def make_task(self, place: str) -> Task:

@@ -17,11 +17,12 @@ from rulebound.errors import InputError, RuleboundError
 from rulebound.files import parse_json, write_atomically
 from rulebound.nn.attention import Attention
 from rulebound.nn.transformer import Transformer
+from rulebound.nn.weights import load_weights, read_tensors
 from rulebound.progress import track
 from rulebound.settings import Settings
 from rulebound.tasks.columns import ColumnTask
 from rulebound.tasks.task import Batch, Example, Task
-from rulebound.training.model import build_model, load_weights, read_tensors
+from rulebound.training.model import build_model
 from rulebound.training.optimiser import Optimiser, schedule
 from rulebound.training.recipe import Recipe
 

@@ -16,12 +16,13 @@ from rulebound.analysis.certificate import MAX_CONTEXTS, Certificate, Certifier
 from rulebound.errors import InputError, RuleboundError, quote
 from rulebound.files import read_json, read_text, write_atomically, write_json
 from rulebound.nn.transformer import Transformer
+from rulebound.nn.weights import load_weights, read_tensors
 from rulebound.tasks.examples import read_examples
 from rulebound.tasks.task import Task
 from rulebound.training import folder as files
 from rulebound.training.folder import Config, Feedback, Results
 from rulebound.training.loop import Trainer
-from rulebound.training.model import build_model, load_weights, read_tensors
+from rulebound.training.model import build_model
 
 
 class Run:

@@ -1,0 +1,100 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import rulebound
+from rulebound import psl
+from rulebound.cli.inputs import answer_standard_input
+from rulebound.cli.options import AsJson
+from rulebound.cli.output import note, say, say_json, say_table
+from rulebound.errors import RuleboundError, quote
+from rulebound.psl.execution import MAX_NEW_TOKENS, MAX_ROUNDS
+
+app = typer.Typer(help="Check, run, compile and trace PSL programs.", no_args_is_help=True, rich_markup_mode=None)
+
+Source = Annotated[str, typer.Argument(metavar="PROGRAM", help="A file, a bundled name or a compiled folder.")]
+MaxNewTokens = Annotated[int, typer.Option(help="Stop after this many tokens, if no '.' came.")]
+MaxRounds = Annotated[int, typer.Option(help="A loop that needs more rounds is an error.")]
+MaxLength = Annotated[int | None, typer.Option(help="The most cells that a softmax model takes. [default: 1024]")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is at --out.")]
+
+
+@app.command("list")
+def list_programs(as_json: AsJson = False) -> None:
+    """List the bundled programs."""
+    if as_json:
+        say_json(psl.bundled_programs())
+    else:
+        say_table(["name", "description"], psl.bundled_programs().items())
+
+
+@app.command()
+def check(program: Source, as_json: AsJson = False) -> None:
+    """Report a program's first error, or its warnings."""
+    warnings = psl.check(program)
+    if as_json:
+        say_json({"program": program, "warnings": warnings})
+        return
+    for warning in warnings:
+        say(warning)
+    say(f"{program}: no errors, {len(warnings)} warning{'s' * (len(warnings) != 1)}.")
+
+
+@app.command()
+def run(
+    program: Source,
+    prompts: Annotated[
+        list[str] | None, typer.Argument(metavar="[PROMPT]...", help="Without any, one a line from standard input.")
+    ] = None,
+    backend: Annotated[
+        str | None, typer.Option(help="engine, dat or softmax. [default: engine, or a folder's own]")
+    ] = None,
+    max_new_tokens: MaxNewTokens = MAX_NEW_TOKENS,
+    max_rounds: MaxRounds = MAX_ROUNDS,
+    max_length: MaxLength = None,
+) -> None:
+    """Print one continuation per prompt."""
+    model = psl.load(program, backend, max_length=max_length)
+
+    def answer(texts: list[str]) -> list[str]:
+        return model.run(texts, max_new_tokens=max_new_tokens, max_rounds=max_rounds)
+
+    if not prompts:
+        answer_standard_input(answer)
+    elif len(prompts) == 1:
+        say(model.run(prompts[0], max_new_tokens=max_new_tokens, max_rounds=max_rounds))
+    else:
+        say("\n".join(answer(prompts)))
+
+
+@app.command("compile")
+def compile_program(
+    program: Source,
+    to: Annotated[str, typer.Option(help="qkvl, dat or softmax.")],
+    out: Annotated[Path, typer.Option(help="A file for qkvl, and a folder for the others.")],
+    max_length: MaxLength = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a program as QKVL, or as a transformer's weights."""
+    if to not in ("qkvl", "dat", "softmax"):
+        raise RuleboundError(f"--to must be qkvl, dat or softmax, not {quote(to)}.")
+    if to == "qkvl":
+        psl.write_qkvl(program, out, overwrite=overwrite)
+    else:
+        model = psl.compile(program, to, max_length=max_length)
+        model.save(out, overwrite=overwrite)
+        note(model.summary())
+    say(str(out))
+
+
+@app.command()
+def trace(
+    program: Source,
+    prompt: Annotated[str, typer.Argument(metavar="PROMPT")],
+    out: Annotated[Path, typer.Option(help="The HTML page to write.")],
+    max_new_tokens: MaxNewTokens = MAX_NEW_TOKENS,
+    max_rounds: MaxRounds = MAX_ROUNDS,
+) -> None:
+    """Write an offline page that steps through every layer of a run."""
+    say(str(rulebound.explore(program, prompt, out, max_new_tokens=max_new_tokens, max_rounds=max_rounds)))

@@ -1,0 +1,123 @@
+"""The stages in order: source to program, and program to a back end. Torch is imported only for those that need it."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import overload
+
+from rulebound.errors import RuleboundError, quote
+from rulebound.files import write_atomically
+from rulebound.psl.engine import Engine
+from rulebound.psl.execution import MAX_NEW_TOKENS, MAX_ROUNDS, Backend
+from rulebound.psl.ir import Program
+from rulebound.psl.lint import find_warnings
+from rulebound.psl.qkvl import to_qkvl
+from rulebound.psl.sources import Source, is_folder, read_program
+from rulebound.settings import suggest
+
+BACKENDS = ("engine", "dat", "softmax")
+DEFAULT_MAX_LENGTH = 1024
+
+
+def compile(program: Program | Source, to: str = "engine", *, max_length: int | None = None) -> Backend:
+    """Make a program ready to run on `engine`, `dat` or `softmax`. The last two are torch modules.
+
+    `max_length` is the most cells, prompt and continuation together, that a softmax model will take.
+    """
+    if to not in BACKENDS:
+        raise RuleboundError(f"There is no back end named {quote(to)}.{suggest(to, BACKENDS)}")
+    if max_length is not None and to != "softmax":
+        raise RuleboundError(f"--max-length is for the softmax back end; {to} takes any length.")
+    program = _program(program)
+    if to == "dat":
+        from rulebound.psl.dat import DAT
+
+        return DAT(program)
+    if to == "softmax":
+        from rulebound.psl.softmax import compile_softmax
+
+        return compile_softmax(program, DEFAULT_MAX_LENGTH if max_length is None else max_length)
+    return Engine(program)
+
+
+def load(source: Program | Source, backend: str | None = None, *, max_length: int | None = None) -> Backend:
+    """Open a compiled folder with its stored weights, or compile a file or a bundled name, by default to the engine.
+
+    A folder's program is compiled afresh only if another back end or length is asked for.
+    """
+    if isinstance(source, Program) or not is_folder(source):
+        return compile(source, backend or "engine", max_length=max_length)
+    from rulebound.nn.weights import load_weights, read_tensors
+    from rulebound.psl.dat import DAT
+    from rulebound.psl.softmax import SoftmaxModel
+    from rulebound.psl.store import WEIGHTS, Compiled
+
+    stored = Compiled.read(Path(source))
+    if backend not in (None, stored.backend) or max_length not in (None, stored.shape and stored.shape.max_length):
+        return compile(stored.program, backend or stored.backend, max_length=max_length)
+    model = SoftmaxModel(stored.program, stored.dimensions, stored.shape) if stored.shape else DAT(stored.program)
+    weights = Path(source, WEIGHTS)
+    load_weights(model, read_tensors(weights)[0], weights)
+    model.check_loaded(str(source))
+    return model
+
+
+@overload
+def run(  # type: ignore[overload-overlap]
+    program: Program | Source,
+    prompts: str,
+    *,
+    backend: str | None = ...,
+    max_new_tokens: int = ...,
+    max_rounds: int = ...,
+    max_length: int | None = ...,
+) -> str: ...
+
+
+@overload
+def run(
+    program: Program | Source,
+    prompts: Iterable[str],
+    *,
+    backend: str | None = ...,
+    max_new_tokens: int = ...,
+    max_rounds: int = ...,
+    max_length: int | None = ...,
+) -> list[str]: ...
+
+
+def run(
+    program: Program | Source,
+    prompts: str | Iterable[str],
+    *,
+    backend: str | None = None,
+    max_new_tokens: int = MAX_NEW_TOKENS,
+    max_rounds: int = MAX_ROUNDS,
+    max_length: int | None = None,
+) -> str | list[str]:
+    """The continuation of one prompt, or of several."""
+    model = load(program, backend, max_length=max_length)
+    return model.run(prompts, max_new_tokens=max_new_tokens, max_rounds=max_rounds)
+
+
+def check(program: Program | Source) -> list[str]:
+    """Raise `RuleboundError` if the program has an error; otherwise return its warnings, each with its place."""
+    return find_warnings(_program(program))
+
+
+def write_qkvl(program: Program | Source, path: Source, *, overwrite: bool = False) -> None:
+    """Write the program as QKVL, in the reference implementation's JSON format."""
+    text = json.dumps(to_qkvl(_program(program)), indent=4) + "\n"
+    if Path(path).exists() and not overwrite:
+        raise RuleboundError(f"{path}: this exists already. Choose another --out, or pass --overwrite.")
+    write_atomically(Path(path), text)
+
+
+def _program(source: Program | Source) -> Program:
+    if isinstance(source, Program):
+        return source
+    if is_folder(source):
+        from rulebound.psl.store import Compiled
+
+        return Compiled.read(Path(source)).program
+    return read_program(source)

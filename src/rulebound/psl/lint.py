@@ -1,0 +1,5 @@
+from rulebound.psl.ir import Program
+
+
+def find_warnings(program: Program) -> list[str]:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+from rulebound.psl.ir import Program
+
+
+def parse(text: str, name: str = "program") -> Program:
+    raise NotImplementedError
