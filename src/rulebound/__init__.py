@@ -11,7 +11,7 @@ from rulebound.version import __version__
 
 if TYPE_CHECKING:
     from rulebound.analysis.certificate import Certificate
-    from rulebound.api import bench, data, list_tasks, load, report, reproduce, train
+    from rulebound.api import bench, data, evaluate, list_tasks, load, report, reproduce, train
     from rulebound.nn.attention import Attention
     from rulebound.nn.prior import Prior
     from rulebound.nn.transformer import ModelSettings, Transformer
@@ -19,11 +19,12 @@ if TYPE_CHECKING:
     from rulebound.reporting.explorer import explore
     from rulebound.structure.coordinates import Coordinates
     from rulebound.structure.layout import Layout
-    from rulebound.structure.relation import KeyAt, KeyIn, Offset, Other, QueryIn, Relation, SameSymbol
+    from rulebound.structure.relation import AfterSameSymbol, KeyAt, KeyIn, Offset, Other, QueryIn, Relation, SameSymbol
     from rulebound.tasks.task import Example, Task
     from rulebound.training.run import Run
 
 __all__ = [
+    "AfterSameSymbol",
     "Attention",
     "Certificate",
     "Coordinates",
@@ -46,6 +47,7 @@ __all__ = [
     "__version__",
     "bench",
     "data",
+    "evaluate",
     "explore",
     "list_tasks",
     "load",
@@ -57,7 +59,7 @@ __all__ = [
 
 _HOMES = {
     "analysis.certificate": ("Certificate",),
-    "api": ("bench", "data", "list_tasks", "load", "report", "reproduce", "train"),
+    "api": ("bench", "data", "evaluate", "list_tasks", "load", "report", "reproduce", "train"),
     "nn.attention": ("Attention",),
     "nn.prior": ("Prior",),
     "nn.transformer": ("ModelSettings", "Transformer"),
@@ -65,7 +67,7 @@ _HOMES = {
     "reporting.explorer": ("explore",),
     "structure.coordinates": ("Coordinates",),
     "structure.layout": ("Layout",),
-    "structure.relation": ("KeyAt", "KeyIn", "Offset", "Other", "QueryIn", "Relation", "SameSymbol"),
+    "structure.relation": ("AfterSameSymbol", "KeyAt", "KeyIn", "Offset", "Other", "QueryIn", "Relation", "SameSymbol"),
     "tasks.task": ("Example", "Task"),
     "training.run": ("Run",),
 }

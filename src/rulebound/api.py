@@ -1,14 +1,18 @@
-"""The commands' Python twins. `predict`, `eval` and `certify` are methods of the `Run` that `load` returns."""
+"""The commands' Python twins. `predict` and `certify` are methods of the `Run` that `load` returns."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rulebound.analysis.evaluation import draw_split
+from rulebound import psl
+from rulebound.analysis.evaluation import Scores, draw_split
 from rulebound.errors import RuleboundError, quote
 from rulebound.experiments import benchmarks, reproductions
-from rulebound.files import write_page
+from rulebound.experiments.programs import evaluate_program
+from rulebound.files import read_json, write_page
+from rulebound.psl.sources import is_bundled, is_folder
 from rulebound.settings import suggest
 from rulebound.structure.coordinates import PADDING
 from rulebound.tasks.registry import TASKS
@@ -68,6 +72,44 @@ def load(run: PathLike) -> Run:
     return Run(run)
 
 
+def evaluate(
+    source: PathLike,
+    lengths: Sequence[int] | None = None,
+    *,
+    data: PathLike | None = None,
+    count: int | None = None,
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+    backend: str | None = None,
+    max_length: int | None = None,
+) -> Scores:
+    """Scores by split, of a trained run or of a PSL program: a file, a bundled name or a compiled folder.
+
+    A program meets the problems of the task `templatic`, the very ones that a run of that task meets. `settings`
+    replaces `data.*` keys. `backend` and `max_length` are those of `psl.load`.
+    """
+    if not _is_program(source):
+        run = Run(source)
+        if backend is not None or max_length is not None:
+            raise RuleboundError(f"{source}: this is a trained run; --backend and --max-length are for PSL programs.")
+        return run.evaluate(lengths, data=data, count=count, seed=seed, settings=settings)
+    recipe = bundled_recipe("templatic").with_data(settings or {})
+    program = psl.load(source, backend, max_length=max_length)
+    return evaluate_program(program, recipe, lengths, None if data is None else Path(data), count, seed)
+
+
+def _is_program(source: PathLike) -> bool:
+    if is_folder(source):
+        content = read_json(Path(source, files.CONFIG))
+        return isinstance(content, dict) and "backend" in content
+    if is_bundled(source):
+        return True
+    if not os.path.exists(source):  # noqa: PTH110 (unlike Path.exists, this takes a name of any length)
+        hint = suggest(str(source), psl.bundled_programs())
+        raise RuleboundError(f"{source}: no such run, file or bundled program.{hint}")
+    return not Path(source).is_dir()
+
+
 def report(*runs: Run | PathLike, out: PathLike | None = None) -> Path:
     """Write one self-contained HTML page, by default the run's own `report.html`. Several runs are compared."""
     from rulebound.reporting.page import render_report  # only reports should pay for loading matplotlib
@@ -124,7 +166,7 @@ def data(
 
 def _find_split(task: Task, name: str, usual_lengths: Sequence[int]) -> Split:
     """A split by name. A name that ends in a number asks for that length."""
-    ending = name.rpartition("-")[2]
+    ending = re.split("[-_]", name)[-1]
     lengths = [int(ending)] if ending.isdecimal() and len(ending) < 12 else usual_lengths[:1]
     splits = {split.name: split for split in task.splits(lengths)}
     if name not in splits:
@@ -144,12 +186,19 @@ def reproduce(
 ) -> dict[str, Any]:
     """Run a claim's arms over seeds, and write a report that compares them. Finished runs in `out` are kept.
 
-    The result has `published`, `report`, and `arms`: for each, its `runs` and the `median` of each split.
+    The result has `published`, `report`, `programs` with the `splits` of each compiled one, and `arms`: for each, its
+    `runs`, the `median` of each split, and whether it `fitted` its training distribution.
     """
     folder = Path("runs", f"reproduce-{name}{'-full' * full}") if out is None else Path(out)
     return reproductions.reproduce(name, full, seeds, folder, settings or {}, device, jobs)
 
 
-def bench(name: str | None = None) -> dict[str, Any]:
-    """Run one benchmark, or all, on one thread. Returns figures by benchmark and case."""
-    return {one: benchmarks.run_benchmark(one) for one in (benchmarks.BENCHMARKS if name is None else [name])}
+def bench(name: str | None = None, *, data: PathLike | None = None) -> dict[str, Any]:
+    """Run one benchmark, or all, on one thread. Returns figures by benchmark and case.
+
+    `data` is a file of one-shot templatic problems for the benchmark `psl`.
+    """
+    if data is not None and name != "psl":
+        raise RuleboundError("--data is for the benchmark psl.")
+    path = None if data is None else Path(data)
+    return {one: benchmarks.run_benchmark(one, path) for one in (benchmarks.BENCHMARKS if name is None else [name])}

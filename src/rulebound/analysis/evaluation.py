@@ -1,16 +1,25 @@
 """Scoring a model on a task's test splits."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
 from random import Random
 from typing import Any
 
-from rulebound.errors import InputError, RuleboundError
+from rulebound.errors import InputError, RuleboundError, quote
 from rulebound.nn.transformer import Transformer
 from rulebound.progress import track
+from rulebound.tasks.examples import read_examples
 from rulebound.tasks.task import Example, Split, Task
 
 Scores = dict[str, dict[str, Any]]
 """For each split, its metrics by name and `count`."""
+
+Scorer = Callable[[Sequence[Example]], dict[str, float]]
+"""Answers some problems, by whatever means, and returns metrics by name."""
+
+FITTED = 0.95
+"""Below this median score on its training distribution, a recipe says nothing about generalisation."""
 
 MAX_SPLIT_SYMBOLS = 200_000_000
 
@@ -30,18 +39,46 @@ def draw_split(split: Split, count: int, seed: int) -> list[Example]:
 
 
 def evaluate(model: Transformer, task: Task, lengths: Sequence[int], count: int, seed: int = 0) -> Scores:
-    splits = task.splits(list(dict.fromkeys(lengths)))
+    return _score_splits(partial(task.score, model), task, lengths, count, seed)
+
+
+def evaluate_as_asked(
+    scorer: Scorer,
+    task: Task,
+    lengths: Sequence[int] | None,
+    usual_lengths: Sequence[int],
+    data: Path | None,
+    count: int,
+    seed: int,
+) -> Scores:
+    """Score the file `data` as the split `data`; and the task's splits, unless a file but no length is given."""
+    if lengths is not None and not (isinstance(lengths, Sequence) and all(isinstance(one, int) for one in lengths)):
+        raise RuleboundError(f"The lengths must be a list of whole numbers, such as [50]; got {quote(repr(lengths))}.")
+    scores = {}
+    if data is not None:
+        examples = read_examples(data)
+        try:
+            scores["data"] = _score(scorer, list(examples.values()))
+        except InputError as error:
+            raise RuleboundError(f"{data}, line {list(examples)[error.index]}: {error.reason}") from None
+    if lengths or data is None:
+        scores |= _score_splits(scorer, task, lengths or usual_lengths, count, seed)
+    return scores
+
+
+def _score_splits(scorer: Scorer, task: Task, lengths: Sequence[int], count: int, seed: int) -> Scores:
+    splits = [split for split in task.splits(list(dict.fromkeys(lengths))) if split.scored]
     scores = {}
     with track("Evaluating", sum(split.length or 1 for split in splits)) as advance:
         # The longest goes first, so that a length the model cannot take is refused at once.
         for split in sorted(splits, key=lambda split: -(split.length or 0)):
             try:
-                scores[split.name] = score(model, task, draw_split(split, count, seed))
+                scores[split.name] = _score(scorer, draw_split(split, count, seed))
             except InputError as error:
                 raise RuleboundError(f"The split {split.name} cannot be evaluated: {error.reason}") from None
             advance(split.length or 1)
     return {split.name: scores[split.name] for split in splits}
 
 
-def score(model: Transformer, task: Task, examples: Sequence[Example]) -> dict[str, Any]:
-    return {**task.score(model, examples), "count": len(examples)}
+def _score(scorer: Scorer, examples: Sequence[Example]) -> dict[str, Any]:
+    return {**scorer(examples), "count": len(examples)}

@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,10 +10,11 @@ from rulebound.cli.output import say, say_json, say_table
 
 def bench(
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Without one, run them all.")] = None,
+    data: Annotated[Path | None, typer.Option(help="For psl: a file of one-shot templatic problems.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Time the fast paths against their references."""
-    results = rulebound.bench(name)
+    results = rulebound.bench(name, data=data)
     if as_json:
         say_json(results)
         return

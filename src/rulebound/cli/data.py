@@ -9,7 +9,7 @@ from rulebound.cli.output import say_json
 
 def data(
     task: Annotated[str, typer.Argument(metavar="TASK", help="See `rulebound tasks`.")],
-    split: Annotated[str, typer.Option(help="A split's name, such as length-50.")] = "train",
+    split: Annotated[str, typer.Option(help="A split's name, such as length-50 or ood_cons_len_7.")] = "train",
     count: Annotated[int, typer.Option(help="How many examples.")] = 10,
     seed: Annotated[int, typer.Option(help="Decides the examples.")] = 0,
     assignments: Assignments = None,

@@ -4,21 +4,30 @@ from typing import Annotated
 import typer
 
 import rulebound
-from rulebound.cli.options import AsJson, RunPath
+from rulebound.cli.options import AsJson, Assignments, parse_settings
 from rulebound.cli.output import say_json, say_scores
 
 
 def evaluate(
-    run: RunPath,
+    run: Annotated[
+        str,
+        typer.Argument(metavar="RUN", help="A run's folder, or a PSL program: a file, a name or a compiled folder."),
+    ],
     data: Annotated[Path | None, typer.Option(help="A file of examples to score.")] = None,
     lengths: Annotated[list[int] | None, typer.Option("--length", help="Test at this length; repeatable.")] = None,
     count: Annotated[int | None, typer.Option(help="Problems per split. [default: the recipe's]")] = None,
     seed: Annotated[int, typer.Option(help="Decides the test problems.")] = 0,
+    assignments: Assignments = None,
+    backend: Annotated[str | None, typer.Option(help="For a program: engine, dat or softmax.")] = None,
+    max_length: Annotated[int | None, typer.Option(help="The most cells that a softmax model takes.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score a run on its task's test splits, or on a file."""
-    splits = rulebound.load(run).evaluate(lengths, data=data, count=count, seed=seed)
+    """Score a run on its task's test splits, a program on those of templatic, or either on a file."""
+    settings = parse_settings(assignments)
+    splits = rulebound.evaluate(
+        run, lengths, data=data, count=count, seed=seed, settings=settings, backend=backend, max_length=max_length
+    )
     if as_json:
-        say_json({"run": str(run), "splits": splits})
+        say_json({"run": run, "splits": splits})
     else:
         say_scores(splits)

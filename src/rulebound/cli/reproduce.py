@@ -36,17 +36,22 @@ def reproduce(
     for entry in result["published"]:
         say(f"  {entry['figure']} ({entry['source']})")
     say("\nMeasured")
-    _say_arms(result["arms"], CLAIMS[name].splits)
+    _say_arms(result["arms"], result["programs"], CLAIMS[name].splits)
+    for arm, summary in result["arms"].items():
+        if not summary["fitted"]:
+            say(f"{arm} did not fit its training data, so it does not count as beaten.")
     say(f"\nReport: {result['report']}")
 
 
-def _say_arms(arms: dict[str, Any], shown: tuple[str, ...]) -> None:
+def _say_arms(arms: dict[str, Any], programs: dict[str, Any], shown: tuple[str, ...]) -> None:
     splits = [split for split in shown if all(split in arm["median"] for arm in arms.values())]
 
     def scores(by_split: dict[str, dict[str, float]]) -> list[float]:
         return [next(iter(by_split[split].values())) for split in splits]
 
-    rows: list[list[object]] = []
+    rows: list[list[object]] = [
+        [f"program {name}", None, *scores(program["splits"]), None, None] for name, program in programs.items()
+    ]
     for name, arm in arms.items():
         for run in arm["runs"]:
             status = run["certificate"]["status"] + (" after feedback" if run["feedback"] else "")

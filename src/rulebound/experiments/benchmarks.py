@@ -1,16 +1,15 @@
 """Benchmarks: each sets a fast path beside its reference in one process, and checks that they agree."""
 
 import tempfile
-import time
-from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from random import Random
-from statistics import median
-from typing import Any, TypeVar
+from typing import Any
 
 from rulebound.errors import RuleboundError, quote
+from rulebound.experiments.program_benchmark import programs
+from rulebound.experiments.timing import timed
 from rulebound.nn.decoding import decode_cached
 from rulebound.settings import suggest
 from rulebound.structure.format import BOUNDARY
@@ -18,26 +17,6 @@ from rulebound.tasks.columns import ColumnTask
 from rulebound.training.folder import Config
 from rulebound.training.recipe import bundled_recipe
 from rulebound.training.run import threads, train_run
-
-Key = TypeVar("Key")
-Result = TypeVar("Result")
-
-
-def timed(cases: Mapping[Key, Callable[[], Result]], rounds: int = 3) -> tuple[dict[Key, float], dict[Key, Result]]:
-    """Each case's CPU seconds per call, as the median of a few rounds, and its result.
-
-    The cases take turns, and a quick one is repeated for a second, so that a busy machine slows them all alike.
-    """
-    times = defaultdict(list)
-    results = {}
-    for _ in range(rounds):
-        for key, work in cases.items():
-            start, calls = time.process_time(), 0
-            while not calls or time.process_time() - start < 1:
-                results[key] = work()
-                calls += 1
-            times[key].append((time.process_time() - start) / calls)
-    return {key: median(seconds) for key, seconds in times.items()}, results
 
 
 def decoding() -> dict[str, Any]:
@@ -74,11 +53,11 @@ def decoding() -> dict[str, Any]:
     return figures
 
 
-BENCHMARKS: dict[str, Callable[[], dict[str, Any]]] = {"decoding": decoding}
+BENCHMARKS: dict[str, Callable[[], dict[str, Any]]] = {"decoding": decoding, "psl": programs}
 
 
-def run_benchmark(name: str) -> dict[str, Any]:
+def run_benchmark(name: str, data: Path | None = None) -> dict[str, Any]:
     if name not in BENCHMARKS:
         raise RuleboundError(f"There is no benchmark named {quote(name)}.{suggest(name, BENCHMARKS)}")
     with threads(1):
-        return BENCHMARKS[name]()
+        return programs(data) if name == "psl" else BENCHMARKS[name]()

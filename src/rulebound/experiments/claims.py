@@ -6,7 +6,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Claim:
-    """`arms` and `full_arms` map a recipe of `task` to its seeds. `splits` are the columns of the printed table."""
+    """`arms` and `full_arms` map a recipe of `task` to its seeds. `splits` are the columns of the printed table.
+
+    `programs` are bundled PSL programs to score on the same problems as the arms.
+    """
 
     description: str
     task: str
@@ -14,9 +17,11 @@ class Claim:
     full_arms: Mapping[str, range]
     splits: tuple[str, ...]
     published: tuple[tuple[str, str], ...]  # the figure, and its source
+    programs: tuple[str, ...] = ()
 
 
 _COUPLING_PAPER = "Cho et al. 2024, arXiv 2405.20671"
+_PRODUCTION_PAPER = "Smolensky et al. 2024, arXiv 2410.17498"
 
 # The recipes were tuned on seeds below 100.
 CLAIMS = {
@@ -36,5 +41,20 @@ CLAIMS = {
             ("Coupled positions, trained on up to 30 digits: median above 95% up to 200 digits.", _COUPLING_PAPER),
             ("Those runs have width 512, see 50 million examples, and take up to 10 GPU-hours each.", _COUPLING_PAPER),
         ),
+    ),
+    "templatic": Claim(
+        description="Templatic generation, on reconstructed data: compiled programs beside trained models.",
+        task="templatic",
+        arms={"default": range(100, 103), "vanilla": range(100, 103)},
+        full_arms={},
+        splits=("train", "test", "ood_lexical", "ood_cons_len_10", "ood_cons_count_5", "ood_cons_count_10"),
+        published=(
+            (
+                "A symbolic program for templatic generation can be compiled into a transformer that carries it out. "
+                "The paper's tables were not available to us, so no figure of theirs is quoted.",
+                _PRODUCTION_PAPER,
+            ),
+        ),
+        programs=("templatic", "parse-gen"),
     ),
 }

@@ -7,11 +7,15 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from rulebound import psl
+from rulebound.analysis.evaluation import FITTED
 from rulebound.errors import RuleboundError, quote
 from rulebound.experiments.claims import CLAIMS
+from rulebound.experiments.programs import evaluate_program
 from rulebound.files import write_atomically
 from rulebound.progress import track
 from rulebound.settings import suggest
+from rulebound.tasks.task import TRAINING_SPLIT
 from rulebound.training import folder as files
 from rulebound.training.folder import Config
 from rulebound.training.recipe import bundled_recipe
@@ -34,6 +38,8 @@ def reproduce(
     if jobs < 1:
         raise RuleboundError(f"--jobs must be at least 1, not {jobs}.")
     claim = CLAIMS[name]
+    if full and not claim.full_arms:
+        raise RuleboundError(f"The reproduction {name} has one size only. Leave out --full.")
     arms = {
         arm: {
             folder / f"{arm}-{seed}": Config.new(bundled_recipe(claim.task, arm).updated(settings), seed)
@@ -44,12 +50,14 @@ def reproduce(
     _train_all([job for runs in arms.values() for job in runs.items()], device, jobs)
     runs = {arm: [Run(path) for path in paths] for arm, paths in arms.items()}
     everything = [run for members in runs.values() for run in members]
-    write_atomically(
-        folder / files.REPORT, render_report(everything, title=claim.description, published=claim.published)
-    )
+    recipe = bundled_recipe(claim.task).updated(settings)
+    programs = {program: evaluate_program(psl.load(program, "engine"), recipe) for program in claim.programs}
+    page = render_report(everything, title=claim.description, published=claim.published, programs=programs)
+    write_atomically(folder / files.REPORT, page)
     return {
         "name": name,
         "published": [{"figure": figure, "source": source} for figure, source in claim.published],
+        "programs": {program: {"backend": "engine", "splits": splits} for program, splits in programs.items()},
         "arms": {arm: _summary(members) for arm, members in runs.items()},
         "report": str(folder / files.REPORT),
     }
@@ -73,11 +81,13 @@ def _train_one(device: str, job: tuple[Path, Config]) -> None:
 
 def _summary(runs: list[Run]) -> dict[str, Any]:
     splits = runs[0].results["splits"]
+    medians = {
+        split: {metric: median(run.results["splits"][split][metric] for run in runs) for metric in metrics}
+        for split, metrics in splits.items()
+    }
     return {
         "runs": [{"seed": run.seed, **run.results} for run in runs],
-        "median": {
-            split: {metric: median(run.results["splits"][split][metric] for run in runs) for metric in metrics}
-            for split, metrics in splits.items()
-        },
+        "median": medians,
+        "fitted": next(iter(medians[TRAINING_SPLIT].values())) >= FITTED,
         "median_train_cpu_seconds": median(run.results["train_cpu_seconds"] for run in runs),
     }

@@ -19,6 +19,7 @@ from rulebound.nn.contexts import MAX_CONTEXT_SIZE, Contexts, row_bytes, why_no_
 from rulebound.nn.transformer import Transformer
 from rulebound.progress import track
 from rulebound.structure.coordinates import Coordinates
+from rulebound.structure.layout import Layout
 
 MAX_DENSE_TOKENS = 20_000
 _TOKENS_PER_BATCH = 65_536
@@ -56,18 +57,32 @@ def decode_plain(model: Transformer, coordinates: Coordinates, prompt_length: in
 
 @torch.no_grad()
 def decode_cached(
-    model: Transformer, coordinates: Coordinates, prompt_length: int, stop: int, sparse: bool | None = None
+    model: Transformer,
+    coordinates: Coordinates,
+    prompt_length: int,
+    stop: int,
+    sparse: bool | None = None,
+    *,
+    layout: Layout | None = None,
 ) -> list[list[int]]:
-    """One step per token, reusing the keys and values of earlier ones."""
+    """One step per token, reusing the keys and values of earlier ones.
+
+    Give the `layout` if a token's coordinates depend on which token it is. Each is then located once it is written,
+    rows may differ in their coordinates, and attention is dense.
+    """
     length = coordinates.length
     tokens = torch.nn.functional.pad(coordinates.tokens, (0, 1))
-    ids = None if model.positions is None else model.positions.ids(coordinates)
-    coordinates = replace(coordinates, tokens=tokens[:, :length], position_ids=ids)
-    indexes = model.key_indexes(coordinates, sparse)
+
+    def with_ids(located: Coordinates) -> Coordinates:
+        ids = None if model.positions is None else model.positions.ids(located)
+        return replace(located, tokens=tokens[:, : located.length], position_ids=ids)
+
+    coordinates = with_ids(coordinates)
+    indexes = model.key_indexes(coordinates, sparse) if layout is None else []
     if not indexes and length > MAX_DENSE_TOKENS:
         raise RuleboundError(
             f"this length makes {length:,} tokens, and a model that attends to all of them is limited to "
-            f"{MAX_DENSE_TOKENS:,}. A hardened prior lifts the limit."
+            f"{MAX_DENSE_TOKENS:,}.{' A hardened prior lifts the limit.' if layout is None else ''}"
         )
     caches = [KeyValueCache(length) for _ in model.blocks]
     dtype = next(model.parameters()).dtype
@@ -102,6 +117,8 @@ def decode_cached(
         for position in range(prompt_length, length):
             if stopped.all():
                 break
+            if layout is not None:
+                coordinates = with_ids(layout.locate(tokens[:, : position + 1]))
             tokens[:, position + 1] = chosen = advance(position, position + 1)
             stopped |= chosen == stop
             count(1)

@@ -46,7 +46,8 @@ class PositionTable(nn.Module):
             return coordinates.position_ids
         ids = coordinates.levels
         if self.settings.scheme == "absolute":
-            ids = (coordinates.positions() * (coordinates.segments != PADDING))[..., None]
+            present = coordinates.segments != PADDING
+            ids = ((present.cumsum(1) - 1) * present)[..., None]
         lowest, highest = (int(bound) for bound in ids.aminmax())
         if lowest < 0 or highest > self.settings.size:
             raise RuleboundError(

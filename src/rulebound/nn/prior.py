@@ -12,7 +12,7 @@ from rulebound.errors import RuleboundError, quote
 from rulebound.settings import suggest
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.pattern import KeyIndex, Pattern, dense_pattern
-from rulebound.structure.relation import Relation, SameSymbol
+from rulebound.structure.relation import AfterSameSymbol, Relation, SameSymbol
 
 
 class Prior(nn.Module):
@@ -69,7 +69,8 @@ class Prior(nn.Module):
     @property
     def compares_symbols(self) -> bool:
         """Whether the keys that a query sees depend on the tokens, and not on the layout alone."""
-        return any(isinstance(atom, SameSymbol) for relation in self.relations for atom in relation.atoms())
+        atoms = (atom for relation in self.relations for atom in relation.atoms())
+        return any(isinstance(atom, SameSymbol | AfterSameSymbol) for atom in atoms)
 
     def open_relations(self, layer: int) -> list[bool]:
         """For each relation, whether any head of the layer still has it."""

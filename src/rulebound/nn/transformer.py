@@ -56,6 +56,21 @@ class TokenEmbedder(nn.Module):
         return embedded if self.segments is None else embedded + self.segments(coordinates.segments.clamp(min=0))
 
 
+class TiedReadout(nn.Module):
+    """Scores each token by its own embedding row, so that learning to copy some tokens carries over to the others."""
+
+    def __init__(self, tokens: nn.Embedding, scale: float) -> None:
+        super().__init__()
+        self.projection = linear(tokens.embedding_dim, tokens.embedding_dim, scale / tokens.embedding_dim**0.5)
+        # The tuple keeps the table from being registered, and so stored and optimised, a second time.
+        self._shared = (tokens,)
+
+    def forward(self, hidden: Float[Tensor, "*batch width"]) -> Float[Tensor, "*batch vocabulary"]:
+        # Rows of one length make every token its own best match.
+        rows = self._shared[0].weight
+        return functional.linear(self.projection(hidden), functional.rms_norm(rows, rows.shape[1:]))
+
+
 class FeedForward(nn.Module):
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()

@@ -18,14 +18,14 @@ MIN_BLOCK_WIDTH = 96
 class Projection(NamedTuple):
     """Some `BlockSparse` maps side by side, ready for one vocabulary. `apply` is their only arithmetic."""
 
-    index: Int[Tensor, " outputs"]
+    places: Int[Tensor, " outputs"]
     allowed: Float[Tensor, "batch 1 slots width"]
     scale: Float[Tensor, "batch 1 outputs"]
     fill: Float[Tensor, "slots 1"] | None
     bias: Float[Tensor, " outputs"]
 
     def apply(self, residual: Float[Tensor, "batch cells registers width"]) -> Float[Tensor, "batch cells outputs"]:
-        read = residual.flatten(2).index_select(2, self.index)
+        read = residual.flatten(2).index_select(2, self.places)
         output = torch.addcmul(self.bias, read, self.scale)
         if self.fill is None:
             return output
@@ -62,7 +62,7 @@ class Space:
         )
         allowed = self._allowed[:, None, shift + 1].to(scale.dtype)
         return Projection(
-            index=(source[:, None] * self.width + self._reads[shift + 1]).flatten(),
+            places=(source[:, None] * self.width + self._reads[shift + 1]).flatten(),
             allowed=allowed,
             scale=(allowed * scale[:, None]).flatten(2),
             fill=fill[:, None] if fill.any() else None,

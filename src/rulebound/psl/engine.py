@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from operator import itemgetter
+from operator import itemgetter, ne
 from typing import Any
 
 from rulebound.errors import InputError
@@ -126,7 +126,7 @@ class _Bucket:
             if not avoid:
                 return entry
             run = bisect_right(self.runs, entry) - 1
-            if all(map(str.__ne__, self.run_values[run], avoid)):
+            if all(map(ne, self.run_values[run], avoid)):
                 return entry
             entry = self.runs[run] - 1 if rightmost else self.runs[run + 1] if run + 1 < len(self.runs) else stop
         return None

@@ -272,7 +272,7 @@ class _Runner(Generic[Cells]):
         where = f"{self.program.name}, line {loop.place.line}" if loop.place.line else self.program.name
         return InputError(
             self.indices[running.bit_length() - 1],
-            f"{where}: the loop has not settled after {self.max_rounds:,} rounds. If it needs more, raise --max-rounds.",
+            f"{where}: the loop has not settled after {self.max_rounds:,} rounds. To go on, raise --max-rounds.",
         )
 
 

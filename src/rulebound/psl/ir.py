@@ -67,7 +67,7 @@ class Assignment:
 
 @dataclass(frozen=True)
 class Production:
-    """One layer. Each target is assigned at most once. A `mask` of None, where no directive came yet, acts as "false"."""
+    """One layer. No target is assigned twice. A `mask` of None, where no directive came yet, acts as "false"."""
 
     terms: tuple[Term, ...]
     assignments: tuple[Assignment, ...]

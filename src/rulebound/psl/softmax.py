@@ -29,8 +29,9 @@ _SCALE = 2.0**50
 
 
 class SoftmaxModel(nn.Module, Backend):
-    """`layers[i]` holds the blocks of production i; a loop runs its layers again. `dimensions` names the residual stream.
+    """`layers[i]` holds the blocks of production i, and a loop runs its layers again.
 
+    `dimensions` names the residual stream's.
     A null cell stands before the prompt. Every cell sees it, and attends to it when nothing matches.
     """
 
@@ -105,13 +106,11 @@ class SoftmaxModel(nn.Module, Backend):
 
     def _sessions(self, prompts: list[list[str]], limit: int) -> Iterator[tuple[list[int], Session[Any]]]:
         dtypes = {parameter.dtype for parameter in self.parameters()}
-        reduced = torch.is_autocast_enabled("cpu") or torch.backends.mkldnn.matmul.fp32_precision not in (
-            "none",
-            "ieee",
-        )  # type: ignore[attr-defined]
+        precision = torch.backends.mkldnn.matmul.fp32_precision  # type: ignore[attr-defined]
+        reduced = torch.is_autocast_enabled("cpu") or precision not in ("none", "ieee")
         if reduced or dtypes not in ({torch.float32}, {torch.float64}):
             raise RuleboundError(
-                "The softmax back end is exact only in float32 or float64, without autocast or reduced matmul precision."
+                "The softmax model is exact only in float32 or float64, without autocast or reduced matmul precision."
             )
         for index, prompt in enumerate(prompts):
             if len(prompt) > self.max_length:

@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
+from rulebound.analysis.evaluation import FITTED
 from rulebound.reporting.record import Record
-
-FITTED = 0.95
-"""Below this median score on its training distribution, a group says nothing about generalisation."""
 
 _WITHOUT_EFFECT = ("description", "training.log_every", "training.checkpoint_seconds")
 
@@ -37,6 +35,10 @@ class Group:
 
     def median_result(self, key: str) -> float:
         return median(record.results[key] for record in self.records)
+
+    def median_score(self, split: str) -> float | None:
+        values = [record.scores[split].value for record in self.records if split in record.scores]
+        return median(values) if values else None
 
     def by_length(self, family: str) -> dict[int, list[float]]:
         """Every seed's score at each length of a family."""

@@ -1,13 +1,14 @@
 """One self-contained HTML page for a run, or for several compared."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import jinja2
 
+from rulebound.analysis.evaluation import FITTED, Scores
 from rulebound.errors import RuleboundError
 from rulebound.reporting import charts
-from rulebound.reporting.groups import FITTED, group_records
+from rulebound.reporting.groups import group_records
 from rulebound.reporting.internals import read_attention, read_gates
 from rulebound.reporting.plots import style
 from rulebound.reporting.record import Record
@@ -15,17 +16,26 @@ from rulebound.training.run import Run
 from rulebound.version import __version__
 
 
-def render_report(runs: Sequence[Run], *, title: str | None = None, published: Sequence[tuple[str, str]] = ()) -> str:
+def render_report(
+    runs: Sequence[Run],
+    *,
+    title: str | None = None,
+    published: Sequence[tuple[str, str]] = (),
+    programs: Mapping[str, Scores] | None = None,
+) -> str:
     """The page's HTML, which loads nothing and has no script. Several runs are compared.
 
     `published` holds pairs of a claim and its source, which are shown apart from what was measured.
+    `programs` holds the scores of compiled programs on the same splits, by name.
     """
     if not runs:
         raise RuleboundError("A report needs at least one run.")
     # A folder that is named twice must not count twice in a median.
     records = [Record(run) for run in {run.path.resolve(): run for run in runs}.values()]
     template = _environment().get_template("run.html" if len(records) == 1 else "comparison.html")
-    page = template.render(records=records, groups=group_records(records), title=title, published=published)
+    page = template.render(
+        records=records, groups=group_records(records), title=title, published=published, programs=programs
+    )
     # A folder's name may hold bytes that are not text, and the page must still be writable as UTF-8.
     return page.encode(errors="backslashreplace").decode()
 

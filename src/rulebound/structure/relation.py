@@ -192,6 +192,19 @@ class SameSymbol(Relation):
         return "same symbol"
 
 
+class AfterSameSymbol(Relation):
+    """The token just before the key is the same as the query: what an induction head looks for."""
+
+    kind: Literal["after_same_symbol"] = "after_same_symbol"
+
+    def holds(self, query: Points, key: Points) -> Tensor:
+        before = Points(key.coordinates, (key.positions - 1).clamp(min=0))
+        return (before.tokens == query.tokens) & (key.positions > 0)
+
+    def describe(self) -> str:
+        return "after the same symbol"
+
+
 class Other(Relation):
     """Every pair. Listed last, it takes the keys that would otherwise be masked."""
 
@@ -256,7 +269,7 @@ class Not(Relation):
 
 
 StoredRelation = Annotated[
-    Offset | KeyIn | QueryIn | KeyAt | SameSymbol | Other | AllOf | AnyOf | Not,
+    Offset | KeyIn | QueryIn | KeyAt | SameSymbol | AfterSameSymbol | Other | AllOf | AnyOf | Not,
     Field(discriminator="kind"),
 ]
 """The type of a relation inside stored data."""

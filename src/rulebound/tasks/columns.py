@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 from random import Random
 from typing import ClassVar, NamedTuple
@@ -13,7 +12,6 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from rulebound.errors import InputError, RuleboundError
 from rulebound.nn.attention import linear
 from rulebound.nn.decoding import decode
 from rulebound.nn.transformer import ModelSettings, TokenEmbedder, Transformer
@@ -23,9 +21,8 @@ from rulebound.structure.format import ANSWER_SEGMENT, BOUNDARY
 from rulebound.structure.layout import ColumnLayout
 from rulebound.structure.relation import KeyIn, Offset, Relation
 from rulebound.tasks.machine import Machine
-from rulebound.tasks.task import TRAINING_SPLIT, Batch, Example, Split, Task
+from rulebound.tasks.task import NO_TARGET, TRAINING_SPLIT, Batch, Example, Split, Task, blaming, next_token_loss
 
-NO_TARGET = -100
 _TOKENS_PER_GROUP = 4_000_000
 
 Draw = Callable[[Random, int], Example]
@@ -94,7 +91,7 @@ class ColumnTask(Task):
         format = self.layout.format
         rows = []
         for index, example in enumerate(examples):
-            with _blaming(index):
+            with blaming(index):
                 fields = format.split(example.input)
                 width = format.width([len(part) for part in fields])
                 rows.append(format.encode_prompt(fields) + format.encode_answer(example.output, width))
@@ -117,15 +114,14 @@ class ColumnTask(Task):
         return TokenEmbedder(size, settings.width, segments), linear(settings.width, size, settings.readout_scale)
 
     def loss(self, model: Transformer, batch: Batch) -> Tensor:
-        logits = model(batch.coordinates, last=batch.targets.shape[1])
-        return nn.functional.cross_entropy(logits.flatten(0, 1), batch.targets.flatten(), ignore_index=NO_TARGET)
+        return next_token_loss(model, batch)
 
     def prompts(self, inputs: Sequence[str]) -> Iterator[Prompts]:
         """Check all inputs, then group them by shape. The room for an answer is computed from its prompt."""
         format = self.layout.format
         shapes: dict[tuple[int, ...], dict[int, list[str]]] = defaultdict(dict)
         for index, text in enumerate(inputs):
-            with _blaming(index):
+            with blaming(index):
                 fields = format.split(text)
             shapes[tuple(map(len, fields))][index] = fields
         for lengths, members in shapes.items():
@@ -144,7 +140,7 @@ class ColumnTask(Task):
     def predict(self, model: Transformer, inputs: Sequence[str]) -> list[str]:
         answers = [""] * len(inputs)
         for group in self.prompts(inputs):
-            with _blaming(group.indices[0]):
+            with blaming(group.indices[0]):
                 written = decode(model, group.coordinates, group.prompt_length, BOUNDARY)
             for index, tokens in zip(group.indices, written, strict=True):
                 answers[index] = self.layout.format.decode_answer(tokens, group.width)
@@ -152,7 +148,7 @@ class ColumnTask(Task):
 
     def score(self, model: Transformer, examples: Sequence[Example]) -> dict[str, float]:
         for index, example in enumerate(examples):
-            with _blaming(index):
+            with blaming(index):
                 self.layout.format.check_answer(example.output)
         answers = self.predict(model, [example.input for example in examples])
         trim = self.layout.format.trim
@@ -162,11 +158,3 @@ class ColumnTask(Task):
 
 def _repeat(draw: Draw, length: int, random: Random, count: int) -> list[Example]:
     return [draw(random, length) for _ in range(count)]
-
-
-@contextmanager
-def _blaming(index: int) -> Iterator[None]:
-    try:
-        yield
-    except RuleboundError as error:
-        raise InputError(index, str(error)) from None

@@ -1,13 +1,15 @@
 """What the trainer, the evaluation and the commands need to know of a task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from random import Random
 from typing import ClassVar, NamedTuple
 
 from torch import Tensor, nn
 
+from rulebound.errors import InputError, RuleboundError
 from rulebound.nn.transformer import ModelSettings, Transformer
 from rulebound.settings import Settings
 from rulebound.structure.coordinates import Coordinates
@@ -16,6 +18,8 @@ from rulebound.structure.relation import Relation
 
 TRAINING_SPLIT = "train"
 """The split of fresh draws from the training distribution, which shows whether a model fits it."""
+
+NO_TARGET = -100
 
 
 class Example(NamedTuple):
@@ -34,12 +38,16 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True)
 class Split:
-    """A named set of test problems. Splits of one `family` differ only in `length`, and are plotted as one curve."""
+    """A named set of test problems. Splits of one `family` differ only in `length`, and are plotted as one curve.
+
+    One that is not `scored` only shows a kind of training row.
+    """
 
     name: str
     draw: Callable[[Random, int], list[Example]]
     family: str | None = None
     length: int | None = None
+    scored: bool = True
 
 
 class Task(ABC):
@@ -87,3 +95,17 @@ class Task(ABC):
     @abstractmethod
     def score(self, model: Transformer, examples: Sequence[Example]) -> dict[str, float]:
         """Metrics by name. The first is the one that reports plot."""
+
+
+def next_token_loss(model: Transformer, batch: Batch) -> Tensor:
+    logits = model(batch.coordinates, last=batch.targets.shape[1])
+    return nn.functional.cross_entropy(logits.flatten(0, 1), batch.targets.flatten(), ignore_index=NO_TARGET)
+
+
+@contextmanager
+def blaming(index: int) -> Iterator[None]:
+    """Attribute bad input to one of several inputs."""
+    try:
+        yield
+    except RuleboundError as error:
+        raise InputError(index, str(error)) from None

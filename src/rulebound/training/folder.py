@@ -14,6 +14,7 @@ from rulebound.files import PARTIAL_SUFFIX, read_json, read_versioned
 from rulebound.settings import Settings
 from rulebound.structure.layout import ColumnLayout
 from rulebound.structure.relation import StoredRelation
+from rulebound.structure.words import WordLayout
 from rulebound.tasks.task import Task
 from rulebound.training.loop import Round
 from rulebound.training.recipe import Recipe
@@ -38,7 +39,7 @@ class Config(Settings):
     seed: int = pydantic.Field(ge=0, lt=2**63)
     recipe: Recipe
     vocabulary: tuple[str, ...]
-    layout: ColumnLayout
+    layout: ColumnLayout | WordLayout = pydantic.Field(discriminator="kind")
     relations: tuple[StoredRelation, ...]
 
     @classmethod
@@ -69,6 +70,8 @@ class Config(Settings):
 
     def make_task(self, place: str) -> Task:
         task = self.recipe.make_task(place)
+        if type(task.layout) is not type(self.layout):
+            raise RuleboundError(f"{place}: the task {self.recipe.task} cannot use a layout of {self.layout.kind}.")
         task.layout = self.layout
         task.relations = self.relations
         if task.vocabulary != self.vocabulary:

@@ -110,6 +110,14 @@ class Recipe(Settings):
         recipe = Recipe.parse(content, place)
         return recipe.model_copy(update={"data": recipe.make_task(place).settings.model_dump(mode="json")})
 
+    def with_data(self, overrides: Mapping[str, Any]) -> "Recipe":
+        """Like `updated`, for a model that exists already: only the problems can change."""
+        recipe = self.updated(overrides)
+        for key in _flatten(overrides):
+            if not key.startswith("data."):
+                raise RuleboundError(f"--set: only data.* settings apply to an evaluation, not {quote(key)}.")
+        return recipe
+
     def flattened(self) -> dict[str, Any]:
         return _flatten(self.model_dump(mode="json"))
 

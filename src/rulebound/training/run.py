@@ -2,9 +2,9 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, overload
 
@@ -17,7 +17,6 @@ from rulebound.errors import InputError, RuleboundError, quote
 from rulebound.files import read_json, read_text, write_atomically, write_json
 from rulebound.nn.transformer import Transformer
 from rulebound.nn.weights import load_weights, read_tensors
-from rulebound.tasks.examples import read_examples
 from rulebound.tasks.task import Task
 from rulebound.training import folder as files
 from rulebound.training.folder import Config, Feedback, Results
@@ -96,25 +95,24 @@ class Run:
         data: str | os.PathLike[str] | None = None,
         count: int | None = None,
         seed: int = 0,
+        settings: Mapping[str, Any] | None = None,
     ) -> evaluation.Scores:
-        """Scores by split: at these lengths (by default the recipe's), and on the examples in the file `data`."""
-        defaults = self._config.recipe.evaluation
-        if lengths is not None and not (isinstance(lengths, Sequence) and all(isinstance(one, int) for one in lengths)):
-            raise RuleboundError(
-                f"The lengths must be a list of whole numbers, such as [50]; got {quote(repr(lengths))}."
+        """Scores by split: at these lengths (by default the recipe's), and on the examples in the file `data`.
+
+        `settings` replaces `data.*` keys, to test on other problems than the run's own.
+        """
+        recipe = self._config.recipe.with_data(settings or {})
+        task = self._config.model_copy(update={"recipe": recipe}).make_task("--set") if settings else self.task
+        with threads(recipe.training.threads):
+            return evaluation.evaluate_as_asked(
+                partial(task.score, self.model),
+                task,
+                lengths,
+                recipe.evaluation.lengths,
+                None if data is None else Path(data),
+                recipe.evaluation.count if count is None else count,
+                seed,
             )
-        scores = {}
-        with threads(self._config.recipe.training.threads):
-            if data is not None:
-                examples = read_examples(Path(data))
-                try:
-                    scores["data"] = evaluation.score(self.model, self.task, list(examples.values()))
-                except InputError as error:
-                    raise RuleboundError(f"{data}, line {list(examples)[error.index]}: {error.reason}") from None
-            if lengths or data is None:
-                count = defaults.count if count is None else count
-                scores |= evaluation.evaluate(self.model, self.task, lengths or defaults.lengths, count, seed)
-        return scores
 
     def certify(self, *, max_contexts: int | None = None) -> Certificate:
         """Check the weights as they are now against the task's rule, for inputs of every length."""

@@ -1,0 +1,27 @@
+"""Timing several cases fairly within one process."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from statistics import median
+from typing import TypeVar
+
+Key = TypeVar("Key")
+Result = TypeVar("Result")
+
+
+def timed(cases: Mapping[Key, Callable[[], Result]], rounds: int = 3) -> tuple[dict[Key, float], dict[Key, Result]]:
+    """Each case's CPU seconds per call, as the median of a few rounds, and its result.
+
+    The cases take turns, and a quick one is repeated for a second, so that a busy machine slows them all alike.
+    """
+    times = defaultdict(list)
+    results = {}
+    for _ in range(rounds):
+        for key, work in cases.items():
+            start, calls = time.process_time(), 0
+            while not calls or time.process_time() - start < 1:
+                results[key] = work()
+                calls += 1
+            times[key].append((time.process_time() - start) / calls)
+    return {key: median(seconds) for key, seconds in times.items()}, results
