@@ -2,16 +2,15 @@
 
 import base64
 import json
-import os
 import re
 import shutil
-import subprocess
 import warnings
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import pytest
 import torch
+from browser import Browser
 
 from rulebound.errors import RuleboundError
 from rulebound.reporting import charts
@@ -278,16 +277,12 @@ def test_no_runs_are_refused():
         render_report([])
 
 
-@pytest.mark.skipif(shutil.which("chromium") is None, reason="needs chromium")
 def test_a_browser_reads_the_page_as_intended(gated, tmp_path):
     path = tmp_path / "report.html"
     path.write_text(render_report([gated], title=MARKUP), encoding="utf-8")
-    quiet = ("gpu", "quic", "background-networking", "component-update", "sync")
-    command = ["chromium", "--headless", "--no-first-run", *(f"--disable-{feature}" for feature in quiet)]
-    if os.name == "posix" and os.geteuid() == 0:
-        command.append("--no-sandbox")
-    command += [f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom", path.as_uri()]
-    shown = Page(subprocess.run(command, capture_output=True, check=True, encoding="utf-8", timeout=120).stdout)
+    with Browser(tmp_path / "profile") as browser:
+        browser.open(path)
+        shown = Page(browser.evaluate("document.documentElement.outerHTML"))
     assert MARKUP in shown.text()
     assert "script" not in {tag for tag, _ in shown.tags}
     assert len(shown.images) == 2

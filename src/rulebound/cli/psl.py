@@ -8,6 +8,7 @@ from rulebound import psl
 from rulebound.cli.inputs import answer_standard_input
 from rulebound.cli.options import AsJson
 from rulebound.cli.output import note, say, say_json, say_table
+from rulebound.cli.turing import turing
 from rulebound.errors import RuleboundError, quote
 from rulebound.psl.execution import MAX_NEW_TOKENS, MAX_ROUNDS
 
@@ -98,3 +99,6 @@ def trace(
 ) -> None:
     """Write an offline page that steps through every layer of a run."""
     say(str(rulebound.explore(program, prompt, out, max_new_tokens=max_new_tokens, max_rounds=max_rounds)))
+
+
+app.command()(turing)

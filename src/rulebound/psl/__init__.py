@@ -5,12 +5,14 @@ from rulebound.psl.execution import Backend, Pass, Snapshot
 from rulebound.psl.ir import Program
 from rulebound.psl.sources import bundled_programs
 from rulebound.psl.syntax import parse
+from rulebound.psl.turing import TuringMachine
 
 __all__ = [
     "Backend",
     "Pass",
     "Program",
     "Snapshot",
+    "TuringMachine",
     "bundled_programs",
     "check",
     "compile",

@@ -1,0 +1,88 @@
+"""The bundled programs give the right answers on every back end."""
+
+import itertools
+import json
+import os
+import re
+from random import Random
+
+import pytest
+from helpers import shared_case
+
+from rulebound import psl
+from rulebound.psl.compiler import BACKENDS
+
+every_backend = pytest.mark.parametrize("backend", BACKENDS)
+
+
+def brackets(symbols):
+    opened = []
+    for symbol in symbols:
+        if symbol in "([":
+            opened.append(symbol)
+        elif symbol in ")]" and (not opened or opened.pop() + symbol not in ("()", "[]")):
+            return ["NO", "."]
+    return ["NO" if opened else "YES", "."]
+
+
+def induction(symbols):
+    text = list(symbols)
+    for _ in range(12):
+        followers = [after for before, after in itertools.pairwise(text) if before == text[-1]]
+        text.append(followers[-1] if followers else ".")
+        if not followers:
+            break
+    return text[len(symbols) :]
+
+
+def reverse(symbols):
+    return [*reversed(symbols), "."]
+
+
+def assert_follows(oracle, backend, prompts):
+    answers = psl.run(oracle.__name__, map(" ".join, prompts), backend=backend, max_new_tokens=12)
+    assert answers == [" ".join(oracle(prompt)) for prompt in prompts]
+
+
+@every_backend
+def test_brackets(backend):
+    random = Random(0)
+    prompts = [prompt for length in range(1, 5) for prompt in itertools.product("()[]", repeat=length)]
+    for _ in range(20):
+        balanced = []
+        for _ in range(random.randint(3, 10)):
+            place = random.randint(0, len(balanced))
+            balanced[place:place] = random.choice(["()", "[]", "a"])
+        damaged = balanced.copy()
+        damaged[random.randrange(len(damaged))] = random.choice("()[]")
+        prompts += [balanced, damaged]
+    assert_follows(brackets, backend, prompts)
+
+
+@every_backend
+@pytest.mark.parametrize("oracle", [induction, reverse])
+def test_induction_and_reverse(oracle, backend):
+    random = Random(0)
+    symbols = ["a", "b", "c", "0", "1", "EOP"]
+    assert_follows(oracle, backend, [random.choices(symbols, k=random.randint(1, 10)) for _ in range(60)])
+
+
+@every_backend
+@pytest.mark.parametrize("name", ["templatic", "parse-gen"])
+def test_templatic_generation_is_exact(name, backend):
+    rows = [json.loads(line) for line in shared_case("psl/tgt.jsonl").read_text(encoding="utf-8").splitlines()]
+    assert len(rows) == 320
+    if name == "parse-gen":
+        rows = [row for row in rows if row["prompt"].split().count("Q") == 2]
+    if backend != "engine" and not os.environ.get("RULEBOUND_ALL_CASES"):  # all of them take minutes
+        rows = Random(0).sample([row for row in rows if len(row["prompt"].split()) <= 100], 16)
+    assert psl.run(name, [row["prompt"] for row in rows], backend=backend) == [row["continuation"] for row in rows]
+
+
+@pytest.mark.parametrize("name", psl.bundled_programs())
+def test_the_examples_in_a_programs_heading_hold(name):
+    engine = psl.compile(name)
+    examples = re.findall(r"^#   (.+?) {4,}gives {4}(.+?)(?: \.\.\..*)?$", engine.program.source, re.MULTILINE)
+    assert examples or name == "turing-fixed"
+    for prompt, answer in examples:
+        assert engine.run(prompt, max_new_tokens=len(answer.split())) == answer
