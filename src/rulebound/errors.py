@@ -17,6 +17,10 @@ class InputError(RuleboundError):
         return f"input {self.index + 1}: {self.reason}"
 
 
+class RuleboundWarning(UserWarning):
+    """Something that a user should know, though the work goes on. The command prints it to standard error."""
+
+
 def quote(text: str, limit: int = 40) -> str:
     """Quote text for a message, with control characters escaped and the middle of a long text left out."""
     if len(text) > limit:
