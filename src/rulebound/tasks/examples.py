@@ -16,7 +16,7 @@ MAX_FILE_BYTES = 256 * 2**20
 _KEYS = (("input", "output"), ("text", "label"), ("prompt", "continuation"))
 
 
-def read_examples(path: Path) -> dict[int, Example]:
+def read_examples(path: Path, input_column: str | None = None, output_column: str | None = None) -> dict[int, Example]:
     """Examples by line number, from JSON Lines, two-column CSV, `input=output` text or an `.xy` file.
 
     Cells stay text. Rows annotated as `echo` are left out: they teach words, and pose no problem.
@@ -39,6 +39,18 @@ def read_examples(path: Path) -> dict[int, Example]:
     if not examples:
         raise RuleboundError(f"{path}: the file has no examples.")
     return examples
+
+
+def check_consistent(examples: dict[int, Example], path: Path) -> None:
+    """Refuse examples in which one input has two different outputs."""
+    first_lines: dict[str, int] = {}
+    for line, example in examples.items():
+        first = first_lines.setdefault(example.input, line)
+        if examples[first].output != example.output:
+            raise RuleboundError(
+                f"{path}, line {line}: the input {quote(example.input)} has the output {quote(example.output)}, but "
+                f"{quote(examples[first].output)} on line {first}. Correct or remove one of the two rows."
+            )
 
 
 def _table_rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[str]]]:
