@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from browser import Browser
+from psl_helpers import cases
 
 from rulebound import RuleboundError, explore, psl
 
@@ -46,7 +47,7 @@ def status(browser):
     ("name", "prompt"), [("reverse", MARKUP), ("brackets", "( [ </script> ] )"), ("turing-fixed", "0 0")]
 )
 def test_every_step_shows_what_the_engine_did(browser, show, name, prompt):
-    limit = 2 if name == "turing-fixed" else 9
+    limit = cases(1, 2) if name == "turing-fixed" else cases(3, 9)
     show(name, prompt, max_new_tokens=limit)
     engine = psl.compile(name)
     source = engine.program.source.splitlines()
@@ -119,6 +120,18 @@ def test_users_text_stays_text_and_an_unset_output_gives_a_page(browser, show, t
     html = (tmp_path / "trace.html").read_text(encoding="utf-8")
     assert str(tmp_path) not in html
     assert not re.search(r"https?:|url\(|@import", html)
+
+
+def test_a_loop_that_does_not_settle_gives_an_error_and_a_page(browser, command, tmp_path):
+    page = tmp_path / "trace.html"
+    result = command("psl", "trace", "brackets", "( ( ( ) ) )", "--max-rounds", 2, "--out", page)
+    assert result.code == 2
+    assert "not settled after 2 rounds" in result.err and f"{page} shows the rounds" in result.err
+    browser.open(page)
+    assert browser.texts("#ending") == ["A loop has not settled after 2 rounds at token 1."]
+    browser.click("#listing div:nth-last-child(1 of .production)")  # a layer that was never reached
+    assert status(browser).endswith("round 2 of 2")
+    assert browser.texts("#summary")[0].endswith("The run was stopped here.")
 
 
 def test_a_program_without_source_is_described(browser, show, tmp_path):

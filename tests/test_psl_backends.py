@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from collections import Counter
 from random import Random
 
 import pytest
@@ -9,9 +10,9 @@ import torch
 from helpers import ROOT, shared_case
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from psl_helpers import MAX_ROUNDS, compare, constructs, outcome, random_prompt, random_source
+from psl_helpers import MAX_ROUNDS, cases, compare, constructs, outcome, random_prompt, random_source
 
-from rulebound import InputError, RuleboundError, psl
+from rulebound import InputError, RuleboundError, explore, psl
 from rulebound.psl import engine, execution
 
 BACKENDS = ["engine", "dat", "softmax"]
@@ -32,11 +33,23 @@ until NO_CHANGE
 """
 
 
-@settings(max_examples=150)
+@settings(max_examples=cases(12, 150))
 @given(st.integers(0, 10**9), st.integers(1, 4))
 def test_all_back_ends_agree_with_the_naive_interpreter_after_every_layer(seed, limit):
     random = Random(seed)
     compare(psl.parse(random_source(random)), [random_prompt(random) for _ in range(3)], limit)
+
+
+def test_all_back_ends_agree_on_every_construct():
+    """A small random sample may miss a construct, so programs are picked until each has come up twice."""
+    seen = Counter()
+    for seed in range(300):
+        random = Random(seed)
+        program = psl.parse(random_source(random))
+        if any(seen[construct] < 2 for construct in constructs(program)):
+            accepted = compare(program, [random_prompt(random) for _ in range(2)], 2)
+            seen.update(constructs(program) if accepted else ())
+    assert len(seen) == 41 and min(seen.values()) >= 2
 
 
 def test_the_random_programs_cover_every_construct_and_softmax_takes_nearly_all():
@@ -50,7 +63,7 @@ def test_the_random_programs_cover_every_construct_and_softmax_takes_nearly_all(
 @pytest.mark.parametrize("backend", ["engine", "dat"])
 def test_the_cache_changes_no_register_over_long_continuations(backend, monkeypatch):
     """Tokens alone would hide most faults, so the last cell is compared whole, at every token."""
-    for seed in range(400 if backend == "engine" else 100):
+    for seed in range(cases(150, 400) if backend == "engine" else cases(25, 100)):
         random = Random(seed)
         model = psl.compile(psl.parse(random_source(random)), backend)
         prompt = random_prompt(random)
@@ -87,7 +100,7 @@ def test_a_memory_that_would_be_too_large_is_dropped(monkeypatch):
 
 
 def test_the_dense_dat_agrees_with_the_block_sparse_one():
-    for seed in range(25):
+    for seed in range(cases(8, 25)):
         random = Random(seed)
         model, prompt = psl.compile(psl.parse(random_source(random)), "dat"), random_prompt(random)
         sparse, dense = (
@@ -114,6 +127,37 @@ def test_the_dat_is_a_module_that_answers_from_its_weights():
     assert not residual[1, 0].any()
     model.layers[0][0].value.source.fill_(model.registers.index("position"))
     assert model.run("new words", max_new_tokens=1) == "1"
+
+
+@pytest.mark.parametrize("backend", ["dat", "softmax"])
+def test_a_module_is_called_on_prompts_and_its_layers_take_hooks(backend):
+    model, seen = psl.compile(psl.parse(ECHO_FIRST), backend), []
+    model.layers[0][-1].register_forward_hook(lambda *arguments: seen.append(arguments))
+    residual = model(["A B", "B"])
+    assert seen and residual.shape[:2] == (2, 2)
+    assert residual[1, 1].any() and not residual[1, 0].any()
+    assert torch.equal(model("AB"), model(["AB"]))
+    for prompts, options, cause in [([], {}, "no prompts"), ("A", {"max_new_tokens": 10**12}, "--max-new-tokens")]:
+        with pytest.raises(RuleboundError, match=cause):
+            model(prompts, **options)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_model_can_stand_for_its_program(backend, tmp_path):
+    model = psl.compile(psl.parse(ECHO_FIRST), backend)
+    assert psl.load(model) is psl.load(model, backend) is model
+    assert psl.load(model, "softmax", max_length=5).max_length == 5
+    assert psl.run(model, "A B", max_new_tokens=1) == "A"
+    assert psl.check(model) == []
+    assert explore(model, "A", tmp_path / "trace.html", max_new_tokens=1).exists()
+
+
+@pytest.mark.parametrize(
+    ("program", "cause"), [(None, "got NoneType"), (ECHO_FIRST, "use psl.parse")], ids=["none", "text"]
+)
+def test_what_is_no_program(program, cause):
+    with pytest.raises(RuleboundError, match=cause):
+        psl.run(program, "A")
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -159,6 +203,9 @@ def test_loops_end_at_the_limit_and_not_before(backend):
     [
         (" ", {}, "prompt is empty"),
         ("A", {"max_new_tokens": 0}, "at least 1"),
+        ("A", {"max_new_tokens": 2.5}, "must be integers"),
+        (None, {}, "got NoneType"),
+        (b"A", {}, "got bytes"),
         ("B", {}, "'x' of the last cell is unset"),
     ],
 )
@@ -221,7 +268,7 @@ def test_softmax_refuses_what_it_cannot_express(condition, length, cause):
 
 @pytest.mark.parametrize("backend", ["dat", "softmax"])
 def test_saving_and_loading(backend, tmp_path):
-    for seed in range(8):
+    for seed in range(cases(3, 8)):
         random = Random(seed)
         model, prompt = (
             psl.compile(psl.parse(random_source(random), "/home/me/mine.psl"), backend),
@@ -284,6 +331,18 @@ def test_the_commands(command, tmp_path, target):
     assert command("psl", "compile", source, "--to", target, "--out", out, "--overwrite").code == 0
 
 
+def test_qkvl_never_replaces_its_own_source(command, tmp_path):
+    source = tmp_path / "echo.psl"
+    source.write_text(ECHO_FIRST)
+    assert "own source" in command("psl", "compile", source, "--to", "qkvl", "--out", source, "--overwrite").err
+    assert source.read_text() == ECHO_FIRST
+
+
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors"])
+def test_one_file_of_a_compiled_folder_points_to_the_folder(command, name):
+    assert "Give its folder" in command("psl", "run", ROOT / "tests" / "stored" / "dat-1" / name, "a").err
+
+
 def test_compiling_never_replaces_a_run_or_other_files(command, adder_copy):
     before = sorted(adder_copy.iterdir())
     for target in ("qkvl", "dat"):
@@ -304,6 +363,7 @@ def test_compiling_never_replaces_a_run_or_other_files(command, adder_copy):
         ),
         (["run", "templatic", "a", "--max-length", "9"], b"", "for the softmax back end"),
         (["run", "templatic", "--backend", "dat"], b"a " * 20_000, "Use the engine"),
+        (["compile", "templatic", "--to", "qkvl", "--out", "x", "--max-length", "9"], b"", "for the softmax"),
         (["compile", "templatic", "--to", "engine", "--out", "x"], b"", "qkvl, dat or softmax"),
     ],
 )

@@ -2,12 +2,12 @@
 
 import itertools
 import json
-import os
 import re
 from random import Random
 
 import pytest
 from helpers import shared_case
+from psl_helpers import ALL_CASES, cases
 
 from rulebound import psl
 from rulebound.psl.compiler import BACKENDS
@@ -47,8 +47,8 @@ def assert_follows(oracle, backend, prompts):
 @every_backend
 def test_brackets(backend):
     random = Random(0)
-    prompts = [prompt for length in range(1, 5) for prompt in itertools.product("()[]", repeat=length)]
-    for _ in range(20):
+    prompts = [prompt for length in range(1, cases(3, 5)) for prompt in itertools.product("()[]", repeat=length)]
+    for _ in range(cases(6, 20)):
         balanced = []
         for _ in range(random.randint(3, 10)):
             place = random.randint(0, len(balanced))
@@ -64,7 +64,7 @@ def test_brackets(backend):
 def test_induction_and_reverse(oracle, backend):
     random = Random(0)
     symbols = ["a", "b", "c", "0", "1", "EOP"]
-    assert_follows(oracle, backend, [random.choices(symbols, k=random.randint(1, 10)) for _ in range(60)])
+    assert_follows(oracle, backend, [random.choices(symbols, k=random.randint(1, 10)) for _ in range(cases(15, 60))])
 
 
 @every_backend
@@ -74,8 +74,9 @@ def test_templatic_generation_is_exact(name, backend):
     assert len(rows) == 320
     if name == "parse-gen":
         rows = [row for row in rows if row["prompt"].split().count("Q") == 2]
-    if backend != "engine" and not os.environ.get("RULEBOUND_ALL_CASES"):  # all of them take minutes
-        rows = Random(0).sample([row for row in rows if len(row["prompt"].split()) <= 100], 16)
+    if not ALL_CASES and (name, backend) != ("templatic", "engine"):
+        longest, count = (100, 40) if backend == "engine" else (30, 3) if name == "parse-gen" else (60, 8)
+        rows = Random(0).sample([row for row in rows if len(row["prompt"].split()) <= longest], count)
     assert psl.run(name, [row["prompt"] for row in rows], backend=backend) == [row["continuation"] for row in rows]
 
 

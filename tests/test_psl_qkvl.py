@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 from helpers import shared_case
-from psl_helpers import naive_trace, outcome, random_prompt, random_source
+from psl_helpers import cases, naive_trace, outcome, random_prompt, random_source
 
 from rulebound import RuleboundError, psl
 from rulebound.psl.qkvl import from_qkvl, to_qkvl
@@ -53,7 +53,7 @@ def test_bundled_programs_come_back_unchanged(name):
 
 def test_random_programs_come_back_the_same_or_are_refused():
     counts = Counter()
-    for seed in range(500):
+    for seed in range(cases(200, 500)):
         random = Random(f"qkvl/{seed}")
         program = psl.parse(random_source(random))
         try:
@@ -63,7 +63,7 @@ def test_random_programs_come_back_the_same_or_are_refused():
             continue
         assert_same_behaviour(program, [random_prompt(random) for _ in range(2)])
         counts.update(written=1, until=any(loop.until for loop in program.loops))
-    assert counts["written"] > 150 and counts["until"] > 10
+    assert counts["written"] > cases(60, 150) and counts["until"] > cases(3, 10)
 
 
 @pytest.mark.parametrize(
@@ -167,7 +167,7 @@ def damage(document, random):
 
 def test_damaged_qkvl_gives_only_clean_errors():
     program, counts = psl.parse(SMALL), Counter()
-    for seed in range(1500):
+    for seed in range(cases(500, 1500)):
         random, document = Random(seed), to_qkvl(program)
         if seed % 5 == 0:
             until = json.loads(document["weights"][1]["until"])
@@ -188,4 +188,4 @@ def test_damaged_qkvl_gives_only_clean_errors():
         psl.check(read)
         outcome(lambda read=read: psl.run(read, "A B C", max_new_tokens=2, max_rounds=12))
         counts["ran"] += 1
-    assert min(counts["refused"], counts["ran"]) > 200
+    assert min(counts["refused"], counts["ran"]) > cases(60, 200)

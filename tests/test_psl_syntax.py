@@ -4,7 +4,8 @@ from contextlib import suppress
 from random import Random
 
 import pytest
-from psl_helpers import random_source
+from helpers import ROOT
+from psl_helpers import cases, random_source
 
 from rulebound import RuleboundError, psl
 from rulebound.psl.ir import Assignment, Ref, Term
@@ -77,6 +78,15 @@ def test_structure():
     [
         ('constants: {A: §"open}', "does not end"),
         (HEAD + "where s[N] §< A:", "only in a string"),
+        (HEAD + "where p[n] §< p[N]:", "use causal_attn"),
+        (HEAD + "where p[n] == p[N] §+ 1:", "@pos_increment"),
+        (HEAD + "where p[n] == p[N]§-1:", "@pos_decrement"),
+        (HEAD + "where p[n] == p[N] §&& s[n] == A:", "with 'and'"),
+        ("constants: {PLUS: §+}", "Put it in quotes"),
+        ("constants: {A: §\u201ca\u201d}", "curly quote"),
+        (HEAD + "where s[N] == A\n  §x[N] = A", "End the condition on line 4 with ':'"),
+        (HEAD + "where s[N] == A:\n  x[N] §== A", "Assign with '='"),
+        (HEAD + "where A §== s[N]:", "only on the right"),
         ("registers §{s: s}", "expected ':'"),
         ("constants: {A: §B}", "in quotes"),
         ("watch: [§'s']", "without quotes"),
@@ -187,10 +197,17 @@ def test_bundled_programs_have_no_warning(name):
     assert psl.check(name) == []
 
 
+def test_the_tutorials_programs_have_no_warning():
+    tutorial = (ROOT / "docs" / "psl-tutorial.md").read_text(encoding="utf-8")
+    texts = re.findall(r'psl\.parse\("""(.*?)"""', tutorial, re.DOTALL)
+    assert texts
+    assert [warning for text in texts for warning in psl.check(psl.parse(text))] == []
+
+
 def test_damaged_text_gives_only_clean_errors():
     extra = ["where", "until", "repeat", "not", "in", "n", "N", "p", '"]"', '""', *"()[]{}:,@=\"'\\#\n\t\r\0é"]
     counts = Counter()
-    for seed in range(1200):
+    for seed in range(cases(400, 1200)):
         random = Random(f"damage/{seed}")
         pieces = re.findall(r"\w+|\s+|.", random_source(random))
         for _ in range(random.choice([1, 1, 1, 3])):
@@ -208,7 +225,7 @@ def test_damaged_text_gives_only_clean_errors():
             with suppress(RuleboundError):
                 work(program)
         counts["read"] += 1
-    assert min(counts["refused"], counts["read"]) > 100
+    assert min(counts["refused"], counts["read"]) > cases(30, 100)
 
 
 @pytest.mark.parametrize("read", [psl.parse, from_qkvl])

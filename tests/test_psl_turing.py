@@ -3,6 +3,7 @@
 from random import Random
 
 import pytest
+from psl_helpers import cases
 
 from rulebound import RuleboundError, psl
 from rulebound.psl import TuringMachine
@@ -39,8 +40,10 @@ def random_machine(random):
     return TuringMachine(tuple(rows), states[0], symbols[0])
 
 
-@both_constructions
-@pytest.mark.parametrize("backend", ["engine", "dat"])
+@pytest.mark.parametrize(
+    ("construction", "backend"),
+    [("fixed", "engine"), ("universal", "engine"), ("universal", "dat"), *cases([], [("fixed", "dat")])],
+)
 def test_the_four_state_busy_beaver(construction, backend):
     machine = TuringMachine.read(BEAVER_4)
     halted = machine.run(construction=construction, backend=backend)
@@ -62,7 +65,7 @@ def test_the_tape_grows_both_ways_and_limits_are_exact(construction, backend):
 @both_constructions
 def test_random_machines_agree_with_a_plain_simulator(construction):
     random, outcomes = Random(0), []
-    for _ in range(160):
+    for _ in range(cases(50, 160)):
         machine = random_machine(random)
         tape = " ".join(random.choices(machine.symbols, k=random.randint(0, 4)))
         outcomes.append(simulate(machine, tape, 12))
@@ -72,7 +75,7 @@ def test_random_machines_agree_with_a_plain_simulator(construction):
             with pytest.raises(RuleboundError, match="not halted after max_steps=12"):
                 machine.run(tape, construction=construction, max_steps=12)
     assert None in outcomes
-    assert sum(halted is not None and halted.steps > 2 for halted in outcomes) >= 15
+    assert sum(halted is not None and halted.steps > 2 for halted in outcomes) >= cases(5, 15)
 
 
 @both_constructions
@@ -86,6 +89,13 @@ def test_a_run_too_long_to_trace_says_that_the_machine_halts(monkeypatch):
     monkeypatch.setattr("rulebound.psl.execution.MAX_TRACE_VALUES", 100)
     with pytest.raises(RuleboundError, match="halts, but its tape cannot be read"):
         TuringMachine.read(BEAVER_2).run()
+
+
+@both_constructions
+def test_a_final_tape_can_be_the_next_input(construction):
+    machine = TuringMachine.parse("blank _\ncarry 1 carry 0 R\ncarry 0 done 1 R\ncarry _ done 1 L")
+    four = machine.run("1 1", construction=construction).tape
+    assert machine.run(four, construction=construction).tape == ("1", "0", "1")
 
 
 def test_a_table_in_a_file(tmp_path):

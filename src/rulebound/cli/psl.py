@@ -81,6 +81,8 @@ def compile_program(
     if to not in ("qkvl", "dat", "softmax"):
         raise RuleboundError(f"--to must be qkvl, dat or softmax, not {quote(to)}.")
     if to == "qkvl":
+        if max_length is not None:
+            raise RuleboundError("--max-length is for the softmax back end; qkvl takes any length.")
         psl.write_qkvl(program, out, overwrite=overwrite)
     else:
         model = psl.compile(program, to, max_length=max_length)

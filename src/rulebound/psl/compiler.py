@@ -1,6 +1,7 @@
 """The stages in order: source to program, and program to a back end. Torch is imported only for those that need it."""
 
 import json
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import overload
@@ -12,14 +13,17 @@ from rulebound.psl.execution import MAX_NEW_TOKENS, MAX_ROUNDS, Backend
 from rulebound.psl.ir import Program
 from rulebound.psl.lint import find_warnings
 from rulebound.psl.qkvl import to_qkvl
-from rulebound.psl.sources import Source, is_folder, read_program
+from rulebound.psl.sources import WEIGHTS, Source, is_folder, read_program
 from rulebound.settings import suggest
 
 BACKENDS = ("engine", "dat", "softmax")
 DEFAULT_MAX_LENGTH = 1024
 
+AnyProgram = Program | Backend | Source
+"""A parsed program, a compiled one, a bundled name, a file or a compiled folder."""
 
-def compile(program: Program | Source, to: str = "engine", *, max_length: int | None = None) -> Backend:
+
+def compile(program: AnyProgram, to: str = "engine", *, max_length: int | None = None) -> Backend:
     """Make a program ready to run on `engine`, `dat` or `softmax`. The last two are torch modules.
 
     `max_length` is the most cells, prompt and continuation together, that a softmax model will take.
@@ -40,17 +44,21 @@ def compile(program: Program | Source, to: str = "engine", *, max_length: int | 
     return Engine(program)
 
 
-def load(source: Program | Source, backend: str | None = None, *, max_length: int | None = None) -> Backend:
+def load(source: AnyProgram, backend: str | None = None, *, max_length: int | None = None) -> Backend:
     """Open a compiled folder with its stored weights, or compile a file or a bundled name, by default to the engine.
 
-    A folder's program is compiled afresh only if another back end or length is asked for.
+    A folder's program, or a model's, is compiled afresh only if another back end or length is asked for.
     """
-    if isinstance(source, Program) or not is_folder(source):
+    if isinstance(source, Backend):
+        if backend in (None, source.backend) and max_length in (None, getattr(source, "max_length", None)):
+            return source
+        return compile(source, backend or source.backend, max_length=max_length)
+    if not isinstance(source, str | os.PathLike) or not is_folder(source):
         return compile(source, backend or "engine", max_length=max_length)
     from rulebound.nn.weights import load_weights, read_tensors
     from rulebound.psl.dat import DAT
     from rulebound.psl.softmax import SoftmaxModel
-    from rulebound.psl.store import WEIGHTS, Compiled
+    from rulebound.psl.store import Compiled
 
     stored = Compiled.read(Path(source))
     if backend not in (None, stored.backend) or max_length not in (None, stored.shape and stored.shape.max_length):
@@ -64,7 +72,7 @@ def load(source: Program | Source, backend: str | None = None, *, max_length: in
 
 @overload
 def run(  # type: ignore[overload-overlap]
-    program: Program | Source,
+    program: AnyProgram,
     prompts: str,
     *,
     backend: str | None = ...,
@@ -76,7 +84,7 @@ def run(  # type: ignore[overload-overlap]
 
 @overload
 def run(
-    program: Program | Source,
+    program: AnyProgram,
     prompts: Iterable[str],
     *,
     backend: str | None = ...,
@@ -87,7 +95,7 @@ def run(
 
 
 def run(
-    program: Program | Source,
+    program: AnyProgram,
     prompts: str | Iterable[str],
     *,
     backend: str | None = None,
@@ -100,22 +108,35 @@ def run(
     return model.run(prompts, max_new_tokens=max_new_tokens, max_rounds=max_rounds)
 
 
-def check(program: Program | Source) -> list[str]:
+def check(program: AnyProgram) -> list[str]:
     """Raise `RuleboundError` if the program has an error; otherwise return its warnings, each with its place."""
     return find_warnings(_program(program))
 
 
-def write_qkvl(program: Program | Source, path: Source, *, overwrite: bool = False) -> None:
+def write_qkvl(program: AnyProgram, path: Source, *, overwrite: bool = False) -> None:
     """Write the program as QKVL, in the reference implementation's JSON format."""
     text = json.dumps(to_qkvl(_program(program)), indent=4) + "\n"
+    if isinstance(program, str | os.PathLike) and _same_file(program, path):
+        raise RuleboundError(f"{path}: this is the program's own source. Choose another --out.")
     if Path(path).exists() and not overwrite:
         raise RuleboundError(f"{path}: this exists already. Choose another --out, or pass --overwrite.")
     write_atomically(Path(path), text)
 
 
-def _program(source: Program | Source) -> Program:
+def _same_file(first: Source, second: Source) -> bool:
+    try:
+        return Path(first).samefile(second)
+    except OSError:
+        return False
+
+
+def _program(source: AnyProgram) -> Program:
     if isinstance(source, Program):
         return source
+    if isinstance(source, Backend):
+        return source.program
+    if not isinstance(source, str | os.PathLike):
+        raise RuleboundError(f"Expected a program, a model, a path or a bundled name, got {type(source).__name__}.")
     if is_folder(source):
         from rulebound.psl.store import Compiled
 

@@ -106,6 +106,8 @@ class DAT(nn.Module, Backend):
     `vocabulary(prompt)` the last.
     """
 
+    backend = "dat"
+
     def __init__(self, program: Program) -> None:
         super().__init__()
         self.program = program
@@ -120,9 +122,11 @@ class DAT(nn.Module, Backend):
             Layer(Production(loop.until or (), ()), self.registers, self.symbols) for loop in program.loops
         )
 
-    def forward(self, prompts: Sequence[str], *, max_new_tokens: int = MAX_NEW_TOKENS) -> Residual:
+    def forward(self, prompts: str | Sequence[str], *, max_new_tokens: int = MAX_NEW_TOKENS) -> Residual:
         """The residual stream after one pass. Shorter prompts are padded on the left with empty cells."""
-        return self._one_pass(prompts, max_new_tokens, lambda words: TensorSession(self, words, max_new_tokens))
+        batch = self._batch(prompts, max_new_tokens)
+        self._sizes(batch, max_new_tokens)
+        return self._one_pass(list(range(len(batch))), TensorSession(self, batch, max_new_tokens))
 
     def vocabulary(self, prompt: str, *, max_new_tokens: int = MAX_NEW_TOKENS) -> list[str]:
         """The symbol that each place of a block stands for. Places beyond these are unused."""
@@ -147,20 +151,25 @@ class DAT(nn.Module, Backend):
         description = Compiled(backend="dat", program=self.program, dimensions=tuple(self.registers))
         save_compiled(description, self, path, overwrite)
 
-    def _sessions(self, prompts: list[list[str]], limit: int) -> Iterator[tuple[list[int], Session[Any]]]:
-        def size(prompt: list[str]) -> int:
+    def _sizes(self, prompts: list[list[str]], limit: int) -> list[int]:
+        """How many values each prompt's residual stream has. Too many are refused."""
+        sizes = []
+        for index, prompt in enumerate(prompts):
             width = len(prompt) + limit + len(self.symbols) + len(set(prompt)) + 2
-            return len(prompt) * len(self.registers) * width
+            sizes.append(len(prompt) * len(self.registers) * width)
+            if sizes[-1] > MAX_RESIDUAL_VALUES:
+                raise InputError(
+                    index,
+                    f"with one-hot registers, this prompt and --max-new-tokens need {sizes[-1]:,} values, "
+                    f"and the limit is {MAX_RESIDUAL_VALUES:,}. Use the engine.",
+                )
+        return sizes
 
-        order = sorted(range(len(prompts)), key=lambda index: -size(prompts[index]))
-        if order and size(prompts[order[0]]) > MAX_RESIDUAL_VALUES:
-            raise InputError(
-                order[0],
-                f"with one-hot registers, this prompt and --max-new-tokens need {size(prompts[order[0]]):,} values, "
-                f"and the limit is {MAX_RESIDUAL_VALUES:,}. Use the engine.",
-            )
+    def _sessions(self, prompts: list[list[str]], limit: int) -> Iterator[tuple[list[int], Session[Any]]]:
+        sizes = self._sizes(prompts, limit)
+        order = sorted(range(len(prompts)), key=lambda index: -sizes[index])
         while order:
-            count = max(1, _VALUES_PER_BATCH // size(prompts[order[0]]))
+            count = max(1, _VALUES_PER_BATCH // sizes[order[0]])
             batch, order = order[:count], order[count:]
             with torch.inference_mode():
                 yield batch, TensorSession(self, [prompts[index] for index in batch], limit)

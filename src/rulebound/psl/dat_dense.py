@@ -17,6 +17,8 @@ MAX_WEIGHTS = 2_000_000_000
 class DenseDAT(Backend):
     """The residual stream has one block per register, then one per slot that is not named after a register."""
 
+    backend = "dat"
+
     def __init__(self, model: DAT) -> None:
         self.model = model
         self.program = model.program

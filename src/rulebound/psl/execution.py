@@ -8,7 +8,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, TypeVar, overload
+from typing import Any, Generic, NamedTuple, SupportsIndex, TypeVar, overload
 
 from rulebound.errors import InputError, RuleboundError, quote
 from rulebound.progress import track
@@ -40,6 +40,16 @@ class Pass(NamedTuple):
 
     snapshots: list[Snapshot]
     token: str | None
+
+
+class UnsettledError(RuleboundError):
+    """A traced loop has not settled. `passes` is the trace up to there; the last one has no token."""
+
+    passes: Sequence[Pass] = ()
+
+
+class _EndlessLoopError(InputError):
+    """Told apart from other bad input so that a trace can keep the rounds that it has seen."""
 
 
 class StaleError(Exception):
@@ -100,6 +110,8 @@ class Backend(ABC):
     """A program made ready to run. All back ends give the same registers after every layer."""
 
     program: Program
+    backend = "engine"
+    """The name that `compile` knows this kind of model by."""
 
     @abstractmethod
     def _sessions(self, prompts: list[list[str]], limit: int) -> Iterator[tuple[list[int], Session[Any]]]:
@@ -133,7 +145,7 @@ class Backend(ABC):
         With `cache`, a new token runs only its own cell wherever that provably changes nothing.
         """
         try:
-            texts = [prompts] if isinstance(prompts, str) else list(prompts)
+            texts = _listed(prompts)
             answers = [""] * len(texts)
             with track("Running", len(texts)) as advance:
                 for indices, session in self._sessions(_split(texts, max_new_tokens, max_rounds), max_new_tokens):
@@ -145,11 +157,14 @@ class Backend(ABC):
             raise (RuleboundError(error.reason) if isinstance(prompts, str) else error) from None
         return answers[0] if isinstance(prompts, str) else answers
 
-    def _one_pass(
-        self, prompts: Sequence[str], limit: int, start: Callable[[list[list[str]]], Session[Cells]]
-    ) -> Cells:
-        session = start(_split(prompts, limit, MAX_ROUNDS))
-        return _Runner(self.program, session, list(range(len(prompts))), MAX_ROUNDS).run_pass(session.inputs, None)
+    def _batch(self, prompts: str | Iterable[str], limit: int) -> list[list[str]]:
+        """The words of each prompt that a torch module is called on. One string is a batch of one."""
+        if not (texts := _listed(prompts)):
+            raise RuleboundError("There are no prompts. Give at least one.")
+        return _split(texts, limit, MAX_ROUNDS)
+
+    def _one_pass(self, indices: list[int], session: Session[Cells]) -> Cells:
+        return _Runner(self.program, session, indices, MAX_ROUNDS).run_pass(session.inputs, None)
 
     def trace(self, prompt: str, *, max_new_tokens: int = MAX_NEW_TOKENS, max_rounds: int = MAX_ROUNDS) -> list[Pass]:
         """Every register of every cell after every layer, for each generated token. An unset output ends the trace."""
@@ -165,7 +180,7 @@ class Backend(ABC):
             if values > MAX_TRACE_VALUES:
                 raise RuleboundError(
                     f"The trace exceeds the limit of {MAX_TRACE_VALUES:,} register values. "
-                    f"Use a shorter prompt or a smaller --max-new-tokens."
+                    f"Use a shorter prompt, or a smaller --max-new-tokens or --max-rounds."
                 )
 
         try:
@@ -179,6 +194,10 @@ class Backend(ABC):
                     return passes
                 snapshots = []
                 session.append(cells, 1)
+        except _EndlessLoopError as error:
+            unsettled = UnsettledError(error.reason)
+            unsettled.passes = [*passes, Pass(snapshots, None)]
+            raise unsettled from None
         except InputError as error:
             raise RuleboundError(error.reason) from None
 
@@ -270,7 +289,7 @@ class _Runner(Generic[Cells]):
 
     def _endless(self, loop: Loop, running: int) -> InputError:
         where = f"{self.program.name}, line {loop.place.line}" if loop.place.line else self.program.name
-        return InputError(
+        return _EndlessLoopError(
             self.indices[running.bit_length() - 1],
             f"{where}: the loop has not settled after {self.max_rounds:,} rounds. To go on, raise --max-rounds.",
         )
@@ -285,7 +304,17 @@ def _new_entries(memory: _Memory | None) -> Iterator[dict[str, Any] | None]:
         yield None
 
 
+def _listed(prompts: str | Iterable[str]) -> list[str]:
+    if isinstance(prompts, bytes) or not isinstance(prompts, Iterable):
+        raise RuleboundError(f"Expected a prompt or a list of prompts, got {type(prompts).__name__}.")
+    return [prompts] if isinstance(prompts, str) else list(prompts)
+
+
 def _split(texts: Sequence[str], max_new_tokens: int, max_rounds: int) -> list[list[str]]:
+    if not all(isinstance(limit, SupportsIndex) for limit in (max_new_tokens, max_rounds)):
+        raise RuleboundError(
+            f"max_new_tokens and max_rounds must be integers; got {max_new_tokens!r} and {max_rounds!r}."
+        )
     if max_new_tokens < 1 or max_rounds < 1:
         raise RuleboundError(
             f"--max-new-tokens and --max-rounds must be at least 1; got {max_new_tokens} and {max_rounds}."

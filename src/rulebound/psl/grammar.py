@@ -9,7 +9,7 @@ from lark.exceptions import UnexpectedToken
 from rulebound.errors import quote
 from rulebound.psl.excerpt import Listing
 from rulebound.psl.ir import Place
-from rulebound.psl.lexer import Lexeme
+from rulebound.psl.lexer import NO_ARITHMETIC, NO_OR, Lexeme
 
 MAX_NESTING = 1000
 
@@ -174,7 +174,13 @@ class _Feeder:
         if "UNTIL" in accepted and text in ("repeat", "causal_attn", *_DECLARATIONS):
             return " A loop holds only productions; end it with 'until' first."
         if "AND" in accepted and text == "or":
-            return " There is no 'or': use 'in [...]', or one production for each case."
+            return f" {NO_OR}"
+        if "AT" in accepted and self.lexemes[index].kind == "number" and text.startswith("-"):
+            return f" {NO_ARITHMETIC}"
+        if {"AND", "COLON"} <= accepted and self.lexemes[index].line > self.lexemes[index - 1].line:
+            return f" End the condition on line {self.lexemes[index - 1].line} with ':'."
+        if "EQUAL" in accepted and text == "==":
+            return " Assign with '='."
         if "EQUALS" in accepted and text == "=":
             return " Compare with '=='."
         if "EQUALS" in accepted and text == ":":
@@ -182,5 +188,5 @@ class _Feeder:
         if "SYMBOL" in accepted and self.lexemes[index].kind == "word":
             return " Put it in quotes."
         if accepted == {"LSQB"} and self._text(index - 1) != "in":
-            return " A register needs [N] or [n] after it."
+            return " A register needs [N] or [n] after it, and a constant can stand only on the right."
         return ""

@@ -20,6 +20,15 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 
+NO_ARITHMETIC = "There is no arithmetic: to add or subtract 1, use @pos_increment or @pos_decrement."
+NO_OR = "There is no 'or': use 'in [...]', or one production for each case."
+_INSTEAD = {
+    **dict.fromkeys("<>", "Tests are ==, != and in; to look only left or right, use causal_attn."),
+    **dict.fromkeys("+-", NO_ARITHMETIC),
+    "&": "Join tests with 'and'.",
+    "|": NO_OR,
+}
+
 
 class Lexeme(NamedTuple):
     """`kind` is word, number, mark, string or comment. A string's `text` has lost its quotes.
@@ -43,12 +52,14 @@ def scan(listing: Listing) -> Iterator[Lexeme]:
     """All tokens and comments, in order."""
     for number, line in enumerate(listing.lines, 1):
         indent = len(line) - len(line.lstrip())
+        previous = ""
         for match in _TOKEN.finditer(line):
             kind, text = str(match.lastgroup), match.group()
             if kind == "stray":
-                raise listing.error(Place(number, match.start() + 1), _explain_stray(text))
+                raise listing.error(Place(number, match.start() + 1), _explain_stray(text, previous))
             if kind == "string":
                 text = text[1:-1].replace("\\" + text[0], text[0])
+            previous = text
             yield Lexeme(kind, text, number, match.start() + 1, match.end() + 1, indent)
 
 
@@ -70,7 +81,11 @@ def comments_above(lexemes: list[Lexeme]) -> dict[int, str]:
     return found
 
 
-def _explain_stray(letter: str) -> str:
+def _explain_stray(letter: str, previous: str) -> str:
     if letter in "\"'":
         return f"this string does not end on its line. Close it with {letter}; note that \\{letter} does not close it."
-    return f"{quote(letter)} can stand only in a string or a comment. Put it in quotes, or remove it."
+    if letter in "\u2018\u2019\u201c\u201d":
+        return f"{quote(letter)} is a curly quote. Use \" or '."
+    # After a register it was meant as an operator; elsewhere, as a symbol.
+    advice = _INSTEAD[letter] if previous == "]" and letter in _INSTEAD else "Put it in quotes, or remove it."
+    return f"{quote(letter)} can stand only in a string or a comment. {advice}"

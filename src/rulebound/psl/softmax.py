@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
+from contextlib import closing
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from rulebound.nn.transformer import Block, FeedForward, ModelSettings
 from rulebound.psl.circuits import CELL, INDEX, MAX_SEARCHES, NULL, STOP, TOP, Circuit, Signal, Stage
 from rulebound.psl.codes import Codes
 from rulebound.psl.dat import hidden_keys
-from rulebound.psl.execution import Backend, Session, Table, first_table, top_numeral
+from rulebound.psl.execution import MAX_NEW_TOKENS, Backend, Session, Table, first_table, top_numeral
 from rulebound.psl.ir import Place, Program
 from rulebound.psl.store import MAX_LENGTH, Compiled, Shape, Sublayer, save_compiled
 
@@ -35,6 +36,7 @@ class SoftmaxModel(nn.Module, Backend):
     A null cell stands before the prompt. Every cell sees it, and attends to it when nothing matches.
     """
 
+    backend = "softmax"
     margin = MARGIN
 
     def __init__(self, program: Program, dimensions: Sequence[str], shape: Shape) -> None:
@@ -68,7 +70,16 @@ class SoftmaxModel(nn.Module, Backend):
         )
         return FeedForward(settings) if sublayer.mask is None else Block(settings)
 
-    def forward(self, residual: Float[Tensor, "batch cells width"], layer: int) -> Float[Tensor, "batch cells width"]:
+    def forward(
+        self, prompts: str | Sequence[str], *, max_new_tokens: int = MAX_NEW_TOKENS
+    ) -> Float[Tensor, "batch cells width"]:
+        """The residual stream after one pass, less the null cell. Shorter prompts are padded on the left with zeros."""
+        sessions = self._sessions(self._batch(prompts, max_new_tokens), max_new_tokens)
+        with closing(sessions):  # so that an error does not leave torch in inference mode
+            rows = [self._one_pass(indices, session)[0, 1:] for indices, session in sessions]
+        return nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_side="left")
+
+    def run_layer(self, residual: Float[Tensor, "batch cells width"], layer: int) -> Float[Tensor, "batch cells width"]:
         """Run one production on a residual stream whose first cell is the null one."""
         return self.run_blocks(residual, self.layers[layer], self.shape.layers[layer])
 
@@ -104,7 +115,7 @@ class SoftmaxModel(nn.Module, Backend):
         )
         save_compiled(described, self, path, overwrite)
 
-    def _sessions(self, prompts: list[list[str]], limit: int) -> Iterator[tuple[list[int], Session[Any]]]:
+    def _sessions(self, prompts: list[list[str]], limit: int) -> Generator[tuple[list[int], Session[Any]], None, None]:
         dtypes = {parameter.dtype for parameter in self.parameters()}
         precision = torch.backends.mkldnn.matmul.fp32_precision  # type: ignore[attr-defined]
         reduced = torch.is_autocast_enabled("cpu") or precision not in ("none", "ieee")
@@ -229,7 +240,7 @@ class _Session(Session[Tensor]):
         self.inputs = residual[None]
 
     def apply(self, layer: int, cells: Tensor, memory: dict[str, Any] | None) -> Tensor:
-        return self.model(cells, layer)
+        return self.model.run_layer(cells, layer)
 
     def changed(self, before: Tensor, after: Tensor) -> int:
         return not torch.equal(self._codes(before), self._codes(after))

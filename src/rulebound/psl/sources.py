@@ -11,6 +11,7 @@ from rulebound.psl.syntax import parse
 from rulebound.settings import suggest
 
 CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
 MAX_SOURCE_BYTES = 4 * 2**20
 _BUNDLED = Path(__file__).parent / "programs"
 
@@ -37,8 +38,12 @@ def read_program(source: Source) -> Program:
     if is_bundled(source):
         return parse(read_text(_BUNDLED / f"{source}.psl"), str(source))
     if not os.path.exists(source):  # noqa: PTH110 (unlike Path.exists, this takes a name of any length)
-        hint = suggest(str(source), bundled_programs())
+        is_text = "\n" in str(source)
+        hint = " For a program's text, use psl.parse." if is_text else suggest(str(source), bundled_programs())
         raise RuleboundError(f"{quote(str(source), 200)} is neither a file nor a bundled program.{hint}")
+    folder = Path(source).parent
+    if Path(source).name in (CONFIG, WEIGHTS) and is_folder(folder) and _is_file(folder / WEIGHTS):
+        raise RuleboundError(f"{source}: this is one file of a saved model. Give its folder, {folder}.")
     text = read_text(Path(source), MAX_SOURCE_BYTES)
     return (from_qkvl if text.lstrip().startswith("{") else parse)(text, str(source))
 

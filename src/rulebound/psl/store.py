@@ -12,11 +12,10 @@ from torch import nn
 from rulebound.errors import RuleboundError, quote
 from rulebound.files import PARTIAL_SUFFIX, read_versioned, write_atomically, write_json
 from rulebound.psl.ir import Mask, Program, Ref
-from rulebound.psl.sources import CONFIG
+from rulebound.psl.sources import CONFIG, WEIGHTS
 from rulebound.settings import Settings
 
 FORMAT_VERSION = 1
-WEIGHTS = "model.safetensors"
 MAX_LENGTH = 16_384
 
 

@@ -26,6 +26,9 @@ _ENTRY = "(?:[0-9][LR][A-Z]|---)"
 _COMPACT = re.compile(f"{_ENTRY}+(?:_{_ENTRY}+)*")
 _UNIVERSAL = Path(__file__).parent / "programs" / "turing-universal.psl"
 
+Tape = str | Sequence[str]
+"""The squares with spaces between, or one by one as in `Halted.tape`."""
+
 
 class Transition(NamedTuple):
     """One row of a table. `move` is L or R."""
@@ -133,7 +136,7 @@ class TuringMachine:
             ),
         )
 
-    def universal_prompt(self, tape: str = "") -> str:
+    def universal_prompt(self, tape: Tape = "") -> str:
         """The prompt that makes `turing-universal` run this machine. Spaces separate the squares of `tape`."""
         for marker in _MARKERS:
             if marker in (*self.states, *self.symbols):
@@ -146,7 +149,7 @@ class TuringMachine:
 
     def run(
         self,
-        tape: str = "",
+        tape: Tape = "",
         *,
         construction: str = "fixed",
         backend: str = "engine",
@@ -184,7 +187,7 @@ class TuringMachine:
                 f"{MAX_TRACE_VALUES:,} register values."
             ) from None
 
-    def _construct(self, construction: str, tape: str) -> tuple[Program, str]:
+    def _construct(self, construction: str, tape: Tape) -> tuple[Program, str]:
         if construction == "fixed":
             return parse(self.fixed_source(), "turing-fixed"), " ".join(self._squares(tape))
         if construction == "universal":
@@ -192,14 +195,15 @@ class TuringMachine:
             return parse(read_text(_UNIVERSAL), _UNIVERSAL.stem), self.universal_prompt(tape)
         raise RuleboundError(f"The construction must be fixed or universal, not {quote(construction)}.")
 
-    def _squares(self, tape: str) -> list[str]:
+    def _squares(self, tape: Tape) -> list[str]:
         known = set(self.symbols)
-        for square in tape.split():
+        squares = tape.split() if isinstance(tape, str) else list(map(str, tape))
+        for square in squares:
             if square not in known:
                 raise RuleboundError(
                     f"The tape has {quote(square)}, which is not a symbol of the table. Put spaces between squares."
                 )
-        return tape.split() or [self.blank]
+        return squares or [self.blank]
 
 
 def _rows_on_line(words: list[str], place: str) -> Iterator[Transition]:

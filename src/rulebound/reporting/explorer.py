@@ -10,9 +10,10 @@ from typing import Any
 
 import jinja2
 
+from rulebound.errors import RuleboundError
 from rulebound.files import split_lines, write_page
-from rulebound.psl.compiler import compile
-from rulebound.psl.execution import MAX_NEW_TOKENS, MAX_ROUNDS, Pass, Snapshot, Table
+from rulebound.psl.compiler import AnyProgram, compile
+from rulebound.psl.execution import MAX_NEW_TOKENS, MAX_ROUNDS, Pass, Snapshot, Table, UnsettledError
 from rulebound.psl.ir import Loop, Production, Program, Ref, Term
 from rulebound.psl.names import SHIFTS
 from rulebound.psl.sources import Source
@@ -23,21 +24,28 @@ _Event = list[int]
 
 
 def explore(
-    program: Program | Source,
+    program: AnyProgram,
     prompt: str,
     out: Source,
     *,
     max_new_tokens: int = MAX_NEW_TOKENS,
     max_rounds: int = MAX_ROUNDS,
 ) -> Path:
-    """Write a page that shows every cell after every layer, loop round and token of a run, and return its path."""
+    """Write a page that shows every cell after every layer, loop round and token of a run, and return its path.
+
+    A loop that does not settle is still an error, but the page is written first, since it shows why.
+    """
     engine = compile(program)
-    passes = engine.trace(prompt, max_new_tokens=max_new_tokens, max_rounds=max_rounds)
+    try:
+        passes = engine.trace(prompt, max_new_tokens=max_new_tokens, max_rounds=max_rounds)
+    except UnsettledError as error:
+        write_page(Path(out), _render(engine.program, error.passes, unsettled=True))
+        raise RuleboundError(f"{error} {out} shows the rounds so far.") from None
     write_page(Path(out), _render(engine.program, passes))
     return Path(out)
 
 
-def _render(program: Program, passes: Sequence[Pass]) -> str:
+def _render(program: Program, passes: Sequence[Pass], *, unsettled: bool = False) -> str:
     # A program read from QKVL may keep that JSON as its source, which reads worse than a description.
     has_source = program.source.lstrip()[:1] not in ("", "{")
     lines, spans = _source_listing(program) if has_source else _described_listing(program)
@@ -55,6 +63,7 @@ def _render(program: Program, passes: Sequence[Pass]) -> str:
         ],
         "symbols": list(symbols),
         "passes": packed,
+        "unsettled": unsettled,
     }
     script = (files("rulebound.reporting") / "templates" / "explorer.js").read_text(encoding="utf-8")
     environment = jinja2.Environment(

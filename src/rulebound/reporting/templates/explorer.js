@@ -51,10 +51,10 @@ function changeFrom(place, direction) {
   return place;
 }
 
-/** A layer of a token, in the given round or else the latest before it. */
+/** A layer of a token, in the given round or else the latest before it. An unsettled loop hides later layers. */
 function find(token, layer, round) {
   const step = passes[token].steps.findLastIndex((one) => one.layer === layer && (one.round ?? 1) <= (round ?? 1));
-  return { token, step };
+  return { token, step: step < 0 ? passes[token].steps.length - 1 : step };
 }
 
 function roundFrom({ token, step }, direction) {
@@ -106,6 +106,7 @@ function summary(pass, { layer, events }) {
   const changes = events.reduce((sum, event) => sum + event.length / 2 - 1, 0);
   const matches = events.filter((event) => event[1] >= 0).length;
   const result = here.step < pass.steps.length - 1 ? ""
+    : pass.token === null && run.unsettled ? " The run was stopped here."
     : pass.token === null ? " The pass ends with no output." : ` The pass ends, and emits ${pass.token}`;
   const counts = `${counted(matches, "cell")} matched; ${counted(changes, "value")} changed.`;
   return `${run.layers[layer].looks} ${counts}${result}`;
@@ -135,7 +136,8 @@ function drawCells() {
   run.registers.forEach((name, register) => {
     const [old, now] = [before[register], after[register]];
     if (byId("watched").checked && !run.watch.includes(name) && now.every((value, cell) => value === old[cell])) return;
-    const emits = name === run.outputRegister && here.step === pass.steps.length - 1;
+    const stopped = run.unsettled && pass.token === null;
+    const emits = name === run.outputRegister && here.step === pass.steps.length - 1 && !stopped;
     addRow(name, (row, cell) => {
       const element = add(row, "td", "", now[cell] === null ? "unset" : "");
       element.classList.toggle("emitted", emits && cell === pass.cells - 1);
@@ -204,11 +206,14 @@ const goToLayer = (layer) => go(find(here.token, layer, stepsHere()[here.step].r
 
 byId("prompt").textContent = tableAfter(passes[0], 0)[run.registers.indexOf(run.symbolRegister)].join(" ");
 passes.forEach((pass, token) => {
-  add(byId("output"), "button", pass.token ?? "(unset)").onclick = () => go({ token, step: pass.steps.length - 1 });
+  const label = pass.token ?? (run.unsettled ? "(stopped)" : "(unset)");
+  add(byId("output"), "button", label).onclick = () => go({ token, step: pass.steps.length - 1 });
 });
 const lastToken = passes.at(-1).token;
 byId("ending").hidden = lastToken === ".";
-byId("ending").textContent = lastToken === null
+byId("ending").textContent = run.unsettled
+  ? `A loop has not settled after ${counted(passes.at(-1).steps.at(-1).round, "round")} at token ${passes.length}.`
+  : lastToken === null
   ? `The output register ${run.outputRegister} of the last cell is unset at token ${passes.length}.`
   : `The run reached its limit of ${counted(passes.length, "token")} before any "." came.`;
 byId("token").max = passes.length;
