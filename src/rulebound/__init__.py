@@ -6,7 +6,7 @@ The names in `__all__` are the public API. They load on first use, so importing 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rulebound.errors import InputError, RuleboundError
+from rulebound.errors import InputError, NoRuleError, RuleboundError, RuleboundWarning
 from rulebound.version import __version__
 
 if TYPE_CHECKING:
@@ -18,28 +18,39 @@ if TYPE_CHECKING:
     from rulebound.progress import show_progress
     from rulebound.reporting.explorer import explore
     from rulebound.structure.coordinates import Coordinates
-    from rulebound.structure.layout import Layout
+    from rulebound.structure.format import Answer, Field, Format
+    from rulebound.structure.layout import ColumnLayout, Layout
     from rulebound.structure.relation import AfterSameSymbol, KeyAt, KeyIn, Offset, Other, QueryIn, Relation, SameSymbol
+    from rulebound.tasks.columns import ColumnTask
+    from rulebound.tasks.machine import Machine
     from rulebound.tasks.task import Example, Task
     from rulebound.training.run import Run
 
 __all__ = [
     "AfterSameSymbol",
+    "Answer",
     "Attention",
     "Certificate",
+    "ColumnLayout",
+    "ColumnTask",
     "Coordinates",
     "Example",
+    "Field",
+    "Format",
     "InputError",
     "KeyAt",
     "KeyIn",
     "Layout",
+    "Machine",
     "ModelSettings",
+    "NoRuleError",
     "Offset",
     "Other",
     "Prior",
     "QueryIn",
     "Relation",
     "RuleboundError",
+    "RuleboundWarning",
     "Run",
     "SameSymbol",
     "Task",
@@ -66,8 +77,11 @@ _HOMES = {
     "progress": ("show_progress",),
     "reporting.explorer": ("explore",),
     "structure.coordinates": ("Coordinates",),
-    "structure.layout": ("Layout",),
+    "structure.format": ("Answer", "Field", "Format"),
+    "structure.layout": ("ColumnLayout", "Layout"),
     "structure.relation": ("AfterSameSymbol", "KeyAt", "KeyIn", "Offset", "Other", "QueryIn", "Relation", "SameSymbol"),
+    "tasks.columns": ("ColumnTask",),
+    "tasks.machine": ("Machine",),
     "tasks.task": ("Example", "Task"),
     "training.run": ("Run",),
 }

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from rulebound import psl
-from rulebound.analysis.evaluation import Scores, draw_split
+from rulebound.analysis.evaluation import Scores, data_file, draw_split
+from rulebound.discovery.learning import Request, learn
 from rulebound.errors import RuleboundError, quote
 from rulebound.experiments import benchmarks, reproductions
 from rulebound.experiments.programs import evaluate_program
@@ -15,7 +16,9 @@ from rulebound.files import read_json, write_page
 from rulebound.psl.sources import is_bundled, is_folder
 from rulebound.settings import suggest
 from rulebound.structure.coordinates import PADDING
-from rulebound.tasks.registry import TASKS
+from rulebound.tasks.discovered import DISCOVERED
+from rulebound.tasks.examples import read_examples
+from rulebound.tasks.registry import TASKS, import_task, is_imported
 from rulebound.tasks.task import TRAINING_SPLIT, Split, Task
 from rulebound.training import folder as files
 from rulebound.training.folder import Config
@@ -26,7 +29,7 @@ PathLike = str | os.PathLike[str]
 
 
 def train(
-    source: PathLike,
+    source: PathLike | type[Task],
     *,
     recipe: str | None = None,
     seed: int | None = None,
@@ -35,14 +38,45 @@ def train(
     device: str = "cpu",
     resume: bool = False,
     overwrite: bool = False,
+    layout: PathLike | None = None,
+    input_column: str | None = None,
+    output_column: str | None = None,
+    allow_noise: bool = False,
+    skip_bad_rows: bool = False,
 ) -> Run:
-    """Train a task, or a recipe file, from random weights; evaluate it; and write the run with its report.
+    """Train from random weights, evaluate, and write the run with its report.
+
+    `source` is a task's name, a recipe in a `.toml` file, a `Task` class or its `module:Class`, or a file of examples.
+    The arguments from `layout` on are for the last. Its run has `results["verdict"]`; a refusal raises `NoRuleError`.
 
     `settings` replaces keys of the recipe, as in `{"training.steps": 500}`. The seed is 0 unless given. With `resume`,
     whatever is not given is taken from the run in `out`, and whatever is given must agree with it.
     """
+    if not isinstance(source, type) and _is_examples(source):
+        path = Path(source)
+        folder = Path("runs", f"{path.stem}-{seed or 0}") if out is None else Path(out)
+        if seed is None and resume and files.is_started(folder):
+            seed = Config.read(folder).seed
+        request = Request(
+            path,
+            read_examples(path, input_column, output_column),
+            bundled_recipe(DISCOVERED, recipe or DEFAULT),
+            settings or {},
+            seed or 0,
+            device,
+            None if layout is None else Path(layout),
+            allow_noise,
+            skip_bad_rows,
+        )
+        return _with_report(learn(request, folder, resume=resume, overwrite=overwrite))
+    if layout or input_column or output_column or allow_noise or skip_bad_rows:
+        raise RuleboundError(
+            "--layout, --input-column, --output-column, --allow-noise and --skip-bad-rows are for a file of examples."
+        )
+    if isinstance(source, type) or (isinstance(source, str) and _names_object(source)):
+        source = import_task(source)
     chosen = _find_recipe(source, recipe)
-    folder = Path("runs", f"{chosen.task}-{chosen.name}-{seed or 0}") if out is None else Path(out)
+    folder = Path("runs", f"{chosen.task.rpartition(':')[2]}-{chosen.name}-{seed or 0}") if out is None else Path(out)
     config = Config.new(chosen.updated(settings or {}), seed or 0)
     if resume and files.is_started(folder):
         stored = Config.read(folder)
@@ -50,26 +84,46 @@ def train(
             chosen = stored.recipe
         asked = {"recipe": chosen.updated(settings or {}), "seed": stored.seed if seed is None else seed}
         config = stored.model_copy(update=asked)
-    run = train_run(config, folder, device=device, resume=resume, overwrite=overwrite)
-    if not (folder / files.REPORT).exists():
+    return _with_report(train_run(config, folder, device=device, resume=resume, overwrite=overwrite))
+
+
+def _with_report(run: Run) -> Run:
+    if not (run.path / files.REPORT).exists():
         report(run)
     return run
 
 
+def _is_file(source: PathLike) -> bool:
+    return os.path.isfile(source)  # noqa: PTH113 (unlike Path.is_file, this takes a name of any length)
+
+
+def _is_examples(source: PathLike) -> bool:
+    return source not in TASKS and _is_file(source) and Path(source).suffix.lower() != ".toml"
+
+
+def _names_object(source: str) -> bool:
+    return is_imported(source) and source.rpartition(":")[2].replace(".<locals>.", "").isidentifier()
+
+
 def _find_recipe(source: PathLike, name: str | None) -> Recipe:
-    if isinstance(source, str) and source in TASKS:
+    if isinstance(source, str) and (source in TASKS or _names_object(source)):
+        if name is not None and name.endswith(".toml"):
+            return read_recipe(Path(name), source)
         return bundled_recipe(source, DEFAULT if name is None else name)
     path = Path(source)
-    if not os.path.isfile(path):  # noqa: PTH113 (unlike Path.is_file, this takes a name of any length)
+    if not _is_file(path):
         raise RuleboundError(f"{quote(str(source), 200)} is neither a task nor a file.{suggest(str(source), TASKS)}")
     if name is not None:
         raise RuleboundError(f'{path} is a recipe already. To build on a bundled one, write base = "{name}" in it.')
-    return read_recipe(path)
+    recipe = read_recipe(path)
+    if recipe.task == DISCOVERED:
+        raise RuleboundError(f"{path}: train on the file of examples itself, and change settings with --set.")
+    return recipe
 
 
-def load(run: PathLike) -> Run:
-    """Open a run's folder."""
-    return Run(run)
+def load(run: PathLike, *, task: str | type[Task] | None = None) -> Run:
+    """Open a run's folder. The run of a task of your own needs that class, or its `module:Class`."""
+    return Run(run, task)
 
 
 def evaluate(
@@ -82,6 +136,9 @@ def evaluate(
     settings: Mapping[str, Any] | None = None,
     backend: str | None = None,
     max_length: int | None = None,
+    task: str | type[Task] | None = None,
+    input_column: str | None = None,
+    output_column: str | None = None,
 ) -> Scores:
     """Scores by split, of a trained run or of a PSL program: a file, a bundled name or a compiled folder.
 
@@ -89,13 +146,14 @@ def evaluate(
     replaces `data.*` keys. `backend` and `max_length` are those of `psl.load`.
     """
     if not _is_program(source):
-        run = Run(source)
+        run = Run(source, task)
         if backend is not None or max_length is not None:
             raise RuleboundError(f"{source}: this is a trained run; --backend and --max-length are for PSL programs.")
-        return run.evaluate(lengths, data=data, count=count, seed=seed, settings=settings)
+        columns = {"input_column": input_column, "output_column": output_column}
+        return run.evaluate(lengths, data=data, count=count, seed=seed, settings=settings, **columns)
     recipe = bundled_recipe("templatic").with_data(settings or {})
     program = psl.load(source, backend, max_length=max_length)
-    return evaluate_program(program, recipe, lengths, None if data is None else Path(data), count, seed)
+    return evaluate_program(program, recipe, lengths, data_file(data, input_column, output_column), count, seed)
 
 
 def _is_program(source: PathLike) -> bool:
@@ -136,7 +194,7 @@ def list_tasks() -> dict[str, dict[str, Any]]:
 
 
 def data(
-    task: str,
+    task: str | type[Task],
     *,
     split: str = TRAINING_SPLIT,
     count: int = 10,
@@ -144,7 +202,10 @@ def data(
     settings: Mapping[str, Any] | None = None,
 ) -> Iterator[dict[str, Any]]:
     """Examples with their `input`, `output`, `tokens`, `segments` and `levels` (one list per level)."""
-    recipe = bundled_recipe(task).updated(settings or {})
+    if task == DISCOVERED:
+        raise RuleboundError("The examples of a file are in that file. Name a task; see `rulebound tasks`.")
+    name = task if isinstance(task, str) and not _names_object(task) else import_task(task)
+    recipe = bundled_recipe(name).updated(settings or {})
     made = recipe.make_task()
     examples = draw_split(_find_split(made, split, recipe.evaluation.lengths), count, seed)
 

@@ -17,6 +17,10 @@ class InputError(RuleboundError):
         return f"input {self.index + 1}: {self.reason}"
 
 
+class NoRuleError(RuleboundError):
+    """The verdict `refused`: no rule was found in a file of examples, and no run written. The command exits with 1."""
+
+
 class RuleboundWarning(UserWarning):
     """Something that a user should know, though the work goes on. The command prints it to standard error."""
 

@@ -1,15 +1,17 @@
 """Scoring a model on a task's test splits."""
 
+import os
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
-from rulebound.errors import InputError, RuleboundError, quote
+from rulebound.errors import InputError, RuleboundError, RuleboundWarning, quote
 from rulebound.nn.transformer import Transformer
 from rulebound.progress import track
-from rulebound.tasks.examples import read_examples
+from rulebound.tasks.examples import check_consistent, read_examples
 from rulebound.tasks.task import Example, Split, Task
 
 Scores = dict[str, dict[str, Any]]
@@ -22,6 +24,20 @@ FITTED = 0.95
 """Below this median score on its training distribution, a recipe says nothing about generalisation."""
 
 MAX_SPLIT_SYMBOLS = 200_000_000
+
+
+class DataFile(NamedTuple):
+    path: Path
+    input_column: str | None
+    output_column: str | None
+
+
+def data_file(
+    path: str | os.PathLike[str] | None, input_column: str | None = None, output_column: str | None = None
+) -> DataFile | None:
+    if path is None and (input_column or output_column):
+        raise RuleboundError("--input-column and --output-column need --data.")
+    return None if path is None else DataFile(Path(path), input_column, output_column)
 
 
 def draw_split(split: Split, count: int, seed: int) -> list[Example]:
@@ -47,7 +63,7 @@ def evaluate_as_asked(
     task: Task,
     lengths: Sequence[int] | None,
     usual_lengths: Sequence[int],
-    data: Path | None,
+    data: DataFile | None,
     count: int,
     seed: int,
 ) -> Scores:
@@ -56,11 +72,15 @@ def evaluate_as_asked(
         raise RuleboundError(f"The lengths must be a list of whole numbers, such as [50]; got {quote(repr(lengths))}.")
     scores = {}
     if data is not None:
-        examples = read_examples(data)
+        examples = read_examples(*data)
+        try:
+            check_consistent(examples, data.path)
+        except RuleboundError as error:
+            warnings.warn(str(error), RuleboundWarning, stacklevel=1)
         try:
             scores["data"] = _score(scorer, list(examples.values()))
         except InputError as error:
-            raise RuleboundError(f"{data}, line {list(examples)[error.index]}: {error.reason}") from None
+            raise RuleboundError(f"{data.path}, line {list(examples)[error.index]}: {error.reason}") from None
     if lengths or data is None:
         scores |= _score_splits(scorer, task, lengths or usual_lengths, count, seed)
     return scores

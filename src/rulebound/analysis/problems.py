@@ -97,7 +97,7 @@ class ProblemGraph:
         """The input and the output of a complete path, as natural text."""
         fields = []
         for index, field in enumerate(self.format.fields):
-            part = "".join(tile.cells[index] or "" for tile in tiles)
+            part = [cell for tile in tiles if (cell := tile.cells[index]) is not None]
             fields.append(part if self.format.runs_with_answer(field) else part[::-1])
         written = [tile.answer for tile in tiles if tile.answer is not None]
         return self.format.join(fields), self.format.answer_text(written)

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 import rulebound
-from rulebound.cli.options import AsJson, Assignments, parse_settings
+from rulebound.cli.options import AsJson, Assignments, InputColumn, OutputColumn, TaskName, parse_settings
 from rulebound.cli.output import say_json, say_scores
 
 
@@ -14,6 +14,9 @@ def evaluate(
         typer.Argument(metavar="RUN", help="A run's folder, or a PSL program: a file, a name or a compiled folder."),
     ],
     data: Annotated[Path | None, typer.Option(help="A file of examples to score.")] = None,
+    input_column: InputColumn = None,
+    output_column: OutputColumn = None,
+    task: TaskName = None,
     lengths: Annotated[list[int] | None, typer.Option("--length", help="Test at this length; repeatable.")] = None,
     count: Annotated[int | None, typer.Option(help="Problems per split. [default: the recipe's]")] = None,
     seed: Annotated[int, typer.Option(help="Decides the test problems.")] = 0,
@@ -25,7 +28,17 @@ def evaluate(
     """Score a run on its task's test splits, a program on those of templatic, or either on a file."""
     settings = parse_settings(assignments)
     splits = rulebound.evaluate(
-        run, lengths, data=data, count=count, seed=seed, settings=settings, backend=backend, max_length=max_length
+        run,
+        lengths,
+        data=data,
+        count=count,
+        seed=seed,
+        settings=settings,
+        backend=backend,
+        max_length=max_length,
+        task=task,
+        input_column=input_column,
+        output_column=output_column,
     )
     if as_json:
         say_json({"run": run, "splits": splits})

@@ -4,13 +4,14 @@ import io
 import os
 import signal
 import sys
+import warnings
 from typing import Annotated
 
 import typer
 
 from rulebound.cli import bench, certify, data, evaluate, predict, psl, report, reproduce, tasks, train
 from rulebound.cli.output import note
-from rulebound.errors import RuleboundError
+from rulebound.errors import RuleboundError, RuleboundWarning
 from rulebound.progress import show_progress
 from rulebound.version import __version__
 
@@ -53,7 +54,9 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with show_progress():
+        with show_progress(), warnings.catch_warnings():
+            warnings.simplefilter("always", RuleboundWarning)
+            warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
             app(arguments, prog_name="rulebound")
     except RuleboundError as error:
         note(f"error: {error}")

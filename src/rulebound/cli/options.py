@@ -9,6 +9,11 @@ import typer
 from rulebound.errors import RuleboundError, quote
 
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.", show_default=False)]
+TaskName = Annotated[
+    str | None, typer.Option("--task", metavar="MODULE:CLASS", help="The Python task, for a run of your own task.")
+]
+InputColumn = Annotated[str | None, typer.Option(help="The file's column of inputs: a name, or a number from 1.")]
+OutputColumn = Annotated[str | None, typer.Option(help="The file's column of outputs.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print exactly one JSON object.")]
 Device = Annotated[str, typer.Option(help="Where to train: cpu, cuda, cuda:N, mps or auto.")]
 Assignments = Annotated[

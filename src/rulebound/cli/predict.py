@@ -4,7 +4,7 @@ import typer
 
 import rulebound
 from rulebound.cli.inputs import answer_standard_input
-from rulebound.cli.options import RunPath
+from rulebound.cli.options import RunPath, TaskName
 from rulebound.cli.output import say
 from rulebound.errors import InputError, RuleboundError
 
@@ -14,9 +14,10 @@ def predict(
     inputs: Annotated[
         list[str] | None, typer.Argument(metavar="[INPUT]...", help="Without any, one a line from standard input.")
     ] = None,
+    task: TaskName = None,
 ) -> None:
     """Answer inputs by greedy decoding, one line each."""
-    opened = rulebound.load(run)
+    opened = rulebound.load(run, task=task)
     if inputs:
         say("\n".join(_answer_arguments(opened, inputs)))
     else:

@@ -4,12 +4,18 @@ from typing import Annotated, Any
 import typer
 
 import rulebound
-from rulebound.cli.options import AsJson, Assignments, Device, parse_settings
-from rulebound.cli.output import note, say, say_json, say_scores
+from rulebound.cli.options import AsJson, Assignments, Device, InputColumn, OutputColumn, parse_settings
+from rulebound.cli.output import note, say, say_json, say_scores, say_table
+from rulebound.errors import NoRuleError
 
 
 def train(
-    source: Annotated[str, typer.Argument(metavar="SOURCE", help="A task's name, or a recipe file.")],
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="SOURCE", help="A task's name, a file of examples, module:Task, or a recipe in a .toml file."
+        ),
+    ],
     recipe: Annotated[str | None, typer.Option(help="One of the task's recipes; see `rulebound tasks`.")] = None,
     seed: Annotated[int | None, typer.Option(help="Decides the weights and the data. [default: 0]")] = None,
     out: Annotated[Path | None, typer.Option(help="The run's folder. [default: runs/TASK-RECIPE-SEED]")] = None,
@@ -17,6 +23,11 @@ def train(
     device: Device = "cpu",
     resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in --out, if there is one.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the run in --out.")] = False,
+    layout: Annotated[Path | None, typer.Option(help="An edited layout.toml, to use instead of finding one.")] = None,
+    input_column: InputColumn = None,
+    output_column: OutputColumn = None,
+    allow_noise: Annotated[bool, typer.Option("--allow-noise", help="Take a few disputed rows for mistakes.")] = False,
+    skip_bad_rows: Annotated[bool, typer.Option("--skip-bad-rows", help="Leave out malformed inputs.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Train a model from random weights, evaluate it and write the run."""
@@ -30,16 +41,41 @@ def train(
             device=device,
             resume=resume,
             overwrite=overwrite,
+            layout=layout,
+            input_column=input_column,
+            output_column=output_column,
+            allow_noise=allow_noise,
+            skip_bad_rows=skip_bad_rows,
         )
+    except NoRuleError as error:
+        if as_json:
+            say_json({"run": None, "verdict": "refused", "reason": str(error)})
+        else:
+            say(f"Verdict: refused. {error}")
+        raise typer.Exit(1) from None
     except KeyboardInterrupt:
         note("Interrupted. Repeat the command with --resume to go on.")
         raise typer.Exit(130) from None
     if as_json:
         say_json(run.results)
+    elif "verdict" in run.results:
+        _explain(run.results)
     else:
         _summarise(run.results)
+    if run.results.get("verdict", "ok") != "ok":
+        raise typer.Exit(1)
     if run.results["certificate"]["status"] in ("refuted", "inconclusive"):
         note("warning: training ended without a certificate. Raise training.steps or feedback.rounds.")
+
+
+def _explain(results: dict[str, Any]) -> None:
+    say("\n".join(results["layout"]) + "\n")
+    if results["disputes"]:
+        rows = results["disputes"]
+        say_table(["line", "input", "your output", "the model's"], (list(row.values()) for row in rows))
+        say(f"The first {len(rows)}; results.json lists every line.\n" if len(rows) < len(results["disputed"]) else "")
+    say(f"Verdict: {results['verdict']}. {results['reason']}")
+    say(f"Run: {results['run']} (see report.html in it; edit its layout.toml and pass it back with --layout)")
 
 
 def _summarise(results: dict[str, Any]) -> None:

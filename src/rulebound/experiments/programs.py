@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 
-from rulebound.analysis.evaluation import Scores, evaluate_as_asked
+from rulebound.analysis.evaluation import DataFile, Scores, evaluate_as_asked
 from rulebound.analysis.programs import score_program
 from rulebound.psl.execution import Backend
 from rulebound.tasks.sequences import SequenceTask
@@ -16,7 +15,7 @@ def evaluate_program(
     backend: Backend,
     recipe: Recipe,
     lengths: Sequence[int] | None = None,
-    data: Path | None = None,
+    data: DataFile | None = None,
     count: int | None = None,
     seed: int = 0,
 ) -> Scores:

@@ -84,10 +84,14 @@ class Attention(nn.Module):
         return self.output(mixed.transpose(1, 2).flatten(2))
 
     def weights(
-        self, hidden: Float[Tensor, "batch length width"], bias: Float[Tensor, "#batch #heads length length"]
+        self,
+        hidden: Float[Tensor, "batch length width"],
+        bias: Float[Tensor, "#batch #heads length length"],
+        queries: Float[Tensor, "batch length width"] | None = None,
     ) -> Float[Tensor, "batch heads length length"]:
         """The dense attention weights. A row sums to 1 less what falls on the sink."""
-        return self._normalise(self._scaled_queries(hidden) @ self._split(self.key(hidden)).mT + bias)
+        query = self._scaled_queries(hidden if queries is None else queries)
+        return self._normalise(query @ self._split(self.key(hidden)).mT + bias)
 
     def _split(self, projected: Tensor) -> Tensor:
         return projected.unflatten(-1, (self.heads, -1)).transpose(1, 2)

@@ -33,6 +33,7 @@ class ModelSettings(Settings):
     null_key: bool = False
     causal: bool = True
     embed_segments: bool = False
+    blind_queries: bool = False
     sharpness: float = Field(default=1.0, ge=0)
     query_key_scale: float = Field(default=1.0, ge=0)
     readout_scale: float = Field(default=0.3, ge=0)
@@ -88,8 +89,11 @@ class FeedForward(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self, settings: ModelSettings) -> None:
+    """A `blind` block starts every query from one learned vector, so a token is known only to heads that look at it."""
+
+    def __init__(self, settings: ModelSettings, blind: bool = False) -> None:
         super().__init__()
+        self.start = nn.Parameter(torch.zeros(settings.width)) if blind else None
         self.norm = settings.make_norm()
         self.attention = Attention(
             settings.width,
@@ -112,8 +116,10 @@ class Block(nn.Module):
     ) -> Float[Tensor, "batch queries width"]:
         """Update the tokens that `queries` selects; all tokens serve as keys."""
         normed = self.norm(hidden)
-        attended = self.attention(normed, bias, keys, queries=normed[:, queries], cache=cache)
-        hidden = self.norm_after(hidden[:, queries] + attended)
+        hidden, asking = hidden[:, queries], normed[:, queries]
+        if self.start is not None:
+            hidden = asking = self.start.expand_as(hidden)
+        hidden = self.norm_after(hidden + self.attention(normed, bias, keys, queries=asking, cache=cache))
         return hidden if self.feed_forward is None else hidden + self.feed_forward(hidden)
 
 
@@ -143,7 +149,9 @@ class Transformer(nn.Module):
         self.embedder = embedder
         self.positions = positions
         self.prior = prior
-        self.blocks = nn.ModuleList(Block(settings) for _ in range(settings.layers))
+        self.blocks = nn.ModuleList(
+            Block(settings, blind=settings.blind_queries and layer == 0) for layer in range(settings.layers)
+        )
         self.norm = settings.make_norm()
         self.readout = readout
 
@@ -203,6 +211,7 @@ class Transformer(nn.Module):
         for layer, block in enumerate(self.blocks):
             assert isinstance(block, Block)
             bias = self.bias(pattern, layer, hidden.dtype)
-            weights.append(block.attention.weights(block.norm(hidden), bias))
+            asking = None if block.start is None else block.start.expand_as(hidden)
+            weights.append(block.attention.weights(block.norm(hidden), bias, asking))
             hidden = block(hidden, slice(None), bias)
         return torch.stack(weights)

@@ -10,10 +10,12 @@ from rulebound.errors import RuleboundError
 from rulebound.nn.prior import Prior
 from rulebound.nn.transformer import Transformer
 from rulebound.structure.coordinates import POSITION, Coordinates
+from rulebound.tasks.discovered import Discovered
 from rulebound.tasks.task import Example, Task
 
 MAX_HEADS = 32
 _EXAMPLE_LENGTHS = (3, 2, 1)
+_LONGEST_ROW = 60
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,9 @@ def read_gates(prior: Prior) -> list[HeadGates]:
 
 def read_attention(model: Transformer, task: Task) -> AttentionExample | None:
     """Attention on a short test problem with its right answer, or None if the position table is too small for any."""
+    if isinstance(task, Discovered):
+        example = min(task.rows, key=lambda row: (abs(task.length_of(row.input) - _EXAMPLE_LENGTHS[0]), row))
+        return _attend(model, task, example) if len(example.input) <= _LONGEST_ROW else None
     for length in _EXAMPLE_LENGTHS:
         splits = task.splits([length])
         split = next((split for split in splits if split.length == length), splits[0])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import dropwhile
 from typing import Literal, Self
 
 import pydantic
@@ -22,6 +23,24 @@ MALFORMED = "?"
 
 MAX_TOKENS = 16_000_000
 
+Symbols = Sequence[str]
+"""Symbols in reading order: a string if each is one character, and otherwise a tuple."""
+
+
+def symbols_of(text: str, spaced: bool) -> Symbols:
+    return tuple(text.split()) if spaced else text
+
+
+def text_of(symbols: Symbols, spaced: bool) -> str:
+    return (" " if spaced else "").join(symbols)
+
+
+def filled(symbols: Symbols, pad: str, side: str, length: int) -> Symbols:
+    if isinstance(symbols, str):
+        return (str.rjust if side == "left" else str.ljust)(symbols, length, pad)
+    padding = (pad,) * (length - len(symbols))
+    return (*padding, *symbols) if side == "left" else (*symbols, *padding)
+
 
 class Field(Settings):
     """One part of the input, and how it lies over the answer.
@@ -36,6 +55,11 @@ class Field(Settings):
     mirrored: bool = False
     pad: str | None = None
 
+    @property
+    def pad_side(self) -> str:
+        """The end of the field's text that is not flush."""
+        return "left" if (self.align == "right") != self.mirrored else "right"
+
     @cached_property
     def spaces(self) -> str:
         """The white space that may surround the field."""
@@ -46,7 +70,7 @@ class Answer(Settings):
     """The answer's columns: `extra` more than the length of the field `width_of`, or of the longest or shortest one.
 
     A shorter answer is filled up with `pad` on `pad_side`. If `closed`, the model must also say where the answer
-    ends; otherwise decoding stops after the last column.
+    ends; otherwise decoding stops after the last column. If `spaced`, symbols are words with spaces between them.
     """
 
     symbols: tuple[str, ...] = pydantic.Field(min_length=1)
@@ -56,13 +80,42 @@ class Answer(Settings):
     pad: str | None = None
     pad_side: Literal["left", "right"] = "left"
     closed: bool = True
+    spaced: bool = False
 
 
-class Format(Settings):
+class Form(Settings):
+    """What stands around and between an input's fields. If `spaced`, symbols are words with spaces between them."""
+
+    prefix: str = ""
+    separators: tuple[str, ...] = ()
+    suffix: str = ""
+    spaced: bool = False
+
+    def cut(self, text: str) -> list[str]:
+        """The text of each field. There are too few if a separator is missing; prefix and suffix may be left out."""
+        rest = text.strip() if self.prefix or self.suffix or self.separators else text
+        rest = rest.removeprefix(self.prefix).removesuffix(self.suffix)
+        parts: list[str] = []
+        for separator in self.separators:
+            # A separator that is a word may also be part of a longer one.
+            mark = f" {separator} " if self.spaced and f" {separator} " in rest else separator
+            head, found, rest = (rest.lstrip() if separator.isspace() else rest).partition(mark)
+            if not found:
+                return [*parts, head]
+            parts.append(head)
+        return [*parts, rest]
+
+    def join(self, fields: Sequence[Symbols]) -> str:
+        pieces = [self.prefix]
+        for part, mark in zip(fields, (*self.separators, self.suffix), strict=True):
+            pieces += [text_of(part, self.spaced), mark]
+        return text_of([piece for piece in pieces if piece], self.spaced)
+
+
+class Format(Form):
     """Fields joined by separators, then the answer: `$`, field, separator, ..., field, `=`, answer, `$`."""
 
     fields: tuple[Field, ...] = pydantic.Field(min_length=1)
-    separators: tuple[str, ...] = ()
     answer: Answer
 
     @pydantic.model_validator(mode="after")
@@ -79,12 +132,14 @@ class Format(Settings):
             raise ValueError("fields can be padded only when the answer's width_of is 'longest'")
         parts: tuple[Field | Answer, ...] = (*self.fields, self.answer)
         for part in parts:
-            if any(len(symbol) != 1 for symbol in part.symbols) or len(set(part.symbols)) < len(part.symbols):
-                raise ValueError("symbols must be distinct single characters")
+            spaced = part.spaced if isinstance(part, Answer) else self.spaced
+            whole = all(len(symbols_of(symbol, spaced)) == 1 for symbol in part.symbols)
+            if not whole or len(set(part.symbols)) < len(part.symbols):
+                raise ValueError("symbols must be distinct single characters, or with `spaced` distinct words")
             if part.pad is not None and part.pad not in part.symbols:
                 raise ValueError(f"the pad {quote(part.pad)} is not among the symbols")
         for field, separator in zip(self.fields, self.separators, strict=False):
-            if separator[0] in field.symbols:
+            if (separator if self.spaced else separator[0]) in field.symbols:
                 raise ValueError(f"the separator {quote(separator)} begins with a symbol of the field before it")
         return self
 
@@ -117,18 +172,20 @@ class Format(Settings):
             return (max if measure == "longest" else min)(lengths) + self.answer.extra
         return lengths[[field.name for field in self.fields].index(measure)] + self.answer.extra
 
-    def split(self, text: str) -> list[str]:
-        """Check an input and return its fields, padded. Spaces around a field and a final `=` are ignored."""
+    def read(self, text: str) -> list[Symbols]:
+        """Check an input and return its fields. Spaces around a field and a final `=` are ignored."""
         rest = text
-        if "=" not in self.symbol_ids and text.rstrip().endswith("="):
+        if "=" not in self.symbol_ids and "=" not in self.suffix and text.rstrip().endswith("="):
             rest = text.rstrip().removesuffix("=")
-        fields = []
-        for separator in self.separators:
-            head, found, rest = rest.partition(separator)
-            if not found:
-                raise RuleboundError(f"{quote(text)} lacks {quote(separator)}. Inputs have the form {self._form()}.")
-            fields.append(head)
-        fields = [self._clean(part, field, text) for part, field in zip([*fields, rest], self.fields, strict=True)]
+        parts = self.cut(rest)
+        if len(parts) < len(self.fields):
+            missing = self.separators[len(parts) - 1]
+            raise RuleboundError(f"{quote(text)} lacks {quote(missing)}. Inputs have the form {self.form}.")
+        return [self._clean(part, field, text) for part, field in zip(parts, self.fields, strict=True)]
+
+    def split(self, text: str) -> list[Symbols]:
+        """An input's fields, padded."""
+        fields = self.read(text)
         longest = max(map(len, fields))
         lengths = [len(part) if field.pad is None else longest for part, field in zip(fields, self.fields, strict=True)]
         width = self.width(lengths)
@@ -136,12 +193,12 @@ class Format(Settings):
             raise RuleboundError(f"{quote(text)} is too short to have an answer.")
         if sum(lengths) + width > MAX_TOKENS:
             raise RuleboundError(f"{quote(text)} and its answer exceed the limit of {MAX_TOKENS:,} symbols.")
-        return [_padded(part, field, longest) for part, field in zip(fields, self.fields, strict=True)]
+        return [
+            part if field.pad is None else filled(part, field.pad, field.pad_side, longest)
+            for part, field in zip(fields, self.fields, strict=True)
+        ]
 
-    def join(self, fields: Sequence[str]) -> str:
-        return "".join(part + separator for part, separator in zip(fields, (*self.separators, ""), strict=True))
-
-    def encode_prompt(self, fields: Sequence[str]) -> list[int]:
+    def encode_prompt(self, fields: Sequence[Symbols]) -> list[int]:
         tokens = [BOUNDARY]
         ends = [*(self.marks.index(separator, EQUALS + 1) for separator in self.separators), EQUALS]
         for part, end in zip(fields, ends, strict=True):
@@ -150,18 +207,19 @@ class Format(Settings):
         return tokens
 
     def check_answer(self, text: str) -> None:
-        if unknown := set(text).difference(self.answer.symbols):
+        if unknown := set(symbols_of(text, self.answer.spaced)).difference(self.answer.symbols):
             raise RuleboundError(f"the answer {quote(text)} has {quote(min(unknown))}, which no answer may have.")
 
     def encode_answer(self, text: str, width: int) -> list[int]:
         """The tokens that a model should write, the closing one included."""
         answer = self.answer
         self.check_answer(text)
+        cells = symbols_of(self.trim(text), answer.spaced)
         if answer.pad is not None:
-            text = (str.rjust if answer.pad_side == "left" else str.ljust)(self.trim(text), width, answer.pad)
-        if len(text) != width:
-            raise RuleboundError(f"the answer {quote(text)} has {len(text)} symbols, but the format gives it {width}.")
-        written = text if answer.direction == "left-to-right" else text[::-1]
+            cells = filled(cells, answer.pad, answer.pad_side, width)
+        if len(cells) != width:
+            raise RuleboundError(f"the answer {quote(text)} has {len(cells)} symbols, but the format gives it {width}.")
+        written = cells if answer.direction == "left-to-right" else cells[::-1]
         return [*map(self.symbol_ids.__getitem__, written), *[BOUNDARY] * answer.closed]
 
     def decode_answer(self, tokens: Sequence[int], width: int) -> str:
@@ -172,31 +230,31 @@ class Format(Settings):
 
     def answer_text(self, written: Sequence[str]) -> str:
         """The natural text of answer symbols that are in writing order."""
-        return self.trim("".join(written if self.answer.direction == "left-to-right" else reversed(written)))
+        return self.trim(text_of(written[:: 1 if self.answer.direction == "left-to-right" else -1], self.answer.spaced))
 
     def trim(self, text: str) -> str:
         """Remove an answer's padding, keeping one symbol if there is nothing else."""
-        if self.answer.pad is None:
+        answer = self.answer
+        if answer.pad is None:
             return text
-        return (str.lstrip if self.answer.pad_side == "left" else str.rstrip)(text, self.answer.pad) or text[:1]
+        if not answer.spaced:
+            return (str.lstrip if answer.pad_side == "left" else str.rstrip)(text, answer.pad) or text[:1]
+        words, step = text.split(), 1 if answer.pad_side == "left" else -1
+        return " ".join(list(dropwhile(lambda word: word == answer.pad, words[::step]))[::step] or words[:1])
 
-    def _clean(self, part: str, field: Field, text: str) -> str:
-        part = part.strip(field.spaces)
+    @property
+    def form(self) -> str:
+        """An input with the fields' names in their places."""
+        return self.join([(field.name,) for field in self.fields])
+
+    def _clean(self, piece: str, field: Field, text: str) -> Symbols:
+        part = symbols_of(piece.strip(field.spaces), self.spaced)
         if not part:
-            raise RuleboundError(f"{quote(text)} has nothing for {field.name}. Inputs have the form {self._form()}.")
+            raise RuleboundError(f"{quote(text)} has nothing for {field.name}. Inputs have the form {self.form}.")
         if unknown := set(part).difference(field.symbols):
             place = min(map(part.index, unknown))
             raise RuleboundError(
                 f"{quote(text)} has {quote(part[place])} as symbol {place + 1} of {field.name}, "
-                f"where only {quote(''.join(field.symbols), 100)} may stand."
+                f"where only {quote(text_of(field.symbols, self.spaced), 100)} may stand."
             )
         return part
-
-    def _form(self) -> str:
-        return self.join([field.name for field in self.fields])
-
-
-def _padded(part: str, field: Field, length: int) -> str:
-    if field.pad is None:
-        return part
-    return (str.rjust if (field.align == "right") != field.mirrored else str.ljust)(part, length, field.pad)

@@ -11,6 +11,7 @@ from torch import Tensor
 from rulebound.settings import Settings
 from rulebound.structure.coordinates import PADDING, Coordinates
 from rulebound.structure.format import ANSWER_SEGMENT, BOUNDARY, MARK_SEGMENTS, Format
+from rulebound.structure.relation import KeyIn, Offset, Relation
 
 
 class Layout(Settings, ABC):
@@ -90,3 +91,8 @@ class ColumnLayout(Layout):
         }
         stacked = torch.stack([levels[name] for name in self.levels], dim=-1)
         return Coordinates(tokens, segments, stacked, self.segment_names, self.level_names)
+
+
+def column_relation(segment: str, place: int) -> Relation:
+    """A segment's symbol `place` columns after the one being written. The query is the token before that one."""
+    return KeyIn(segment) & Offset(place + 1)

@@ -9,6 +9,7 @@ import pydantic
 
 from rulebound.structure.format import Answer, Field, Format
 from rulebound.structure.layout import ColumnLayout
+from rulebound.structure.relation import KeyIn, Offset
 from rulebound.tasks.columns import ColumnSettings, ColumnTask, Draw
 from rulebound.tasks.machine import Column, Machine
 from rulebound.tasks.task import Example, Split
@@ -35,6 +36,14 @@ class Addition(ColumnTask):
     settings_type = AdditionSettings
     settings: AdditionSettings
     machine = Machine(start=0, step=add_column)
+    relations = (
+        KeyIn("opening", name="opening"),
+        Offset(high=-2, name="far behind"),
+        Offset(-1, name="previous column"),
+        Offset(0, name="same column"),
+        Offset(1, name="next column"),
+        Offset(low=2, name="far ahead"),
+    )
     layout = ColumnLayout(
         format=Format(
             fields=tuple(Field(name=name, symbols=_DIGITS, align="right", pad="0") for name in ("a", "b")),

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from random import Random
 from typing import ClassVar, NamedTuple
 
@@ -17,9 +17,9 @@ from rulebound.nn.decoding import decode
 from rulebound.nn.transformer import ModelSettings, TokenEmbedder, Transformer
 from rulebound.settings import Settings
 from rulebound.structure.coordinates import Coordinates
-from rulebound.structure.format import ANSWER_SEGMENT, BOUNDARY
-from rulebound.structure.layout import ColumnLayout
-from rulebound.structure.relation import KeyIn, Offset, Relation
+from rulebound.structure.format import ANSWER_SEGMENT, BOUNDARY, Symbols
+from rulebound.structure.layout import ColumnLayout, column_relation
+from rulebound.structure.relation import Relation
 from rulebound.tasks.machine import Machine
 from rulebound.tasks.task import NO_TARGET, TRAINING_SPLIT, Batch, Example, Split, Task, blaming, next_token_loss
 
@@ -43,20 +43,24 @@ class Prompts(NamedTuple):
 
 
 class ColumnTask(Task):
-    """A subclass gives a `layout` and `draw`. With a `machine` too, its models can be certified."""
+    """A subclass gives a `layout` and `draw`. With a `machine` too, its models can be certified.
+
+    `window` lists the columns that an answer symbol may depend on, counted from its own in writing order. Unless the
+    subclass gives `relations`, there is one for each field in each of them, and one for each earlier answer symbol.
+    """
 
     settings_type: ClassVar[type[ColumnSettings]] = ColumnSettings
     settings: ColumnSettings
     layout: ColumnLayout
     machine: Machine | None = None
-    relations: Sequence[Relation] = (
-        KeyIn("opening", name="opening"),
-        Offset(high=-2, name="far behind"),
-        Offset(-1, name="previous column"),
-        Offset(0, name="same column"),
-        Offset(1, name="next column"),
-        Offset(low=2, name="far ahead"),
-    )
+    window: Sequence[int] = (-1, 0)
+
+    @cached_property
+    def relations(self) -> Sequence[Relation]:  # type: ignore[override]
+        format = self.layout.format
+        cells = [(field.name, place) for field in format.fields for place in self.window]
+        cells += [(ANSWER_SEGMENT, place) for place in self.window if place < 0]
+        return [column_relation(segment, place).named(f"{segment} {place:+}") for segment, place in cells]
 
     @abstractmethod
     def draw(self, random: Random, length: int) -> Example:
@@ -119,7 +123,7 @@ class ColumnTask(Task):
     def prompts(self, inputs: Sequence[str]) -> Iterator[Prompts]:
         """Check all inputs, then group them by shape. The room for an answer is computed from its prompt."""
         format = self.layout.format
-        shapes: dict[tuple[int, ...], dict[int, list[str]]] = defaultdict(dict)
+        shapes: dict[tuple[int, ...], dict[int, list[Symbols]]] = defaultdict(dict)
         for index, text in enumerate(inputs):
             with blaming(index):
                 fields = format.split(text)

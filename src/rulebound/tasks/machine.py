@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rulebound.structure.format import Format
+from rulebound.structure.format import Format, Symbols
 
 Column = tuple[str | None, ...]
 """The symbol that each field has in one column, or None where the field does not reach."""
@@ -39,7 +39,7 @@ class Machine:
         return format.answer_text(written) if self.accepts(state) else None
 
 
-def _columns(format: Format, fields: Sequence[str], width: int) -> list[tuple[int, Column]]:
+def _columns(format: Format, fields: Sequence[Symbols], width: int) -> list[tuple[int, Column]]:
     """Each column with its place in the answer, counted from 0."""
     placed = []
     for field, part in zip(format.fields, fields, strict=True):

@@ -1,15 +1,80 @@
-"""The built-in tasks, by name."""
+"""Tasks by name: the built-in ones, and those of a user's modules."""
+
+import importlib
+import inspect
+import sys
+import traceback
+from pathlib import Path
 
 from rulebound.errors import RuleboundError, quote
 from rulebound.settings import suggest
 from rulebound.tasks.addition import Addition
+from rulebound.tasks.discovered import DISCOVERED, Discovered
+from rulebound.tasks.machine import Machine
 from rulebound.tasks.task import Task
 from rulebound.tasks.templatic import Templatic
 
 TASKS: dict[str, type[Task]] = {"addition": Addition, "templatic": Templatic}
 
+_imported: dict[str, type[Task]] = {}
+"""What the caller has named explicitly. A name in a run or a recipe file is only ever looked up here."""
+
+
+def is_imported(name: str) -> bool:
+    return ":" in name
+
 
 def task_type(name: str) -> type[Task]:
-    if name not in TASKS:
-        raise RuleboundError(f"There is no task named {quote(name)}.{suggest(name, TASKS)}")
-    return TASKS[name]
+    known: dict[str, type[Task]] = {**TASKS, DISCOVERED: Discovered, **_imported}
+    if name in known:
+        return known[name]
+    if is_imported(name):
+        raise RuleboundError(
+            f"This needs the Python task {quote(name, 200)}, and code is never run because a file names it. If you "
+            f"trust that module, name it yourself: with --task (in Python, task=), or as the SOURCE of train."
+        )
+    raise RuleboundError(f"There is no task named {quote(name)}.{suggest(name, TASKS)}")
+
+
+def import_task(source: str | type[Task]) -> str:
+    """Make a class, or the one at `module:Class`, known. Returns the name that a run stores."""
+    kind = _import(source) if isinstance(source, str) else source
+    if not (isinstance(kind, type) and issubclass(kind, Task)):
+        raise RuleboundError(f"{source}: expected a subclass of rulebound.Task, such as of rulebound.ColumnTask.")
+    name = f"{kind.__module__}:{kind.__qualname__}"
+    if inspect.isabstract(kind):
+        raise RuleboundError(f"{name} must define {', '.join(sorted(kind.__abstractmethods__))}.")
+    if not hasattr(kind(), "layout"):
+        raise RuleboundError(f"{name} must define layout.")
+    _imported[name] = kind
+    return name
+
+
+def import_machine(source: str | Machine) -> Machine:
+    machine = _import(source) if isinstance(source, str) else source
+    if not isinstance(machine, Machine):
+        raise RuleboundError(f"--rule: expected a rulebound.Machine, but {source} is a {type(machine).__name__}.")
+    return machine
+
+
+def _import(source: str) -> object:
+    """The object at `module:name` or `folder/file.py:name`. A module is first looked for in the working directory."""
+    where, _, name = source.rpartition(":")
+    if not where or not name:
+        raise RuleboundError(f"{quote(source, 200)} does not have the form module:name.")
+    folder, module_name = (Path(where).parent, Path(where).stem) if where.endswith(".py") else (Path(), where)
+    entry = str(folder.resolve())
+    sys.path.insert(0, entry)
+    importlib.invalidate_caches()
+    try:
+        module = importlib.import_module(module_name)
+    except Exception as error:  # a user's module can raise anything
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+        place = f"{frames[0].filename}, line {frames[0].lineno}" if frames else source
+        raise RuleboundError(f"{place}: cannot be imported: {type(error).__name__}: {error}") from error
+    finally:
+        sys.path.remove(entry)
+    if not hasattr(module, name):
+        names = [known for known in vars(module) if not known.startswith("_")]
+        raise RuleboundError(f"{where} has no {quote(name)}.{suggest(name, names)}")
+    return getattr(module, name)

@@ -1,11 +1,11 @@
 """What the trainer, the evaluation and the commands need to know of a task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from random import Random
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor, nn
 
@@ -30,10 +30,14 @@ class Example(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """What a model reads, and the targets of its last positions: `targets.shape[1]` of them."""
+    """What a model reads, and the targets of its last positions: `targets.shape[1]` of them.
+
+    With a `tolerance` a target's loss is -log(p + tolerance). That is bounded, so a wrong label can be given up on.
+    """
 
     coordinates: Coordinates
     targets: Tensor
+    tolerance: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,9 @@ class Task(ABC):
     settings_type: ClassVar[type[Settings]] = Settings
     """The keys of a recipe's `[data]` table."""
 
+    recipe: ClassVar[Mapping[str, Any]] = {}
+    """For a user's own task, the settings that differ from the general recipe, by the keys that `--set` takes."""
+
     layout: Layout
     relations: Sequence[Relation] = ()
 
@@ -69,6 +76,10 @@ class Task(ABC):
     @abstractmethod
     def sample(self, random: Random, count: int) -> list[Example]:
         """One training batch. All randomness must come from `random`, so that a run can be resumed exactly."""
+
+    def pool(self, random: Random, count: int) -> Sequence[Example]:
+        """The problems that `training.pool` takes its windows from."""
+        return [example for _ in range(0, count, 8) for example in self.sample(random, 8)][:count]
 
     @abstractmethod
     def splits(self, lengths: Sequence[int]) -> list[Split]:
@@ -99,7 +110,10 @@ class Task(ABC):
 
 def next_token_loss(model: Transformer, batch: Batch) -> Tensor:
     logits = model(batch.coordinates, last=batch.targets.shape[1])
-    return nn.functional.cross_entropy(logits.flatten(0, 1), batch.targets.flatten(), ignore_index=NO_TARGET)
+    scores = logits.flatten(0, 1).log_softmax(-1)
+    if batch.tolerance:
+        scores = ((scores.exp() + batch.tolerance) / (1 + batch.tolerance)).log()
+    return nn.functional.nll_loss(scores, batch.targets.flatten(), ignore_index=NO_TARGET)
 
 
 @contextmanager

@@ -9,13 +9,15 @@ import filelock
 import pydantic
 
 from rulebound.analysis.certificate import Certificate
+from rulebound.analysis.verdict import Verdict
 from rulebound.errors import RuleboundError
 from rulebound.files import PARTIAL_SUFFIX, read_json, read_versioned
 from rulebound.settings import Settings
 from rulebound.structure.layout import ColumnLayout
 from rulebound.structure.relation import StoredRelation
 from rulebound.structure.words import WordLayout
-from rulebound.tasks.task import Task
+from rulebound.tasks.discovered import Discovered
+from rulebound.tasks.task import Example, Task
 from rulebound.training.loop import Round
 from rulebound.training.recipe import Recipe
 from rulebound.version import __version__
@@ -28,6 +30,7 @@ METRICS = "metrics.jsonl"
 RESULTS = "results.json"
 REPORT = "report.html"
 CHECKPOINT = "checkpoint.safetensors"
+LAYOUT = "layout.toml"
 _LOCK = ".lock"
 
 
@@ -41,10 +44,11 @@ class Config(Settings):
     vocabulary: tuple[str, ...]
     layout: ColumnLayout | WordLayout = pydantic.Field(discriminator="kind")
     relations: tuple[StoredRelation, ...]
+    examples: tuple[Example, ...] = ()
 
     @classmethod
-    def new(cls, recipe: Recipe, seed: int) -> Self:
-        task = recipe.make_task()
+    def new(cls, recipe: Recipe, seed: int, task: Task | None = None) -> Self:
+        task = task or recipe.make_task()
         content = {
             "format_version": FORMAT_VERSION,
             "written_by": f"rulebound {__version__}",
@@ -53,6 +57,7 @@ class Config(Settings):
             "vocabulary": task.vocabulary,
             "layout": task.layout,
             "relations": task.relations,
+            "examples": task.excerpt() if isinstance(task, Discovered) else (),
         }
         return cls.parse(content, "The run's settings")
 
@@ -70,7 +75,11 @@ class Config(Settings):
 
     def make_task(self, place: str) -> Task:
         task = self.recipe.make_task(place)
-        if type(task.layout) is not type(self.layout):
+        if isinstance(task, Discovered):
+            if not self.examples or not isinstance(self.layout, ColumnLayout):
+                raise RuleboundError(f"{place}: a run from a file needs `examples` and a layout of columns.")
+            task.rows = self.examples
+        elif type(task.layout) is not type(self.layout):
             raise RuleboundError(f"{place}: the task {self.recipe.task} cannot use a layout of {self.layout.kind}.")
         task.layout = self.layout
         task.relations = self.relations
@@ -98,9 +107,11 @@ class Results(Settings):
     splits: dict[str, dict[str, int | float]]
     certificate: Certificate
     feedback: Feedback | None = None
+    verdict: Verdict | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        return {**self.model_dump(mode="json"), "certificate": self.certificate.to_dict()}
+        content = {**self.model_dump(mode="json", exclude={"verdict"}), "certificate": self.certificate.to_dict()}
+        return content if self.verdict is None else content | self.verdict.model_dump(mode="json")
 
 
 def is_started(folder: Path) -> bool:
@@ -110,7 +121,7 @@ def is_started(folder: Path) -> bool:
 @contextmanager
 def claim(folder: Path, *, resume: bool, overwrite: bool) -> Iterator[None]:
     """Lock a folder for one trainer. It must be new or empty, or hold a run that is to be resumed or replaced."""
-    _check_usable(folder, resume or overwrite)
+    check_usable(folder, resume or overwrite)
     lock = filelock.FileLock(folder / _LOCK, timeout=0)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -121,12 +132,12 @@ def claim(folder: Path, *, resume: bool, overwrite: bool) -> Iterator[None]:
         raise RuleboundError(f"{folder}: cannot write here: {error.strerror}.") from error
     try:
         # Another trainer may have come and gone between the first check and the lock.
-        _check_usable(folder, resume or overwrite)
+        check_usable(folder, resume or overwrite)
         for partial in folder.glob(f".*{PARTIAL_SUFFIX}"):
             partial.unlink()
         if overwrite:
             # The settings stay until new ones replace them, so the folder is a run at every moment.
-            for name in (RESULTS, REPORT, WEIGHTS, METRICS, CHECKPOINT):
+            for name in (RESULTS, REPORT, WEIGHTS, METRICS, CHECKPOINT, LAYOUT):
                 (folder / name).unlink(missing_ok=True)
         yield
     finally:
@@ -135,7 +146,7 @@ def claim(folder: Path, *, resume: bool, overwrite: bool) -> Iterator[None]:
         lock.release()
 
 
-def _check_usable(folder: Path, may_hold_run: bool) -> None:
+def check_usable(folder: Path, may_hold_run: bool) -> None:
     if folder.exists() and not folder.is_dir():
         raise RuleboundError(f"{folder}: this is a file, and a run needs a folder. Choose another --out.")
     if is_started(folder):

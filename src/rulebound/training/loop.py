@@ -22,11 +22,14 @@ from rulebound.progress import track
 from rulebound.settings import Settings
 from rulebound.tasks.columns import ColumnTask
 from rulebound.tasks.task import Batch, Example, Task
+from rulebound.training.batches import Batches
 from rulebound.training.model import build_model
 from rulebound.training.optimiser import Optimiser, schedule
 from rulebound.training.recipe import Recipe
 
 _COUNTEREXAMPLES_PER_ROUND = 256
+_TOLERANT_FROM = 0.15
+"""Until this share of the steps every target counts in full, or those that start unlikely would be given up on."""
 
 
 class Round(Settings):
@@ -52,7 +55,7 @@ class Progress(Settings):
 class Trainer:
     """Trains for the recipe's steps. Then, while the certificate fails and rounds are left, feeds its failures back."""
 
-    def __init__(self, recipe: Recipe, task: Task, seed: int, device: torch.device, checkpoint: Path) -> None:
+    def __init__(self, recipe: Recipe, task: Task, seed: int, device: torch.device, checkpoint: Path | None) -> None:
         self._clock = time.process_time()
         self.recipe = recipe
         self.task = task
@@ -64,11 +67,12 @@ class Trainer:
         self.progress = Progress()
         self.before_feedback: Transformer | None = None
         self._save_after = time.monotonic() + recipe.training.checkpoint_seconds
+        self._batches = Batches(recipe, task, seed)
 
     def train(self) -> Certificate:
         """Train to the end, from the checkpoint if there is one, and return the final weights' certificate."""
-        if self.checkpoint.exists():
-            self._restore()
+        if self.checkpoint is not None and self.checkpoint.exists():
+            self._restore(self.checkpoint)
         certifier = Certifier(self.task)
         rounds = self.progress.rounds
         while True:
@@ -100,8 +104,8 @@ class Trainer:
                 self._reshape()
                 self._step(scale * schedule(progress.step - start, steps, training), pool)
                 advance(1)
-                if time.monotonic() >= self._save_after:
-                    self._save()
+                if self.checkpoint is not None and time.monotonic() >= self._save_after:
+                    self._save(self.checkpoint)
         self._reshape()
         if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
             raise self._diverged("the weights are no longer finite")
@@ -119,24 +123,25 @@ class Trainer:
                 module.sharpness = recipe.model.sharpness + remaining * (1 - recipe.model.sharpness)
 
     def _step(self, rate: float, pool: list[Example]) -> None:
-        progress, size = self.progress, self.recipe.training.batch_size
+        progress, training = self.progress, self.recipe.training
         random = Random(f"train/{self.seed}/{progress.step}")
-        fed = random.choices(pool, k=math.ceil(self.recipe.feedback.share * size)) if pool else []
+        fed = math.ceil(self.recipe.feedback.share * training.batch_size) if pool else 0
         try:
-            coordinates, targets = self.task.batch(self.task.sample(random, size - len(fed)) + fed)
+            coordinates, targets, _ = self._batches.draw(random, pool, fed)
             if self.model.positions is not None:
                 generator = torch.Generator().manual_seed(random.getrandbits(63))
                 coordinates = self.model.positions.augment(coordinates, generator)
         except RuleboundError as error:
             reason = error.reason if isinstance(error, InputError) else error
             raise RuleboundError(f"Training step {progress.step + 1}: {reason}") from None
-        loss = self.task.loss(self.model, Batch(coordinates.to(self.device), targets.to(self.device)))
+        tolerance = training.tolerance * (progress.step >= _TOLERANT_FROM * training.steps)
+        loss = self.task.loss(self.model, Batch(coordinates.to(self.device), targets.to(self.device), tolerance))
         value = loss.item()
         if not math.isfinite(value):
             raise self._diverged(f"the loss is {'NaN' if math.isnan(value) else value}")
         self.optimiser.step(loss, rate)
         progress.step += 1
-        progress.counterexamples_seen += len(fed)
+        progress.counterexamples_seen += fed
         if progress.step == 1 or progress.step % self.recipe.training.log_every == 0:
             progress.metrics.append({"step": progress.step, "loss": value, "rate": rate})
 
@@ -151,7 +156,7 @@ class Trainer:
         self.progress.cpu_seconds += now - self._clock
         self._clock = now
 
-    def _save(self) -> None:
+    def _save(self, checkpoint: Path) -> None:
         """Write one file with everything, so that no kill can leave the parts out of step."""
         began = time.monotonic()
         self._count_time()
@@ -161,23 +166,21 @@ class Trainer:
             "before_feedback": {} if self.before_feedback is None else self.before_feedback.state_dict(),
         }
         tensors = {f"{part}/{name}": tensor.cpu() for part, named in parts.items() for name, tensor in named.items()}
-        write_atomically(
-            self.checkpoint, safetensors.torch.save(tensors, {"progress": self.progress.model_dump_json()})
-        )
+        write_atomically(checkpoint, safetensors.torch.save(tensors, {"progress": self.progress.model_dump_json()}))
         # However large the model, saving takes at most about a twentieth of the time. Zero seconds means every step.
         interval = self.recipe.training.checkpoint_seconds
         self._save_after = time.monotonic() + (interval and max(interval, 20 * (time.monotonic() - began)))
 
-    def _restore(self) -> None:
-        tensors, metadata = read_tensors(self.checkpoint)
+    def _restore(self, checkpoint: Path) -> None:
+        tensors, metadata = read_tensors(checkpoint)
 
         def part(name: str) -> dict[str, Tensor]:
             return {key.partition("/")[2]: value for key, value in tensors.items() if key.startswith(f"{name}/")}
 
-        place = str(self.checkpoint)
+        place = str(checkpoint)
         self.progress = Progress.parse(parse_json(metadata.get("progress", ""), place), place)
-        load_weights(self.model, part("model"), self.checkpoint)
+        load_weights(self.model, part("model"), checkpoint)
         self.optimiser.load(part("optimiser"))
         if self.progress.rounds:
             self.before_feedback = build_model(self.recipe, self.task, self.seed)
-            load_weights(self.before_feedback, part("before_feedback"), self.checkpoint)
+            load_weights(self.before_feedback, part("before_feedback"), checkpoint)

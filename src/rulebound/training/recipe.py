@@ -12,12 +12,13 @@ from rulebound.files import read_text
 from rulebound.nn.positions import PositionSettings
 from rulebound.nn.transformer import ModelSettings
 from rulebound.settings import Settings, suggest
-from rulebound.tasks.registry import task_type
+from rulebound.tasks.registry import is_imported, task_type
 from rulebound.tasks.task import Task
 
 DEFAULT = "default"
 MAX_PARAMETERS = 2_000_000_000
 _BUNDLED = Path(__file__).parent.parent / "recipes"
+_CUSTOM = "custom"
 
 Rate = Annotated[float, Field(ge=0, le=1e30)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -35,6 +36,8 @@ class PriorSettings(Settings):
 class TrainingSettings(Settings):
     steps: int = Field(default=1000, ge=0, le=10**9)
     batch_size: int = Field(default=32, ge=1, le=65536)
+    pool: int = Field(default=0, ge=0, le=10**7)
+    tolerance: Share = 0.0
     optimiser: Literal["adam", "muon"] = "adam"
     learning_rate: Rate = 0.01
     embedding_rate: Rate | None = None
@@ -87,7 +90,14 @@ class Recipe(Settings):
             raise ValueError(
                 f"a model of about {rows * model.width:,} parameters exceeds the limit of {MAX_PARAMETERS:,}"
             )
+        if self.training.pool and not self.sees_windows:
+            raise ValueError("training.pool needs one layer, a prior and no position table; set it to 0")
         return self
+
+    @property
+    def sees_windows(self) -> bool:
+        """Whether an output depends only on the keys that its query is related to."""
+        return self.model.layers == 1 and self.prior.enabled and self.positions.scheme == "none"
 
     def make_task(self, place: str = "The recipe") -> Task:
         kind = task_type(self.task)
@@ -124,25 +134,37 @@ class Recipe(Settings):
 
 def recipe_names(task: str) -> list[str]:
     task_type(task)
-    return sorted((path.stem for path in (_BUNDLED / task).glob("*.toml")), key=lambda name: (name != DEFAULT, name))
+    paths = (_BUNDLED / (_CUSTOM if is_imported(task) else task)).glob("*.toml")
+    return sorted((path.stem for path in paths), key=lambda name: (name != DEFAULT, name))
 
 
 def bundled_recipe(task: str, name: str = DEFAULT) -> Recipe:
     names = recipe_names(task)
     if name not in names:
         raise RuleboundError(f"The task {task} has no recipe named {quote(name)}.{suggest(name, names)}")
-    return read_recipe(_BUNDLED / task / f"{name}.toml")
+    if not is_imported(task):
+        return read_recipe(_BUNDLED / task / f"{name}.toml")
+    recipe = read_recipe(_BUNDLED / _CUSTOM / f"{name}.toml", task)
+    made = recipe.make_task()
+    own = _flatten(made.recipe)
+    if not recipe.prior.enabled:
+        return recipe.updated({key: value for key, value in own.items() if key.startswith("data.")}, f"{task}.recipe")
+    aims = own.get("prior.aims", [[relation.label] for relation in made.relations])
+    return recipe.updated({"model.heads": max(1, len(aims)), "prior.aims": aims, **own}, f"{task}.recipe")
 
 
-def read_recipe(path: Path) -> Recipe:
-    """Read a TOML file. With `base = "NAME"` it gives only what differs from that bundled recipe of its task."""
+def read_recipe(path: Path, task: str | None = None) -> Recipe:
+    """Read a TOML file. With `base = "NAME"` it gives only what differs from that bundled recipe of its task.
+
+    A `task` stands in for the one that the file names.
+    """
     try:
         content = tomllib.loads(read_text(path, 2**20))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise RuleboundError(f"{path}: not a TOML recipe: {error}.") from error
     base = content.pop("base", None)
     heading = {key: content.pop(key) for key in ("task", "name", "description") if key in content}
-    recipe = Recipe.parse({"name": path.stem, **heading}, str(path))
+    recipe = Recipe.parse({"name": path.stem, **heading, **({"task": task} if task else {})}, str(path))
     if base is not None:
         own = {"name": recipe.name, "description": recipe.description}
         recipe = bundled_recipe(recipe.task, str(base)).model_copy(update=own)

@@ -1,8 +1,9 @@
 """A trained run: making one, opening one, and what can be asked of it."""
 
+import copy
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,23 +14,32 @@ import torch
 
 from rulebound.analysis import evaluation
 from rulebound.analysis.certificate import MAX_CONTEXTS, Certificate, Certifier
+from rulebound.analysis.verdict import Verdict
 from rulebound.errors import InputError, RuleboundError, quote
 from rulebound.files import read_json, read_text, write_atomically, write_json
 from rulebound.nn.transformer import Transformer
 from rulebound.nn.weights import load_weights, read_tensors
+from rulebound.tasks.columns import ColumnTask
+from rulebound.tasks.machine import Machine
+from rulebound.tasks.registry import import_machine, import_task, is_imported
 from rulebound.tasks.task import Task
 from rulebound.training import folder as files
 from rulebound.training.folder import Config, Feedback, Results
 from rulebound.training.loop import Trainer
 from rulebound.training.model import build_model
 
+Judge = Callable[[Transformer], Verdict]
+
 
 class Run:
     """A run's folder, opened. Opening reads JSON and safetensors only, and executes nothing from them."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], task: str | type[Task] | None = None) -> None:
         self.path = Path(path)
         self._config = Config.read(self.path)
+        if task is not None and is_imported(self._config.recipe.task):
+            recipe = self._config.recipe.model_copy(update={"task": import_task(task)})
+            self._config = self._config.model_copy(update={"recipe": recipe})
         self.task: Task = self._config.make_task(str(self.path / files.CONFIG))
         weights = self.path / files.WEIGHTS
         if not weights.exists() and not (self.path / files.RESULTS).exists():
@@ -96,6 +106,8 @@ class Run:
         count: int | None = None,
         seed: int = 0,
         settings: Mapping[str, Any] | None = None,
+        input_column: str | None = None,
+        output_column: str | None = None,
     ) -> evaluation.Scores:
         """Scores by split: at these lengths (by default the recipe's), and on the examples in the file `data`.
 
@@ -109,28 +121,47 @@ class Run:
                 task,
                 lengths,
                 recipe.evaluation.lengths,
-                None if data is None else Path(data),
+                evaluation.data_file(data, input_column, output_column),
                 recipe.evaluation.count if count is None else count,
                 seed,
             )
 
-    def certify(self, *, max_contexts: int | None = None) -> Certificate:
-        """Check the weights as they are now against the task's rule, for inputs of every length."""
+    def certify(self, *, rule: Machine | str | None = None, max_contexts: int | None = None) -> Certificate:
+        """Check the weights as they are now against the task's rule, for inputs of every length.
+
+        `rule`, a machine or its `module:name`, stands in for the task's own. A run from a file of examples needs one.
+        """
+        task = self.task
+        if rule is not None:
+            if not isinstance(task, ColumnTask):
+                raise RuleboundError(f"--rule: {self.path} does not write its answer in columns.")
+            task = copy.copy(task)
+            task.machine = import_machine(rule)
         if max_contexts is not None and max_contexts < 1:
             raise RuleboundError(f"The limit on contexts must be at least 1, not {max_contexts}.")
         with threads(self._config.recipe.training.threads):
-            return Certifier(self.task, max_contexts or MAX_CONTEXTS).check(self.model)[0]
+            return Certifier(task, max_contexts or MAX_CONTEXTS).check(self.model)[0]
 
 
 def train_run(
-    config: Config, folder: Path, *, device: str = "cpu", resume: bool = False, overwrite: bool = False
+    config: Config,
+    folder: Path,
+    *,
+    device: str = "cpu",
+    resume: bool = False,
+    overwrite: bool = False,
+    task: Task | None = None,
+    judge: Judge | None = None,
 ) -> Run:
-    """Train, evaluate and write a run, but for its report. Resuming a finished run only opens it."""
+    """Train, evaluate and write a run, but for its report. Resuming a finished run only opens it.
+
+    A run from a file brings the `task` that holds the file's rows, and a `judge` of the final weights.
+    """
     if resume and overwrite:
         raise RuleboundError("--resume keeps a run and --overwrite replaces it; pass only one of them.")
     recipe = config.recipe
-    task = config.make_task("The run's settings")
-    trainer = Trainer(recipe, task, config.seed, _device(device), folder / files.CHECKPOINT)
+    task = task or config.make_task("The run's settings")
+    trainer = Trainer(recipe, task, config.seed, find_device(device), folder / files.CHECKPOINT)
     _check_lengths(trainer.model, task, recipe.evaluation.lengths)
     with files.claim(folder, resume=resume, overwrite=overwrite), threads(recipe.training.threads):
         if resume and files.is_started(folder):
@@ -138,12 +169,12 @@ def train_run(
         else:
             write_json(folder / files.CONFIG, config.model_dump(mode="json"))
         if not (folder / files.RESULTS).exists():
-            _finish(trainer, trainer.train(), folder)
-        trainer.checkpoint.unlink(missing_ok=True)
+            _finish(trainer, trainer.train(), folder, judge)
+        (folder / files.CHECKPOINT).unlink(missing_ok=True)
     return Run(folder)
 
 
-def _finish(trainer: Trainer, certificate: Certificate, folder: Path) -> None:
+def _finish(trainer: Trainer, certificate: Certificate, folder: Path, judge: Judge | None) -> None:
     """Store the final weights. Only then is the model scored on test splits, so they cannot steer anything."""
     recipe, progress = trainer.recipe, trainer.progress
     model = trainer.model.cpu().eval()
@@ -160,13 +191,15 @@ def _finish(trainer: Trainer, certificate: Certificate, folder: Path) -> None:
             counterexamples_seen=progress.counterexamples_seen,
             splits_before=scores(trainer.before_feedback),
         )
+    verdict = None if judge is None else judge(model)
     results = Results(
         steps=progress.step,
         examples_seen=progress.step * recipe.training.batch_size,
         parameters=sum(parameter.numel() for parameter in model.parameters()),
         train_cpu_seconds=round(progress.cpu_seconds, 3),
         device=str(trainer.device),
-        splits=scores(model),
+        splits=scores(model) if verdict is None else verdict.splits,
+        verdict=verdict,
         certificate=certificate,
         feedback=feedback,
     )
@@ -193,9 +226,11 @@ def _check_same(asked: Config, stored: Config, folder: Path) -> None:
             raise RuleboundError(
                 f"{folder}: cannot resume: the run has {key} = {found.get(key)!r} and this command has {value!r}."
             )
+    if (asked.layout, asked.relations) != (stored.layout, stored.relations):
+        raise RuleboundError(f"{folder}: cannot resume: the run has another layout than this command.")
 
 
-def _device(name: str) -> torch.device:
+def find_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:

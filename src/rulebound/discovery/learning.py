@@ -1,0 +1,241 @@
+"""From a file of examples to a run with a verdict."""
+
+import tomllib
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+from typing import Any, NamedTuple
+
+import torch
+
+from rulebound.analysis.verdict import Dispute, Verdict
+from rulebound.discovery import twins
+from rulebound.discovery.collisions import fitted_answer
+from rulebound.discovery.rows import distinct_rows, fingerprint, name_lines, unreadable_lines
+from rulebound.discovery.search import MAX_CONFLICT, Finding, assess, discover
+from rulebound.errors import NoRuleError, RuleboundError, RuleboundWarning, quote
+from rulebound.files import read_text, write_atomically
+from rulebound.nn.transformer import Transformer
+from rulebound.progress import track
+from rulebound.structure.plan import PLAN_VERSION, Plan
+from rulebound.tasks.discovered import Discovered
+from rulebound.tasks.examples import check_consistent
+from rulebound.tasks.task import Example
+from rulebound.training import folder as files
+from rulebound.training.batches import collect_windows
+from rulebound.training.folder import Config
+from rulebound.training.loop import Trainer
+from rulebound.training.recipe import Recipe
+from rulebound.training.run import Run, find_device, threads, train_run
+
+MIN_HELD_OUT = 0.95
+MAX_NOISE = 0.06
+_HELD_OUT_ROWS = 2000
+_LONG_ROWS = 20
+_ROWS_PER_CHECK = 50_000
+_DISPUTES_IN_FULL = 20
+
+
+@dataclass(frozen=True)
+class Request:
+    """A file's examples by line, and what the user asked for."""
+
+    path: Path
+    examples: dict[int, Example]
+    recipe: Recipe
+    settings: Mapping[str, Any]
+    seed: int
+    device: str
+    layout: Path | None
+    allow_noise: bool
+    skip_bad_rows: bool
+
+
+class _Probe(NamedTuple):
+    """A model that has not seen the held-out rows, and the share of them that it gets right."""
+
+    recipe: Recipe
+    model: Transformer
+    held_out: float
+
+
+def learn(request: Request, folder: Path, *, resume: bool, overwrite: bool) -> Run:
+    """Find the layout, train on it and judge the result. Raises `NoRuleError`, and writes nothing, if refused."""
+    files.check_usable(folder, resume or overwrite)
+    find_device(request.device)
+    request.recipe.updated(request.settings)
+    with threads(request.recipe.training.threads):
+        study = _Study(request)
+        recipe, task = study.prepare()
+
+        def judge(model: Transformer) -> Verdict:
+            write_atomically(folder / files.LAYOUT, study.plan.to_toml())
+            return study.judge(model)
+
+        config = Config.new(recipe, request.seed, task)
+        options: dict[str, Any] = {"device": request.device, "resume": resume, "overwrite": overwrite}
+        return train_run(config, folder, task=task, judge=judge, **options)
+
+
+def read_plan(path: Path) -> Plan:
+    try:
+        content = tomllib.loads(read_text(path, 2**20))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise RuleboundError(f"{path}: not a layout in TOML: {error}.") from error
+    if content.pop("format_version", PLAN_VERSION) != PLAN_VERSION:
+        raise RuleboundError(f"{path}: this release reads layouts of format_version {PLAN_VERSION}. Upgrade rulebound.")
+    return Plan.parse(content, str(path))
+
+
+class _Study:
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        given = None if request.layout is None else read_plan(request.layout)
+        rows = distinct_rows(request.examples, request.path)
+        self.fingerprint = fingerprint(rows)
+        finding = discover(rows) if given is None else assess(given, rows)
+        self.plan, self.score = finding.plan, finding.score
+        if given is None:
+            self._check_conflict(finding)
+        self.skipped = unreadable_lines(self.plan, request.examples, request.path, request.skip_bad_rows)
+        self._check_conflict(finding)
+        if self.skipped:
+            message = f"{request.path}: skipped {name_lines(self.skipped)}, where the input has another form."
+            warnings.warn(message, RuleboundWarning, stacklevel=1)
+        bad = {request.examples[line] for line in self.skipped}
+        self.rows = [row for row in rows if row not in bad]
+        self.reader = self._task(request.recipe, self.rows)
+
+    def _check_conflict(self, finding: Finding) -> None:
+        if finding.score.conflict <= MAX_CONFLICT:
+            return
+        lines = {example: line for line, example in reversed(self.request.examples.items())}
+        shown = [f"line {lines[row]} ({quote(row.input)} gives {quote(row.output)})" for row in finding.clash]
+        raise NoRuleError(
+            f"No rule was found that uses only nearby symbols. In {'your' if self.request.layout else 'the best'} "
+            f"layout, the same surroundings give different answers {finding.score.conflict:.0%} of the time"
+            f"{', as in ' + ' and '.join(shown) if shown else ''}."
+        )
+
+    def prepare(self) -> tuple[Recipe, Discovered]:
+        """Choose the heads on held-out rows, and train the twin. Returns what the final model is trained with."""
+        count = min(_HELD_OUT_ROWS, max(40, len(self.rows) // 10))
+        held_out, rest = self.rows[:count], self._fitting(self.rows[count:])
+        if not rest:
+            raise NoRuleError("The layout leaves no room for the outputs. Check its answer's width and symbols.")
+        self.noisy = self.score.conflict > 0 or len(rest) < len(self.rows) - count
+        windows = len(collect_windows(self.reader, rest, blind=True).targets)
+        probes: list[_Probe] = []
+        for aims in (self.plan.aims(shared=True), self.plan.aims(shared=False)):
+            if probes and (probes[0].held_out == 1 or len(aims) == probes[0].recipe.model.heads):
+                break
+            recipe = self._recipe(aims, windows)
+            model = self._train(recipe, rest)
+            probes.append(_Probe(recipe, model, self.reader.score(model, held_out)["exact_match"]))
+        recipe, self.twin, self.held_out = max(probes, key=lambda probe: probe.held_out)
+        if self.held_out < MIN_HELD_OUT:
+            right = f"only {int(100 * self.held_out)}% of unseen rows come out right"
+            if self.score.cover >= 0.5:
+                raise NoRuleError(f"The layout looks consistent, but {right}. Add examples.")
+            raise NoRuleError(f"{right.capitalize()}. The rule needs distant symbols, or many more examples.")
+        rows = self._fitting(self.rows)
+        if self.noisy:
+            # Both models learn from the rows that the probe believes. The verdict is still on all of them.
+            answers = self.reader.predict(self.twin, [row.input for row in rows])
+            rows = [row for row, answer in zip(rows, answers, strict=True) if self.reader.matches(answer, row)]
+            self.twin = self._train(recipe, rows[len(rows) // 10 :])
+        return recipe, self._task(recipe, rows)
+
+    def _fitting(self, rows: Sequence[Example]) -> list[Example]:
+        plan = self.plan
+        return [row for row in rows if fitted_answer(plan, row, plan.width(list(map(len, plan.split(row.input)))))]
+
+    def _recipe(self, aims: list[list[str]], windows: int) -> Recipe:
+        found = {
+            "data.rows_sha256": self.fingerprint,
+            "data.max_length": min(2000, max(self.reader.length_of(row.input) for row in self.rows)),
+            "model.heads": len(aims),
+            "prior.aims": aims,
+            "training.steps": 200 if windows < 200 else 600 if windows < 1000 else 1500,
+            "training.tolerance": 0.1 * self.noisy,
+        }
+        return self.request.recipe.updated(found).updated(self.request.settings)
+
+    def _task(self, recipe: Recipe, rows: Sequence[Example]) -> Discovered:
+        task = recipe.make_task()
+        assert isinstance(task, Discovered)
+        task.layout, task.relations, task.rows = self.plan.layout(), self.plan.relations(), rows
+        return task
+
+    def _train(self, recipe: Recipe, rows: Sequence[Example]) -> Transformer:
+        seed = Random(f"twin/{self.request.seed}").getrandbits(62)
+        trainer = Trainer(recipe, self._task(recipe, rows), seed, find_device(self.request.device), None)
+        trainer.train()
+        return trainer.model.cpu().eval()
+
+    @torch.no_grad()
+    def judge(self, model: Transformer) -> Verdict:
+        disputes = self._disputes(model)
+        inputs = twins.long_inputs(self.plan, self.rows, Random(f"long/{self.request.seed}"))
+        ours, theirs = (self.reader.predict(one, inputs) for one in (model, self.twin))
+        agreement = sum(map(str.__eq__, ours, theirs)) / len(inputs)
+        rows = len(self.request.examples) - len(self.skipped)
+        lines = [dispute.line for dispute in disputes]
+        verdict, reason = self._conclude(lines, rows, agreement)
+        content = {
+            "verdict": verdict,
+            "reason": reason,
+            "layout": self.plan.describe(),
+            "rows": rows,
+            "disputed": lines,
+            "disputes": disputes[:_DISPUTES_IN_FULL],
+            "skipped": self.skipped,
+            **self.score._asdict(),
+            "held_out": self.held_out,
+            "twin_agreement": agreement,
+        }
+        return Verdict.model_validate(content)
+
+    def _disputes(self, model: Transformer) -> list[Dispute]:
+        skipped = set(self.skipped)
+        lines = [line for line in self.request.examples if line not in skipped]
+        disputes = []
+        with track("Checking every row", len(lines)) as advance:
+            for start in range(0, len(lines), _ROWS_PER_CHECK):
+                some = {line: self.request.examples[line] for line in lines[start : start + _ROWS_PER_CHECK]}
+                answers = self.reader.predict(model, [row.input for row in some.values()])
+                disputes += [
+                    Dispute(line=line, input=row.input, output=row.output, predicted=answer)
+                    for (line, row), answer in zip(some.items(), answers, strict=True)
+                    if not self.reader.matches(answer, row)
+                ]
+                advance(len(some))
+        return disputes
+
+    def _conclude(self, disputed: list[int], rows: int, agreement: float) -> tuple[str, str]:
+        disagree = f"{len(disputed):,} of {rows:,} rows disagree with the learned rule: {name_lines(disputed)}."
+        if disputed and not (self.request.allow_noise and len(disputed) <= MAX_NOISE * rows):
+            advice = f"--allow-noise tolerates at most {MAX_NOISE:.0%}."
+            if not self.request.allow_noise:
+                advice = "If they are mistakes, fix them or pass --allow-noise."
+            try:
+                check_consistent(self.request.examples, self.request.path)
+            except RuleboundError as error:
+                disagree += f" {error}"
+            return "review", f"{disagree} {advice} If they are right, do not use this model on long inputs."
+        noise = f" {disagree} They were taken for mistakes." if disputed else ""
+        needed = max(2 * self.plan.span, self.plan.span + 4)
+        if sum(self.reader.length_of(row.input) >= needed for row in self.rows) < _LONG_ROWS:
+            return "unsure", (
+                f"The rule looks at {self.plan.span} neighbouring columns, and the examples are too short to show that "
+                f"it looks no further. Add at least {_LONG_ROWS} with {needed} or more symbols in a field.{noise}"
+            )
+        if agreement < 1:
+            return "unsure", (
+                f"Two models that fit your file disagree on {1 - agreement:.1%} of inputs of length {twins.LENGTH:,}. "
+                f"Add more and longer examples.{noise}"
+            )
+        fit = "the other rows" if disputed else f"all {rows:,} rows"
+        return "ok", f"{noise} The model reproduces {fit}, and two models agree at length {twins.LENGTH:,}.".strip()

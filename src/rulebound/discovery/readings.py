@@ -1,0 +1,175 @@
+"""The ways to read a file's rows: as characters or words, cut into fields, under an answer of some width."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import groupby, product
+from string import ascii_lowercase
+from typing import NamedTuple
+
+import numpy as np
+
+from rulebound.errors import NoRuleError
+from rulebound.structure.format import Answer, Field, Form, Format, Symbols, symbols_of
+from rulebound.tasks.task import Example
+
+MAX_FIELDS = 4
+MAX_SYMBOLS = 2048
+MAX_EXTRA = 3
+_NEARLY_ALL = 0.98
+_SIDES = ("left", "right")
+
+
+class Reading(NamedTuple):
+    """A format with no alignment yet, and for each field the symbol that it seems to omit on each side."""
+
+    format: Format
+    zeros: tuple[dict[str, str], ...]
+
+
+class _Cut(NamedTuple):
+    form: Form
+    spaced: bool
+    fields: list[tuple[Symbols, ...]]
+    outputs: list[Symbols]
+
+
+def find_readings(rows: Sequence[Example]) -> list[Reading]:
+    """Every plausible reading, the likeliest first."""
+    readings: list[Reading] = []
+    reasons = []
+    output_modes = (True, False) if any(" " in row.output for row in rows) else (False, True)
+    for form, spaced in product(_forms([row.input for row in rows]), output_modes):
+        cut = _cut(form, spaced, rows)
+        if len(cut.outputs) < _NEARLY_ALL * len(rows) or (spaced and all(len(one) == 1 for one in cut.outputs)):
+            continue
+        try:
+            readings += _readings(cut)
+        except NoRuleError as error:
+            reasons.append(error)
+    if not readings:
+        raise reasons[-1]
+    return readings
+
+
+def _forms(inputs: Sequence[str]) -> list[Form]:
+    """Words come first if inputs have varying numbers of them. One field of characters always comes last."""
+    forms = []
+    if not _constant([" " * text.count(" ") for text in inputs]) and any(" " in text for text in inputs):
+        words = [text.split() for text in inputs]
+        forms += _cut_at(_constant(words), words, spaced=True)
+        forms += _cut_at(_constant(inputs), inputs, spaced=True)
+        forms.append(Form(spaced=True))
+    forms += _cut_at(_constant(inputs), inputs, spaced=False)
+    return list(dict.fromkeys([*forms, *[Form(spaced=True)] * all(" " in text for text in inputs), Form()]))
+
+
+def _constant(rows: Sequence[Symbols]) -> set[str]:
+    """The symbols that nearly all rows have equally often."""
+    tallies = Counter(tally for row in rows for tally in Counter(row).items())
+    return {symbol for (symbol, _), count in tallies.items() if count >= _NEARLY_ALL * len(rows)}
+
+
+def _cut_at(marks: set[str], rows: Sequence[Symbols], spaced: bool) -> list[Form]:
+    """The form of nearly all rows if runs of these marks stand between their fields, or none."""
+    if not marks:
+        return []
+    shapes: Counter[tuple[str | None, ...]] = Counter()
+    for row in rows:
+        if isinstance(row, str) and marks != {" "}:
+            row = re.sub(rf" *([{re.escape(''.join(marks - {' '}))}]) *", r"\1", row) if " " not in marks else row
+        glue = "" if isinstance(row, str) else " "
+        runs = ((marked, glue.join(run)) for marked, run in groupby(row, marks.__contains__))
+        shapes[tuple((run.strip() or run[0]) if marked else None for marked, run in runs)] += 1
+    ((shape, count),) = shapes.most_common(1)
+    if count < _NEARLY_ALL * len(rows) or not 1 <= shape.count(None) <= MAX_FIELDS:
+        return []
+    separators = tuple(mark for mark in shape[1:-1] if mark is not None)
+    return [Form(prefix=shape[0] or "", separators=separators, suffix=shape[-1] or "", spaced=spaced)]
+
+
+def _cut(form: Form, spaced: bool, rows: Sequence[Example]) -> _Cut:
+    fields, outputs = [], []
+    for row in rows:
+        parts = tuple(symbols_of(part.strip(), form.spaced) for part in form.cut(row.input))
+        if len(parts) > len(form.separators) and all(parts):
+            fields.append(parts)
+            outputs.append(symbols_of(row.output, spaced))
+    return _Cut(form, spaced, fields, outputs)
+
+
+def _readings(cut: _Cut) -> Iterator[Reading]:
+    columns = list(zip(*cut.fields, strict=True))
+    usual = _alphabet([{symbol for part in parts for symbol in part} for parts in cut.fields])
+    alphabets = [tuple(sorted({symbol for part in parts for symbol in part} & usual)) for parts in columns]
+    symbols = tuple(sorted(_alphabet([set(output) for output in cut.outputs])))
+    if len(usual.union(symbols)) > MAX_SYMBOLS:
+        raise NoRuleError(f"The examples have more than the limit of {MAX_SYMBOLS:,} different symbols.")
+    if not all(alphabets) or any(
+        mark[0] in usual or mark in usual for mark in cut.form.separators if not cut.form.spaced
+    ):
+        return
+    if usual.intersection(cut.form.separators):
+        return
+    fields = tuple(Field(name=name, symbols=own) for name, own in zip(ascii_lowercase, alphabets, strict=False))
+    zeros = tuple({side: found[0] for side in _SIDES if (found := _zeros(parts, side))} for parts in columns)
+    blank = next(mark for mark in ("_", *map(chr, range(0x2423, 0x3000))) if mark not in symbols)
+    for width_of, extra, filled in _widths(cut, [field.name for field in fields]):
+        pads: list[tuple[str | None, str]] = [(None, "left")]
+        if not filled:
+            pads = [(zero, side) for side in _SIDES for zero in _zeros(cut.outputs, side) if zero in symbols]
+            pads += [(blank, side) for side in _SIDES]
+        for pad, side in pads:
+            own = (*symbols, blank) if pad == blank else symbols
+            settings = {"width_of": width_of, "extra": extra, "pad": pad, "pad_side": side, "spaced": cut.spaced}
+            answer = Answer.model_validate({"symbols": own, "closed": False, **settings})
+            format = Format(**cut.form.model_dump(), fields=fields, answer=answer)
+            if width_of == "longest" and len(fields) > 1 and any(zeros):
+                yield Reading(format, zeros)
+            yield Reading(format, ({},) * len(fields))
+
+
+def _alphabet(rows: Sequence[set[str]]) -> set[str]:
+    """The symbols, less strays: those in a row or two, when every other is in many."""
+    counts = Counter(symbol for row in rows for symbol in row)
+    usual = {symbol for symbol, count in counts.items() if count > 2}
+    return usual if usual and min(counts[symbol] for symbol in usual) >= 20 else set(counts)
+
+
+def _zeros(rows: Sequence[Symbols], side: str) -> list[str]:
+    """Up to three symbols that are common inside the rows but hardly ever stand at this end, the rarest there first."""
+    long = [row if side == "left" else row[::-1] for row in rows if len(row) > 1]
+    ends = Counter(row[0] for row in long)
+    inner = Counter(symbol for row in long for symbol in row[1:])
+    expected = {symbol: len(long) * count / inner.total() for symbol, count in inner.items()}
+    rare = [symbol for symbol, count in expected.items() if count >= 8 and ends[symbol] < 0.05 * count]
+    return sorted(rare, key=lambda symbol: (ends[symbol] / expected[symbol], symbol != "0", symbol))[:3]
+
+
+def _widths(cut: _Cut, names: Sequence[str]) -> list[tuple[str, int, bool]]:
+    """What the answer's width may follow, by how much it exceeds that, and whether outputs fill it. Tightest first."""
+    lengths = np.array([list(map(len, parts)) for parts in cut.fields])
+    outputs = np.array(list(map(len, cut.outputs)))
+    measures = {"longest": lengths.max(1), **dict(zip(names, lengths.T, strict=True)), "shortest": lengths.min(1)}
+    found: dict[bytes, tuple[float, str, int, bool]] = {}
+    for name, measure in measures.items():
+        excess = outputs - measure
+        extra = int(np.quantile(excess, _NEARLY_ALL, method="lower"))
+        # A rare final carry crowds into the next column. Wrong labels scatter, or mix with answers that are too short.
+        while (excess == extra + 1).sum() > 2 * (excess > extra + 1).sum():
+            extra += 1
+        usual = int(np.median(excess))
+        if extra != usual and (excess == usual).mean() >= _NEARLY_ALL and abs(usual) <= MAX_EXTRA:
+            found.setdefault((measure + usual).tobytes(), (0.0, name, usual, True))
+        if -16 <= extra <= MAX_EXTRA:
+            slack = float(np.abs(extra - excess).mean())
+            found.setdefault((measure + extra).tobytes(), (slack, name, extra, bool((excess == extra).all())))
+            if not (excess == extra).all() and (excess == extra).mean() >= _NEARLY_ALL:
+                found[name.encode()] = (0.0, name, extra, True)
+    if not found:
+        excess = int(np.quantile(outputs - measures["longest"], _NEARLY_ALL, method="lower"))
+        raise NoRuleError(
+            f"Outputs run up to {abs(excess)} symbols {'past' if excess > 0 else 'short of'} the longest field, so "
+            f"they cannot be lined up with the input."
+        )
+    return [entry[1:] for entry in sorted(found.values(), key=lambda entry: entry[0])[:3]]

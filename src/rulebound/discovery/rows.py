@@ -1,0 +1,64 @@
+"""A file's rows, prepared for discovery, and messages that name them."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from random import Random
+
+from rulebound.errors import NoRuleError, RuleboundError, quote
+from rulebound.structure.format import Format, symbols_of
+from rulebound.tasks.task import Example
+
+MIN_ROWS = 100
+MAX_ROWS = 100_000
+MAX_SYMBOLS = 3_000_000
+MAX_ROW_CHARACTERS = 10_000
+
+
+def distinct_rows(examples: dict[int, Example], path: Path) -> list[Example]:
+    """Each row once, less those that repeats of their input outvote, shuffled alike whatever the file's order."""
+    for line, example in examples.items():
+        if len(example.input) + len(example.output) > MAX_ROW_CHARACTERS:
+            raise RuleboundError(
+                f"{path}, line {line}: the row exceeds the limit of {MAX_ROW_CHARACTERS:,} characters."
+            )
+    counts = Counter(examples.values())
+    most = {row.input: count for row, count in reversed(counts.most_common()) if count > 1}
+    rows = sorted(row for row, count in counts.items() if count >= most.get(row.input, 1))
+    if len(rows) < MIN_ROWS:
+        raise NoRuleError(f"Only {len(rows)} different examples. At least {MIN_ROWS} are needed.")
+    Random("rows").shuffle(rows)
+    rows = rows[:MAX_ROWS]
+    return rows[: MAX_SYMBOLS * len(rows) // sum(len(row.input) + len(row.output) for row in rows)]
+
+
+def fingerprint(rows: Sequence[Example]) -> str:
+    return hashlib.sha256(repr([tuple(row) for row in rows]).encode()).hexdigest()
+
+
+def unreadable_lines(format: Format, examples: dict[int, Example], path: Path, skip: bool) -> list[int]:
+    """The lines whose input does not have the format. Unless they may be skipped, the first is an error."""
+    lines = []
+    for line, example in examples.items():
+        try:
+            format.split(example.input)
+        except RuleboundError as error:
+            if not skip:
+                reason = _stray(format, example.input, examples) or f"the input {error}"
+                raise RuleboundError(f"{path}, line {line}: {reason} Fix the row, or pass --skip-bad-rows.") from None
+            lines.append(line)
+    return lines
+
+
+def _stray(format: Format, text: str, examples: dict[int, Example]) -> str | None:
+    symbols = [symbol for part in format.cut(text) for symbol in symbols_of(part.strip(), format.spaced)]
+    for symbol in [symbol for symbol in symbols if symbol not in format.symbol_ids][:1]:
+        if sum(symbol in example.input for example in examples.values()) == 1:
+            return f"the input {quote(text)} has {quote(symbol)}, which is in no other row."
+    return None
+
+
+def name_lines(lines: Sequence[int], limit: int = 60) -> str:
+    more = f" and {len(lines) - limit:,} more" if len(lines) > limit else ""
+    return f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:limit]))}{more}"

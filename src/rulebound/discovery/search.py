@@ -1,0 +1,164 @@
+"""The search for the few symbols that an answer symbol depends on."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import combinations, product
+from typing import NamedTuple
+
+from rulebound.discovery.collisions import ANSWER, Score, Table, Tap
+from rulebound.discovery.readings import Reading, find_readings
+from rulebound.progress import track
+from rulebound.structure.plan import Plan
+from rulebound.tasks.task import Example
+
+MAX_CONFLICT = 0.03
+MAX_TAPS = 8
+REACH = 4
+_BEAM = 12
+_SEARCHED_SYMBOLS = 12_000
+_POLISHED_SYMBOLS = 60_000
+_FULL_SEARCHES = 6
+
+Taps = frozenset[Tap]
+
+
+class Finding(NamedTuple):
+    """A plan, its score, and two rows that contradict each other under it, if any do."""
+
+    plan: Plan
+    score: Score
+    clash: list[Example]
+
+
+class _Search:
+    def __init__(self, reading: Reading, rows: Sequence[Example], limit: int) -> None:
+        self.reading = reading
+        self.table = Table(reading.format, rows, limit)
+        self.offered = list(_offered(reading))
+        answer = reading.format.answer
+        self._natural = "right" if answer.pad is not None and answer.pad_side == "left" else "left"
+        self._costs: dict[Taps, float] = {}
+
+    def cost(self, taps: Taps) -> float:
+        if taps not in self._costs:
+            conflict, cover = self.table.score(taps)
+            # Among equals: the alignment that the padding suggests, small offsets, and no mirror or earlier answer.
+            oddity = sum(
+                abs(tap.offset) + 0.5 * (tap.mirrored or tap.field == ANSWER or bool(tap.end))
+                + 0.25 * (tap.align != self._natural)
+                for tap in taps
+            )  # fmt: skip
+            cost = conflict + 0.02 * (1 - cover) + 0.0002 * len(taps) + 1e-8 * oddity
+            self._costs[taps] = cost + self.table.misfits / 10
+        return self._costs[taps]
+
+    def best(self, sets: Iterable[Iterable[Tap]], count: int) -> list[Taps]:
+        legal = {taps for taps in map(frozenset, sets) if _is_legal(taps)}
+        return sorted(legal, key=lambda taps: (round(self.cost(taps), 11), sorted(taps)))[:count]
+
+    def explore(self) -> Taps:
+        """Small sets are tried exhaustively, since the taps of a sum are each useless alone. A beam grows them."""
+        near = [tap for tap in self.offered if abs(tap.offset) <= 1]
+        level = [tap for tap in near if not tap.offset and not tap.end]
+        by_field = [[tap for tap in level if tap.field == field] for field in range(len(self.reading.zeros))]
+        seeds: dict[int, list[Iterable[Tap]]] = {size: [] for size in range(1, MAX_TAPS + 1)}
+        seeds[1] += combinations(self.offered, 1)
+        seeds[2] += combinations(self.offered, 2)
+        seeds[3] += combinations(near, 3)
+        seeds[len(by_field)] += product(*by_field)
+        # A carry shows only once the whole neighbouring column is seen, with its answer.
+        for column, side in product(self.best(product(*by_field), 4), (-1, 1)):
+            both = {*column, *(tap._replace(offset=side) for tap in column), Tap(ANSWER, side)}
+            seeds.setdefault(len(both), []).append(both)
+        winners: list[Taps] = []
+        beam: list[Taps] = []
+        for size, sets in sorted(seeds.items()):
+            grown = [taps | {tap} for taps in beam for tap in self.offered if tap not in taps and size <= MAX_TAPS]
+            beam = self.best([*sets, *grown], _BEAM)
+            winners += beam[:1]
+            if winners and min(map(self.cost, winners)) < 0.0002 * (size + 1):
+                break  # no larger set can cost less
+        return self.polish(self.best(winners, 1)[0])
+
+    def polish(self, taps: Taps) -> Taps:
+        """Drop, add or swap single taps while that helps."""
+        while True:
+            kept = [taps - {tap} for tap in taps] + [taps] * (len(taps) < MAX_TAPS)
+            (better,) = self.best([taps, *kept, *(some | {tap} for some in kept for tap in self.offered)], 1)
+            if self.cost(better) > self.cost(taps) - 1e-10:
+                return taps
+            taps = better
+
+    def adopt(self, taps: Taps) -> Taps:
+        """Taps that were found under another reading of the same fields."""
+        own = {tap._replace(pad=""): tap for tap in self.offered}
+        return frozenset(own[tap._replace(pad="")] for tap in taps)
+
+
+def discover(rows: Sequence[Example]) -> Finding:
+    """The best plan under any reading of these rows, which must be distinct and in random order."""
+    readings = find_readings(rows)
+    found: list[tuple[_Search, Taps]] = []
+    explored = 0
+    with track("Finding the layout", len(readings)) as advance:
+        for reading in readings:
+            leader, taps = min(found, key=lambda entry: entry[0].cost(entry[1]), default=(None, frozenset()))
+            conflict, cover = leader.table.score(taps) if leader else (1.0, 0.0)
+            if leader and conflict == leader.table.misfits == 0 and cover >= 0.5:
+                break
+            search = _Search(reading, rows, _SEARCHED_SYMBOLS)
+            if leader and conflict <= MAX_CONFLICT and leader.reading.format.fields == reading.format.fields:
+                found.append((search, search.polish(search.adopt(taps))))
+            elif explored < _FULL_SEARCHES or len(reading.zeros) == 1:
+                found.append((search, search.explore()))
+                explored += 1
+            advance(1)
+    leader, taps = min(found, key=lambda entry: entry[0].cost(entry[1]))
+    search = _Search(leader.reading, rows, _POLISHED_SYMBOLS)
+    return assess(_plan(leader.reading, search.polish(taps)), rows)
+
+
+def assess(plan: Plan, rows: Sequence[Example]) -> Finding:
+    table = Table(plan, rows, 10 * _POLISHED_SYMBOLS)
+    taps = plan_taps(plan)
+    return Finding(plan, table.score(taps), table.clash(taps))
+
+
+def plan_taps(plan: Plan) -> list[Tap]:
+    taps = [Tap(ANSWER, offset) for offset in plan.answer.offsets]
+    for index, field in enumerate(plan.fields):
+        taps += [Tap(index, offset, field.align, field.mirrored, field.pad or "") for offset in field.offsets]
+        taps += [Tap(index, end=end) for end in field.ends]
+    return taps
+
+
+def _offered(reading: Reading) -> Iterator[Tap]:
+    offsets = range(-REACH, REACH + 1)
+    yield from (Tap(ANSWER, offset) for offset in offsets if 0 < abs(offset) < REACH)
+    for field, zeros in enumerate(reading.zeros):
+        yield from (Tap(field, end="first"), Tap(field, end="last"))
+        for align in ("left", "right"):
+            for mirrored, offset in product((False, True), offsets):
+                pad = zeros.get("left" if (align == "right") != mirrored else "right", "")
+                yield Tap(field, offset, align, mirrored, pad)
+
+
+def _is_legal(taps: Taps) -> bool:
+    """Each field lies one way, and the answer is seen on one side only."""
+    ways = {(tap.field, tap.offset > 0 if tap.field == ANSWER else tap[2:4]) for tap in taps if not tap.end}
+    return bool(taps) and len(ways) == len(dict(ways))
+
+
+def _plan(reading: Reading, taps: Taps) -> Plan:
+    content = reading.format.model_dump()
+    for index, field in enumerate(content["fields"]):
+        placed = sorted(tap for tap in taps if tap.field == index and not tap.end)
+        field["ends"] = sorted(tap.end for tap in taps if tap.field == index and tap.end)
+        field["offsets"] = [tap.offset for tap in placed]
+        if placed:
+            # Padding would hide a field's first symbol.
+            pad = None if field["ends"] else placed[0].pad or None
+            field.update(align=placed[0].align, mirrored=placed[0].mirrored, pad=pad)
+    offsets = sorted(tap.offset for tap in taps if tap.field == ANSWER)
+    direction = "right-to-left" if offsets and offsets[0] > 0 else "left-to-right"
+    content["answer"].update(offsets=offsets, direction=direction)
+    return Plan.model_validate(content)

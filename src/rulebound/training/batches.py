@@ -1,0 +1,140 @@
+"""Where a step's batch comes from: fresh problems, or the distinct windows of a pool of them."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from random import Random
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rulebound.errors import RuleboundError, quote
+from rulebound.structure.coordinates import PADDING, POSITION, Coordinates
+from rulebound.structure.pattern import KeyIndex
+from rulebound.structure.relation import AfterSameSymbol
+from rulebound.tasks.task import NO_TARGET, Batch, Example, Task
+from rulebound.training.recipe import Recipe
+
+_SYMBOLS_PER_CHUNK = 50_000
+_MAX_KEYS = 64
+
+
+class Windows(NamedTuple):
+    """Distinct pairs of a window and its target, and how often each occurs.
+
+    A window is a query and the keys it is related to, cut out of a problem with their coordinates. A one-layer model
+    gives it the same output as in the whole problem. `cells` has a token, a segment and the levels for each.
+    """
+
+    cells: Tensor  # (windows, keys + 1, 2 + levels), with the query last
+    targets: Tensor
+    counts: Tensor
+
+    def draw(self, generator: torch.Generator, count: int, bounds: Tensor) -> tuple[Tensor, Tensor]:
+        points = torch.rand(count, generator=generator, dtype=torch.float64) * bounds[-1]
+        chosen = torch.searchsorted(bounds, points)
+        return self.cells[chosen].long(), self.targets[chosen]
+
+
+class Batches:
+    def __init__(self, recipe: Recipe, task: Task, seed: int) -> None:
+        self.recipe = recipe
+        self.task = task
+        self.seed = seed
+        self._fed: dict[int, tuple[Windows, Tensor]] = {}
+
+    def draw(self, random: Random, counterexamples: Sequence[Example], fed: int) -> Batch:
+        """One batch, of which `fed` rows come from the counterexamples."""
+        size = self.recipe.training.batch_size
+        if not self.recipe.training.pool:
+            repeated = random.choices(counterexamples, k=fed) if fed else []
+            return self.task.batch(self.task.sample(random, size - fed) + repeated)
+        sources = [(self._pool, size - fed)]
+        if fed:
+            if len(counterexamples) not in self._fed:
+                self._fed = {len(counterexamples): self._weighted(counterexamples)}
+            sources.append((self._fed[len(counterexamples)], fed))
+        generator = torch.Generator().manual_seed(random.getrandbits(63))
+        drawn = [windows.draw(generator, count, bounds) for (windows, bounds), count in sources]
+        cells = _stacked([cells for cells, _ in drawn])
+        return Batch(as_coordinates(cells, self.task), torch.cat([targets for _, targets in drawn])[:, None])
+
+    @cached_property
+    def _pool(self) -> tuple[Windows, Tensor]:
+        return self._weighted(self.task.pool(Random(f"pool/{self.seed}"), self.recipe.training.pool))
+
+    def _weighted(self, examples: Sequence[Example]) -> tuple[Windows, Tensor]:
+        """Weights of the square root of the count let rare windows be learned, and keep wrong labels rare."""
+        windows = collect_windows(self.task, examples, self.recipe.model.blind_queries)
+        return windows, windows.counts.double().sqrt().cumsum(0)
+
+
+def as_coordinates(cells: Tensor, task: Task) -> Coordinates:
+    return Coordinates(cells[..., 0], cells[..., 1], cells[..., 2:], task.layout.segment_names, task.layout.level_names)
+
+
+def collect_windows(task: Task, examples: Sequence[Example], blind: bool) -> Windows:
+    """With `blind` queries, windows that differ only in the query's own token count as one."""
+    for atom in (atom for relation in task.relations for atom in relation.atoms()):
+        if isinstance(atom, AfterSameSymbol) or POSITION in atom.model_dump(include={"level", "key_level"}).values():
+            raise RuleboundError(f"training.pool: {quote(atom.label)} needs the whole sequence. Set it to 0.")
+    ordered = sorted(examples, key=lambda example: -len(example.input) - len(example.output))
+    chunks = []
+    start = 0
+    while start < len(ordered):
+        end = start + max(1, _SYMBOLS_PER_CHUNK // sum(map(len, ordered[start])))
+        chunks.append(_distinct(*_cut(task, task.batch(ordered[start:end]), blind)))
+        start = end
+    cells = _stacked([windows.cells for windows, _ in chunks])
+    targets, counts = (torch.cat([windows[part] for windows, _ in chunks]) for part in (1, 2))
+    return _distinct(Windows(cells, targets, counts), np.concatenate([codes for _, codes in chunks]))[0]
+
+
+def _cut(task: Task, batch: Batch, blind: bool) -> tuple[Windows, np.ndarray]:
+    """Every window of a batch, and a hash of what the model can tell of each."""
+    whole = batch.coordinates
+    masked = len(task.relations)
+    index = KeyIndex(task.relations, [True] * masked, whole, causal=True)
+    if index.width > _MAX_KEYS:
+        raise RuleboundError(f"training.pool: a query has more than {_MAX_KEYS} related keys. Set it to 0.")
+    queries = whole.positions(whole.length - batch.targets.shape[1])
+    found, keys = index.pattern(queries[None])
+    assert keys is not None
+    rows, columns = (batch.targets != NO_TARGET).nonzero().T
+    found, keys, targets = (values[rows, columns] for values in (found, keys, batch.targets))
+    queries = queries[columns]
+    places = torch.cat([keys, queries[:, None]], 1)
+    cells = torch.cat([whole.tokens[..., None], whole.segments[..., None], whole.levels], -1)[rows[:, None], places]
+
+    kinds = cells[..., 0] * len(whole.segment_names) + cells[..., 1]
+    seen = _scrambled(kinds[:, :-1] * (masked + 1) + found, 1) * (found != masked).numpy()
+    codes = seen.sum(1) + _scrambled(targets, 2) + _scrambled(kinds[:, -1] * (not blind), 3)
+    # A query that is its own key must not stand in its window twice.
+    cells[:, :-1, 1].masked_fill_((found == masked) | (keys == queries[:, None]), PADDING)
+    order = (cells[..., 1] != PADDING).int().argsort(dim=1, stable=True)
+    cells = cells.gather(1, order[..., None].expand_as(cells))[:, -int((cells[..., 1] != PADDING).sum(1).max()) :]
+    return Windows(cells.int(), targets, torch.ones_like(targets)), codes
+
+
+def _scrambled(values: Tensor, salt: int) -> np.ndarray:
+    """A 64-bit hash of each value, mixed well enough that sums of different sets differ."""
+    mixed = values.numpy().astype(np.uint64) * np.uint64(4) + np.uint64(salt)
+    for _ in range(3):
+        mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
+    return mixed ^ (mixed >> np.uint64(32))
+
+
+def _distinct(windows: Windows, codes: np.ndarray) -> tuple[Windows, np.ndarray]:
+    codes, first, inverse = np.unique(codes, return_index=True, return_inverse=True)
+    counts = torch.zeros(len(codes), dtype=torch.long).index_add_(0, torch.from_numpy(inverse), windows.counts)
+    return Windows(windows.cells[first], windows.targets[first], counts), codes
+
+
+def _stacked(parts: Sequence[Tensor]) -> Tensor:
+    """Windows of several sizes, padded on the left."""
+    size = max(part.shape[1] for part in parts)
+    padded = [torch.nn.functional.pad(part, (0, 0, size - part.shape[1], 0)) for part in parts]
+    for cells, part in zip(padded, parts, strict=True):
+        cells[:, : size - part.shape[1], 1] = PADDING
+    return torch.cat(padded)
