@@ -19,6 +19,7 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x19]")
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
@@ -43,13 +44,24 @@ def write_json(path: Path, content: Any) -> None:
 
 
 def decode_text(raw: bytes, place: str) -> str:
-    """Decode UTF-8, or UTF-16 or UTF-32 with a byte-order mark."""
-    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), "utf-8-sig")
+    """Decode UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), None) or _unmarked_encoding(raw[:4096])
     try:
-        return raw.decode(encoding)
+        return raw.decode(encoding).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
+        before = raw[: error.start].decode(encoding, errors="replace")
+        line = before.count("\n") + before.count("\r") - before.count("\r\n") + 1
         raise RuleboundError(f"{place}, line {line}: this is not Unicode text. Save it as UTF-8.") from error
+
+
+def _unmarked_encoding(start: bytes) -> str:
+    """Zero bytes betray a wide encoding: the one in which the most characters are ASCII, and none is a control."""
+    if start.count(0) < 2:
+        return "utf-8"
+    texts = {name: start.decode(name, errors="ignore") for name in ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")}
+    counts = {name: sum(map(str.isascii, text)) for name, text in texts.items() if not _CONTROL.search(text)}
+    best = max(counts, key=counts.__getitem__, default="utf-8")
+    return best if 8 * counts.get(best, 0) >= start.count(0) else "utf-8"
 
 
 def split_lines(text: str) -> list[str]:
@@ -57,7 +69,7 @@ def split_lines(text: str) -> list[str]:
     return re.split(r"\r\n|\r|\n", text)
 
 
-def read_text(path: Path, max_bytes: int = 64 * 2**20) -> str:
+def read_bytes(path: Path, max_bytes: int) -> bytes:
     try:
         with path.open("rb") as file:
             too_large = os.fstat(file.fileno()).st_size > max_bytes
@@ -66,7 +78,11 @@ def read_text(path: Path, max_bytes: int = 64 * 2**20) -> str:
         raise RuleboundError(f"{path}: cannot read the file: {error.strerror}.") from error
     if too_large or len(raw) > max_bytes:
         raise RuleboundError(f"{path}: the file is larger than the limit of {max_bytes // 2**20} MiB.")
-    return decode_text(raw, str(path))
+    return raw
+
+
+def read_text(path: Path, max_bytes: int = 64 * 2**20) -> str:
+    return decode_text(read_bytes(path, max_bytes), str(path))
 
 
 def parse_json(text: str, place: str) -> Any:

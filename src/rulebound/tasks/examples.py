@@ -1,43 +1,46 @@
-"""Reading a file of examples."""
+"""Reading a file of examples as people save them. The stages are in `rulebound.tasks.reading`."""
 
-import csv
-import io
-import json
+import re
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from rulebound.errors import RuleboundError, quote
-from rulebound.files import read_text, split_lines
+from rulebound.tasks.reading.damage import check_column
+from rulebound.tasks.reading.lines import (
+    MAX_ROWS,
+    compose,
+    read_lines,
+    remove_comments,
+    too_many_rows,
+    warn,
+    warn_skipped,
+)
+from rulebound.tasks.reading.names import Wanted
+from rulebound.tasks.reading.records import is_json, read_records, read_xy
+from rulebound.tasks.reading.tables import read_table
 from rulebound.tasks.task import Example
 
-MAX_FILE_BYTES = 256 * 2**20
-_KEYS = (("input", "output"), ("text", "label"), ("prompt", "continuation"))
+_EXCEL_TEXT = re.compile(r'="((?:[^"]|"")*)"')
+_UNUSABLE = re.compile(r"[\x00-\x08\n\r\ud800-\udfff]")
 
 
 def read_examples(path: Path, input_column: str | None = None, output_column: str | None = None) -> dict[int, Example]:
-    """Examples by line number, from JSON Lines, two-column CSV, `input=output` text or an `.xy` file.
+    """Examples by line number, from CSV, JSON Lines, a JSON array, `input=output` text or an `.xy` file.
 
-    Cells stay text. Rows annotated as `echo` are left out: they teach words, and pose no problem.
+    A column is a header name or JSON key in any case, or a number from 1. Cells stay text, and duplicates stay.
+    Rows annotated as `echo` are left out: they teach words, and pose no problem.
     """
-    text = read_text(path, MAX_FILE_BYTES)
-    first = text.lstrip()[:4096].partition("\n")[0]
-    delimiter = next((mark for mark in "\t;," if mark in first), "=")
-    if path.suffix.lower() == ".xy":
-        rows = _xy_rows(text)
-    else:
-        rows = _json_rows(text, path) if first.startswith(("{", "[{")) else _table_rows(text, delimiter, path)
     examples: dict[int, Example] = {}
-    for line, cells in rows:
-        cells = [cell.strip() for cell in cells]
-        if not any(cells) or (not examples and [cell.lower() for cell in cells] == ["input", "output"]):
-            continue
-        if len(cells) != 2 or not all(cells):
-            raise RuleboundError(f"{path}, line {line}: expected an input and an output, not {quote(str(cells))}.")
-        examples[line] = Example(*cells)
+    for line, problem, answer in _read_rows(path, Wanted(input_column, output_column)):
+        examples[line] = Example(problem, answer)
+        if len(examples) > MAX_ROWS:
+            raise too_many_rows(path)
     if not examples:
         raise RuleboundError(f"{path}: the file has no examples.")
+    _clean(examples, path)
+    lines = list(examples)
+    for index, side in enumerate(Example._fields):
+        check_column([example[index] for example in examples.values()], lines, side, path)
     return examples
 
 
@@ -53,52 +56,42 @@ def check_consistent(examples: dict[int, Example], path: Path) -> None:
             )
 
 
-def _table_rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[str]]]:
-    csv.field_size_limit(MAX_FILE_BYTES)
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = 1
-    try:
-        for cells in reader:
-            if reader.line_num > line:
-                raise csv.Error
-            yield line, cells
-            line += 1
-    except csv.Error:
-        raise RuleboundError(f"{path}, line {line}: a quotation mark is stray or not closed.") from None
+def _read_rows(path: Path, wanted: Wanted) -> Iterator[tuple[int, str, str]]:
+    lines = read_lines(path)
+    if path.suffix.lower() == ".xy":
+        yield from read_xy(lines, wanted, path)
+        return
+    comments = remove_comments(lines)
+    if is_json(lines, path):
+        yield from read_records(lines, wanted, path)
+    else:
+        yield from read_table(lines, comments, wanted, path)
+    warn_skipped(path, comments, "a comment")
 
 
-def _json_rows(text: str, path: Path) -> Iterator[tuple[int, list[str]]]:
-    for line, content in enumerate(split_lines(text), 1):
-        if not content.strip():
+def _clean(examples: dict[int, Example], path: Path) -> None:
+    """Unwrap Excel's `="007"` and compose accents, so that a letter is one symbol however it was saved."""
+    composed = []
+    for line, (problem, answer) in examples.items():
+        both = problem + answer
+        if problem and answer and both.isascii() and both.isprintable() and '="' not in both:
             continue
-        try:
-            record = json.loads(content, parse_int=str, parse_float=str)
-        except (ValueError, RecursionError) as error:
-            raise RuleboundError(f"{path}, line {line}: {quote(content)} is not JSON.") from error
-        pairs = ([record.get(key) for key in keys] for keys in _KEYS) if isinstance(record, dict) else ()
-        cells: list[Any] | None = next((pair for pair in pairs if all(isinstance(cell, str) for cell in pair)), None)
-        if cells is None:
-            raise RuleboundError(
-                f"{path}, line {line}: expected an object with 'input' and 'output' as text, or 'text' and 'label', "
-                f"or 'prompt' and 'continuation'."
-            )
-        if not _is_echo(record.get("annotation")):
-            yield line, cells
+        cells = [_unwrap(cell).strip("\u200b\ufeff").strip() for cell in (problem, answer)]
+        for side, cell in zip(Example._fields, cells, strict=True):
+            if not cell:
+                raise RuleboundError(f"{path}, line {line}: the {side} is empty. Fix or remove the row.")
+            if _UNUSABLE.search(cell):
+                raise RuleboundError(
+                    f"{path}, line {line}: the {side} {quote(cell)} has a line break or a code that is not text. "
+                    f"Look for a stray quotation mark."
+                )
+        examples[line] = Example(*map(compose, cells))
+        if list(examples[line]) != cells:
+            composed.append(line)
+    if composed:
+        warn(f"{path}, line {composed[0]}: here and below, letters were joined with their accents (Unicode NFC).")
 
 
-def _xy_rows(text: str) -> Iterator[tuple[int, list[str]]]:
-    """A prompt, a continuation and perhaps an annotation. Only tabs separate them; nothing is quoted."""
-    for line, content in enumerate(split_lines(text), 1):
-        cells = content.split("\t")
-        if len(cells) != 3 or not _is_echo(cells.pop()):
-            yield line, cells
-
-
-def _is_echo(annotation: object) -> bool:
-    """Whether an annotation, an object or its JSON text, is `echo`, has that value or sets that key."""
-    if isinstance(annotation, str) and "echo" in annotation:
-        with suppress(ValueError, RecursionError):
-            annotation = json.loads(annotation)
-    if isinstance(annotation, dict):
-        return "echo" in annotation.values() or annotation.get("echo") not in (None, False, "", "0")
-    return isinstance(annotation, str) and annotation.strip() == "echo"
+def _unwrap(cell: str) -> str:
+    wrapped = _EXCEL_TEXT.fullmatch(cell)
+    return wrapped[1].replace('""', '"') if wrapped else cell
