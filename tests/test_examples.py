@@ -203,3 +203,17 @@ def test_contradictions_name_both_lines(read, tmp_path):
     check_consistent(read("1+2,3\n1+2,3\n"), tmp_path)
     with pytest.raises(RuleboundError, match=r"line 3: .* on line 1"):
         check_consistent(read("1+2,3\n2+2,4\n1+2,4\n"), tmp_path)
+
+
+def test_an_odd_row_below_the_header_is_kept(read):
+    with pytest.warns(RuleboundWarning, match="line 2: .* for an example"):
+        assert read("strand,mirror\nhello,ACG\n" + table(draw("dna")))[2] == ("hello", "ACG")
+
+
+def test_a_column_of_formatted_numbers_is_read_with_a_warning(read):
+    with pytest.warns(RuleboundWarning, match="line 1: .* formatted"):
+        assert read("1+2,3.0\n2+2,4.0\n") == {1: ("1+2", "3.0"), 2: ("2+2", "4.0")}
+
+
+def test_no_break_spaces_are_spaces(read):
+    assert read("input,output\ndo\u00a0re,re do\u00a0") == {2: ("do re", "re do")}

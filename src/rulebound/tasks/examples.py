@@ -21,7 +21,8 @@ from rulebound.tasks.reading.tables import read_table
 from rulebound.tasks.task import Example
 
 _EXCEL_TEXT = re.compile(r'="((?:[^"]|"")*)"')
-_UNUSABLE = re.compile(r"[\x00-\x08\n\r\ud800-\udfff]")
+_SPACES = str.maketrans("\u00a0\u2007\u202f", "   ")  # no-break spaces look like any other
+_UNUSABLE = re.compile(r"[\x00-\x08\n\r\x1b\ud800-\udfff]")
 
 
 def read_examples(path: Path, input_column: str | None = None, output_column: str | None = None) -> dict[int, Example]:
@@ -74,16 +75,16 @@ def _clean(examples: dict[int, Example], path: Path) -> None:
     composed = []
     for line, (problem, answer) in examples.items():
         both = problem + answer
-        if problem and answer and both.isascii() and both.isprintable() and '="' not in both:
+        if problem and answer and both.isprintable() and '="' not in both and compose(both) == both:
             continue
-        cells = [_unwrap(cell).strip("\u200b\ufeff").strip() for cell in (problem, answer)]
+        cells = [_unwrap(cell).translate(_SPACES).strip("\u200b\ufeff").strip() for cell in (problem, answer)]
         for side, cell in zip(Example._fields, cells, strict=True):
             if not cell:
                 raise RuleboundError(f"{path}, line {line}: the {side} is empty. Fix or remove the row.")
             if _UNUSABLE.search(cell):
                 raise RuleboundError(
-                    f"{path}, line {line}: the {side} {quote(cell)} has a line break or a code that is not text. "
-                    f"Look for a stray quotation mark."
+                    f"{path}, line {line}: the {side} {quote(cell)} has a line break or a control code. "
+                    f"Remove it, or look for a stray quotation mark."
                 )
         examples[line] = Example(*map(compose, cells))
         if list(examples[line]) != cells:

@@ -16,7 +16,7 @@ _SUSPECT = re.compile(
     |(?P<error>\#{{3,}}|\#[A-Z][A-Z/0]+[?!]|\#N/A|\#NV|Err:5\d\d)
     |(?P<date>\d\d?(?:[-/ ]|\.\ ?){_MONTH}(?:[-/ ]\d{{2,4}})?|{_MONTH}[-/ ]\d{{2,4}}|\d\d?月\d\d?日
         |(?:\d\d?([-/.])\d\d?\4\d\d(?:\d\d)?|(?:19|20)\d\d[-/]\d\d?[-/]\d\d?)(?:[ T]\d\d?:\d\d(?::\d\d)?)?)
-    |(?P<formatted>-?\d+\.0+|-?\d{{1,3}}(?:[,.]\d\d\d)+)""",
+    |(?P<formatted>-?\d+\.0+|-?\d{{1,3}}(?:[,.'\ ]\d\d\d)+)""",
     re.VERBOSE,
 )
 _DESCRIPTIONS = {
@@ -42,20 +42,23 @@ def check_column(cells: Sequence[str], lines: Sequence[int], side: str, path: Pa
     kinds = list(suspects.values())
     own = {kind for kind, share in _OWN_SHARE.items() if kinds.count(kind) > share * len(cells)}
     step = (len(cells) - len(suspects)) // 2000 + 1
-    clean = (cell for index, cell in enumerate(cells) if index not in suspects or suspects[index] in own)
-    others = list(islice(clean, 0, None, step))[:20_000]
-    ordinary: set[str] = set()
+    others = list(islice((cell for index, cell in enumerate(cells) if index not in suspects), 0, None, step))
+    if not others:
+        own |= {kind for index, kind in suspects.items() if kind == "rounded" or not cells[index].strip("#")}
+    judged: set[tuple[str, str]] = set()
+    doubts = []
     for index, kind in suspects.items():
         marks = re.sub(r"\d", "", cells[index])
-        if kind in own or marks in ordinary:
+        if (kind, marks) in judged:
             continue
-        message = f"{path}, line {lines[index]}: the {side} {quote(cells[index])} looks like {_DESCRIPTIONS[kind]}."
-        if not others and (kind == "rounded" or not marks.strip("#")):
-            warn(f"{message} Every {side} has such a form, so they are read as they stand.")
-            return
+        judged.add((kind, marks))
         if not all(_is_common(mark, marks.count(mark), others) for mark in set(marks)):
-            raise RuleboundError(f"{message} {_ADVICE}")
-        ordinary.add(marks)
+            message = f"{path}, line {lines[index]}: the {side} {quote(cells[index])} looks like {_DESCRIPTIONS[kind]}."
+            if kind not in own:
+                raise RuleboundError(f"{message} {_ADVICE}")
+            doubts.append(message)
+    if doubts:
+        warn(f"{doubts[0]} So many {side}s have this form that they are read as they stand.")
 
 
 def _is_common(mark: str, count: int, others: Sequence[str]) -> bool:

@@ -114,7 +114,7 @@ def _judge_names(cells: Cells, chances: Sequence[float], others: Sequence[Cells]
         return Kind.HEADER
     if chance < (0.05 if any(familiar) else 0.01):
         return Kind.LIKELY_HEADER
-    return Kind.LIKELY_EXAMPLE if any(familiar) else None
+    return Kind.LIKELY_EXAMPLE if any(familiar) or not others else None
 
 
 def _length_chance(cells: Cells, others: Sequence[Cells]) -> float:

@@ -26,7 +26,7 @@ _BINARY_STARTS = {
     b"PAR1\x15": "a Parquet file",
 }
 _SAVE_AS_CSV = "Save the examples as CSV (UTF-8)."
-_COMMENT_MARKS = ("#", "//")
+_COMMENT_MARKS = ("#", "//", "```")
 # A spreadsheet's `#NAME?` or `#####` in the first cell, or `#` as the name of an index column.
 _CELL_LIKE_COMMENT = re.compile(r"#(?:[A-Z/0]+[?!]|N/A|#*) *[,;\t=].*[^\s,;]")
 

@@ -130,6 +130,8 @@ def _judge_top(head: Sequence[Row], body: Body, lines: Sequence[str], path: Path
         # The next few rows may be titles too, and must not vouch for this one.
         nearby = [row[1] for row in head[: index + 1 + min(3, len(body.rows) // 10)]]
         kind = Body([row for row in body.rows if row not in nearby], body.wanted).judge(cells)
+        if Kind.HEADER in kinds and kind is Kind.UNDECIDED:
+            kind = Kind.LIKELY_EXAMPLE
         if kind is Kind.EXAMPLE and sum(map(bool, cells)) == 1:
             kind = Kind.UNDECIDED
         elif kind is Kind.UNDECIDED:
@@ -138,10 +140,15 @@ def _judge_top(head: Sequence[Row], body: Body, lines: Sequence[str], path: Path
                 f"Use the names 'input' and 'output' in its place, or in a new line above it."
             )
         elif kind is Kind.LIKELY_EXAMPLE:
-            warn(f"{path}, line {line}: took {quote(lines[line - 1])} for an example. If it is a header, remove it.")
+            _warn_kept(path, line, lines)
         if kind in (Kind.EXAMPLE, Kind.LIKELY_EXAMPLE):
             break
         kinds.append(kind)
+    # Titles stand above the header. An odd row below it is an example.
+    headers = [index for index, kind in enumerate(kinds) if kind is Kind.HEADER]
+    if headers and kinds[headers[-1] + 1 :]:
+        del kinds[headers[-1] + 1 :]
+        _warn_kept(path, head[len(kinds)][0], lines)
     # A lone cell that could be an input is a title only if a header follows; otherwise it is a row at fault.
     for index, kind in enumerate(kinds):
         if kind is Kind.UNDECIDED:
@@ -149,6 +156,10 @@ def _judge_top(head: Sequence[Row], body: Body, lines: Sequence[str], path: Path
                 return kinds[:index]
             kinds[index] = Kind.PROSE
     return kinds
+
+
+def _warn_kept(path: Path, line: int, lines: Sequence[str]) -> None:
+    warn(f"{path}, line {line}: took {quote(lines[line - 1])} for an example. If it is a header, remove it.")
 
 
 def _find_last_line(lines: Sequence[str], first: int, delimiter: str, body: Body, path: Path) -> int:
