@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from rulebound.errors import RuleboundError, quote
@@ -38,7 +39,8 @@ def read_examples(path: Path, input_column: str | None = None, output_column: st
             raise too_many_rows(path)
     if not examples:
         raise RuleboundError(f"{path}: the file has no examples.")
-    _clean(examples, path)
+    if not _is_plain(examples):
+        _clean(examples, path)
     lines = list(examples)
     for index, side in enumerate(Example._fields):
         check_column([example[index] for example in examples.values()], lines, side, path)
@@ -70,13 +72,16 @@ def _read_rows(path: Path, wanted: Wanted) -> Iterator[tuple[int, str, str]]:
     warn_skipped(path, comments, "a comment")
 
 
+def _is_plain(examples: dict[int, Example]) -> bool:
+    """Whether no cell needs cleaning. One look at all the text is much faster than a look at each cell."""
+    text = " ".join(chain.from_iterable(examples.values()))
+    return all(map(all, examples.values())) and text.isprintable() and '="' not in text and compose(text) == text
+
+
 def _clean(examples: dict[int, Example], path: Path) -> None:
     """Unwrap Excel's `="007"` and compose accents, so that a letter is one symbol however it was saved."""
     composed = []
     for line, (problem, answer) in examples.items():
-        both = problem + answer
-        if problem and answer and both.isprintable() and '="' not in both and compose(both) == both:
-            continue
         cells = [_unwrap(cell).translate(_SPACES).strip("\u200b\ufeff").strip() for cell in (problem, answer)]
         for side, cell in zip(Example._fields, cells, strict=True):
             if not cell:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 
 from rulebound.errors import RuleboundError, quote
@@ -30,13 +30,18 @@ _OWN_SHARE = {"date": 0.9, "formatted": 0.1}
 _ADVICE = "Format the column as text before you put the values in, and save the file again."
 
 
+# Most cells fail this at once, which spares a large file the long pattern.
+_MAYBE_SUSPECT = re.compile(r"\d{0,4}+[-.,/'\ 月]|\d[Ee][+-]|\d++\.|#|[^\W\d]{3,9}+[-./ :]")
+
+
 def has_damaged_form(cell: str) -> bool:
     return bool(_SUSPECT.fullmatch(cell))
 
 
 def check_column(cells: Sequence[str], lines: Sequence[int], side: str, path: Path) -> None:
     """Refuse the first cell that has the form of spreadsheet damage and marks that the other cells lack."""
-    suspects = {index: str(match.lastgroup) for index, match in enumerate(map(_SUSPECT.fullmatch, cells)) if match}
+    maybe = compress(range(len(cells)), map(_MAYBE_SUSPECT.match, cells))
+    suspects = {index: str(match.lastgroup) for index in maybe if (match := _SUSPECT.fullmatch(cells[index]))}
     if not suspects:
         return
     kinds = list(suspects.values())

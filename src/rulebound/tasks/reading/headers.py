@@ -27,6 +27,10 @@ def _scripts(cell: str) -> set[str]:
 
 
 _VIEWS: tuple[Callable[[str], set[str]], ...] = (set, _scripts, lambda cell: set(cell.split()))
+_RELATIONS: tuple[Callable[[str, str], object], ...] = (
+    lambda problem, answer: len(answer) - len(problem),
+    lambda problem, answer: frozenset(problem) - frozenset(answer),
+)
 
 
 class _Column:
@@ -98,7 +102,7 @@ def is_damaged_row(cells: Cells) -> bool:
 def _judge_names(cells: Cells, chances: Sequence[float], others: Sequence[Cells]) -> Kind | None:
     """How well a row of several cells does as a header, or None if it does not."""
     names = [cell for cell in cells if cell and cell != "#"]
-    chance = math.prod(chances) * _length_chance(cells, others)
+    chance = math.prod(chances) * _relation_chance(cells, others)
     if is_short_pair(cells):
         if chance < 0.05 or (not cells[0] and all(row[0] for row in others)):
             return Kind.HEADER
@@ -117,9 +121,11 @@ def _judge_names(cells: Cells, chances: Sequence[float], others: Sequence[Cells]
     return Kind.LIKELY_EXAMPLE if any(familiar) or not others else None
 
 
-def _length_chance(cells: Cells, others: Sequence[Cells]) -> float:
-    """Where every output is longer than its input by the same amount, a row that is not stands out."""
-    differences = [len(row[1]) - len(row[0]) for row in others if len(row) == len(cells) == 2]
-    if len(set(differences)) == 1 and len(cells[1]) - len(cells[0]) != differences[0]:
-        return 1 / (len(differences) + 1)
+def _relation_chance(cells: Cells, others: Sequence[Cells]) -> float:
+    """A row stands out if it breaks what holds in all others: a fixed change of length, or the same letters."""
+    pairs = [row for row in others if len(row) == len(cells) == 2]
+    for relation in _RELATIONS:
+        values = {relation(*row) for row in pairs}
+        if len(values) == 1 and relation(*cells) not in values:
+            return 1 / (len(pairs) + 1)
     return 1.0
