@@ -12,6 +12,7 @@ from rulebound.discovery.learning import Request, learn
 from rulebound.errors import RuleboundError, quote
 from rulebound.experiments import benchmarks, reproductions
 from rulebound.experiments.programs import evaluate_program
+from rulebound.experiments.studies import Options
 from rulebound.files import read_json, write_page
 from rulebound.psl.sources import is_bundled, is_folder
 from rulebound.settings import suggest
@@ -168,13 +169,13 @@ def _is_program(source: PathLike) -> bool:
     return not Path(source).is_dir()
 
 
-def report(*runs: Run | PathLike, out: PathLike | None = None) -> Path:
+def report(*runs: Run | PathLike, out: PathLike | None = None, task: str | type[Task] | None = None) -> Path:
     """Write one self-contained HTML page, by default the run's own `report.html`. Several runs are compared."""
     from rulebound.reporting.page import render_report  # only reports should pay for loading matplotlib
 
     if not all(isinstance(run, Run | str | os.PathLike) for run in runs):
         raise RuleboundError("Give each run as an argument of its own, as in report(*runs).")
-    opened = [run if isinstance(run, Run) else Run(run) for run in runs]
+    opened = [run if isinstance(run, Run) else Run(run, task) for run in runs]
     if not opened:
         raise RuleboundError("A report needs at least one run.")
     path = Path(out) if out is not None else opened[0].path / files.REPORT if len(opened) == 1 else Path(files.REPORT)
@@ -248,10 +249,11 @@ def reproduce(
     """Run a claim's arms over seeds, and write a report that compares them. Finished runs in `out` are kept.
 
     The result has `published`, `report`, `programs` with the `splits` of each compiled one, and `arms`: for each, its
-    `runs`, the `median` of each split, and whether it `fitted` its training distribution.
+    `runs`, the `median` of each split, and whether it `fitted` its training distribution. Other measurements are in
+    `tables`, each with `title`, `columns` and `rows`.
     """
     folder = Path("runs", f"reproduce-{name}{'-full' * full}") if out is None else Path(out)
-    return reproductions.reproduce(name, full, seeds, folder, settings or {}, device, jobs)
+    return reproductions.reproduce(name, Options(full, seeds, folder, settings or {}, device, jobs))
 
 
 def bench(name: str | None = None, *, data: PathLike | None = None) -> dict[str, Any]:

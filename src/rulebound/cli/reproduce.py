@@ -32,11 +32,17 @@ def reproduce(
     if as_json:
         say_json(result)
         return
-    say("Published")
+    say("Published" if result["published"] else "Nothing here is published; the method is our own.")
     for entry in result["published"]:
         say(f"  {entry['figure']} ({entry['source']})")
     say("\nMeasured")
-    _say_arms(result["arms"], result["programs"], CLAIMS[name].splits)
+    if result["arms"]:
+        _say_arms(result["arms"], result["programs"], CLAIMS[name].splits)
+    for table in result["tables"]:
+        say(f"\n{table['title']}")
+        say_table(table["columns"], table["rows"])
+        if table["note"]:
+            say(table["note"])
     for arm, summary in result["arms"].items():
         if not summary["fitted"]:
             say(f"{arm} did not fit its training data, so it does not count as beaten.")

@@ -69,7 +69,7 @@ class Table:
         self._starts = (sizes.cumsum(0) - sizes)[self._row]
         self._column = np.arange(len(self._row)) - self._starts[:, ANSWER]
         self._targets = self._parts[ANSWER].astype(np.uint64)
-        self._hashes: dict[Tap, np.ndarray] = {}
+        self._hashes: dict[tuple[Tap, bool], np.ndarray] = {}
         self._random = np.random.default_rng(0)
 
     def read(self, tap: Tap) -> np.ndarray:
@@ -88,10 +88,11 @@ class Table:
             ]
         return tokens
 
-    def score(self, taps: Iterable[Tap]) -> Score:
+    def score(self, taps: Iterable[Tap], shared: bool = False) -> Score:
+        """If `shared`, the symbols in one column count as a set, whichever field each belongs to."""
         if not len(self._targets):
             return Score(1.0, 0.0)
-        codes = np.sort(self._codes(taps))
+        codes = np.sort(self._codes(taps, shared))
         starts = np.flatnonzero(np.concatenate(([True], codes[1:] != codes[:-1], [True])))
         alike = np.diff(starts)
         surroundings = codes[starts[:-1]] >> _TARGET_BITS
@@ -113,14 +114,17 @@ class Table:
         pairs = [[self.rows[rows[place]], self.rows[rows[place + 1]]] for place in places[:1000]]
         return min(pairs, key=lambda pair: len(pair[0].input + pair[1].input), default=[])
 
-    def _codes(self, taps: Iterable[Tap]) -> np.ndarray:
+    def _codes(self, taps: Iterable[Tap], shared: bool = False) -> np.ndarray:
         """A hash of the surroundings in the high bits and the answer in the low ones, so one sort groups both."""
         codes = self._targets.copy()
         for tap in taps:
-            if tap not in self._hashes:
-                values = self._random.integers(2**52, size=len(self.format.vocabulary), dtype=np.uint64)
-                self._hashes[tap] = (values << _TARGET_BITS)[self.read(tap)]
-            codes += self._hashes[tap]
+            if (tap, shared) not in self._hashes:
+                random = self._random
+                if shared and tap.field != ANSWER and not tap.end:
+                    random = np.random.default_rng([1, abs(tap.offset), tap.offset > 0])
+                values = random.integers(2**52, size=len(self.format.vocabulary), dtype=np.uint64)
+                self._hashes[tap, shared] = (values << _TARGET_BITS)[self.read(tap)]
+            codes += self._hashes[tap, shared]
         return codes
 
 

@@ -48,9 +48,9 @@ class Request:
     settings: Mapping[str, Any]
     seed: int
     device: str
-    layout: Path | None
-    allow_noise: bool
-    skip_bad_rows: bool
+    layout: Path | None = None
+    allow_noise: bool = False
+    skip_bad_rows: bool = False
 
 
 class _Probe(NamedTuple):
@@ -96,7 +96,7 @@ class _Study:
         rows = distinct_rows(request.examples, request.path)
         self.fingerprint = fingerprint(rows)
         finding = discover(rows) if given is None else assess(given, rows)
-        self.plan, self.score = finding.plan, finding.score
+        self.plan, self.score, _, self.symmetric = finding
         if given is None:
             self._check_conflict(finding)
         self.skipped = unreadable_lines(self.plan, request.examples, request.path, request.skip_bad_rows)
@@ -120,21 +120,19 @@ class _Study:
         )
 
     def prepare(self) -> tuple[Recipe, Discovered]:
-        """Choose the heads on held-out rows, and train the twin. Returns what the final model is trained with."""
+        """Train the twin, for longer if held-out rows fail. Returns what the final model is trained with."""
         count = min(_HELD_OUT_ROWS, max(40, len(self.rows) // 10))
         held_out, rest = self.rows[:count], self._fitting(self.rows[count:])
         if not rest:
             raise NoRuleError("The layout leaves no room for the outputs. Check its answer's width and symbols.")
         self.noisy = self.score.conflict > 0 or len(rest) < len(self.rows) - count
         windows = len(collect_windows(self.reader, rest, blind=True).targets)
-        probes: list[_Probe] = []
-        for aims in (self.plan.aims(shared=True), self.plan.aims(shared=False)):
-            if probes and (probes[0].held_out == 1 or len(aims) == probes[0].recipe.model.heads):
-                break
-            recipe = self._recipe(aims, windows)
-            model = self._train(recipe, rest)
-            probes.append(_Probe(recipe, model, self.reader.score(model, held_out)["exact_match"]))
-        recipe, self.twin, self.held_out = max(probes, key=lambda probe: probe.held_out)
+        steps = 200 if windows < 200 else 400 if windows < 1000 else 600 if windows < 18_000 else 1200
+        probe = self._probe(self._recipe(steps), rest, held_out)
+        longer = self._recipe(3 * steps)
+        if longer != probe.recipe and 0.5 <= probe.held_out < (MIN_HELD_OUT if self.noisy else 1):
+            probe = max(probe, self._probe(longer, rest, held_out), key=lambda probe: probe.held_out)
+        recipe, self.twin, self.held_out = probe
         if self.held_out < MIN_HELD_OUT:
             right = f"only {int(100 * self.held_out)}% of unseen rows come out right"
             if self.score.cover >= 0.5:
@@ -148,17 +146,22 @@ class _Study:
             self.twin = self._train(recipe, rows[len(rows) // 10 :])
         return recipe, self._task(recipe, rows)
 
+    def _probe(self, recipe: Recipe, rows: Sequence[Example], held_out: Sequence[Example]) -> _Probe:
+        model = self._train(recipe, rows)
+        return _Probe(recipe, model, self.reader.score(model, held_out)["exact_match"])
+
     def _fitting(self, rows: Sequence[Example]) -> list[Example]:
         plan = self.plan
         return [row for row in rows if fitted_answer(plan, row, plan.width(list(map(len, plan.split(row.input)))))]
 
-    def _recipe(self, aims: list[list[str]], windows: int) -> Recipe:
+    def _recipe(self, steps: int) -> Recipe:
+        aims = self.plan.aims(shared=self.symmetric)
         found = {
             "data.rows_sha256": self.fingerprint,
             "data.max_length": min(2000, max(self.reader.length_of(row.input) for row in self.rows)),
             "model.heads": len(aims),
             "prior.aims": aims,
-            "training.steps": 200 if windows < 200 else 600 if windows < 1000 else 1500,
+            "training.steps": steps,
             "training.tolerance": 0.1 * self.noisy,
         }
         return self.request.recipe.updated(found).updated(self.request.settings)

@@ -1,6 +1,5 @@
 """The ways to read a file's rows: as characters or words, cut into fields, under an answer of some width."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby, product
@@ -48,14 +47,14 @@ def find_readings(rows: Sequence[Example]) -> list[Reading]:
         except NoRuleError as error:
             reasons.append(error)
     if not readings:
-        raise reasons[-1]
+        raise reasons[-1] if reasons else NoRuleError("The inputs have no common form.")
     return readings
 
 
 def _forms(inputs: Sequence[str]) -> list[Form]:
     """Words come first if inputs have varying numbers of them. One field of characters always comes last."""
     forms = []
-    if not _constant([" " * text.count(" ") for text in inputs]) and any(" " in text for text in inputs):
+    if " " not in _constant(inputs) and any(" " in text for text in inputs):
         words = [text.split() for text in inputs]
         forms += _cut_at(_constant(words), words, spaced=True)
         forms += _cut_at(_constant(inputs), inputs, spaced=True)
@@ -76,8 +75,6 @@ def _cut_at(marks: set[str], rows: Sequence[Symbols], spaced: bool) -> list[Form
         return []
     shapes: Counter[tuple[str | None, ...]] = Counter()
     for row in rows:
-        if isinstance(row, str) and marks != {" "}:
-            row = re.sub(rf" *([{re.escape(''.join(marks - {' '}))}]) *", r"\1", row) if " " not in marks else row
         glue = "" if isinstance(row, str) else " "
         runs = ((marked, glue.join(run)) for marked, run in groupby(row, marks.__contains__))
         shapes[tuple((run.strip() or run[0]) if marked else None for marked, run in runs)] += 1
@@ -105,11 +102,7 @@ def _readings(cut: _Cut) -> Iterator[Reading]:
     symbols = tuple(sorted(_alphabet([set(output) for output in cut.outputs])))
     if len(usual.union(symbols)) > MAX_SYMBOLS:
         raise NoRuleError(f"The examples have more than the limit of {MAX_SYMBOLS:,} different symbols.")
-    if not all(alphabets) or any(
-        mark[0] in usual or mark in usual for mark in cut.form.separators if not cut.form.spaced
-    ):
-        return
-    if usual.intersection(cut.form.separators):
+    if not all(alphabets) or any((mark if cut.form.spaced else mark[0]) in usual for mark in cut.form.separators):
         return
     fields = tuple(Field(name=name, symbols=own) for name, own in zip(ascii_lowercase, alphabets, strict=False))
     zeros = tuple({side: found[0] for side in _SIDES if (found := _zeros(parts, side))} for parts in columns)
@@ -151,21 +144,20 @@ def _widths(cut: _Cut, names: Sequence[str]) -> list[tuple[str, int, bool]]:
     lengths = np.array([list(map(len, parts)) for parts in cut.fields])
     outputs = np.array(list(map(len, cut.outputs)))
     measures = {"longest": lengths.max(1), **dict(zip(names, lengths.T, strict=True)), "shortest": lengths.min(1)}
-    found: dict[bytes, tuple[float, str, int, bool]] = {}
+    found: dict[tuple[bytes, bool], tuple[float, str, int, bool]] = {}
     for name, measure in measures.items():
         excess = outputs - measure
         extra = int(np.quantile(excess, _NEARLY_ALL, method="lower"))
         # A rare final carry crowds into the next column. Wrong labels scatter, or mix with answers that are too short.
         while (excess == extra + 1).sum() > 2 * (excess > extra + 1).sum():
             extra += 1
+        # A few outputs of another length are wrong labels or padded ones, and both readings are tried.
         usual = int(np.median(excess))
-        if extra != usual and (excess == usual).mean() >= _NEARLY_ALL and abs(usual) <= MAX_EXTRA:
-            found.setdefault((measure + usual).tobytes(), (0.0, name, usual, True))
-        if -16 <= extra <= MAX_EXTRA:
-            slack = float(np.abs(extra - excess).mean())
-            found.setdefault((measure + extra).tobytes(), (slack, name, extra, bool((excess == extra).all())))
-            if not (excess == extra).all() and (excess == extra).mean() >= _NEARLY_ALL:
-                found[name.encode()] = (0.0, name, extra, True)
+        widths = [(usual, True)] * bool((excess == usual).mean() >= _NEARLY_ALL)
+        for size, filled in widths + [(extra, False)] * bool((excess != extra).any()):
+            if -16 <= size <= MAX_EXTRA:
+                slack = float(np.abs(size - excess).mean())
+                found.setdefault(((measure + size).tobytes(), filled), (slack, name, size, filled))
     if not found:
         excess = int(np.quantile(outputs - measures["longest"], _NEARLY_ALL, method="lower"))
         raise NoRuleError(

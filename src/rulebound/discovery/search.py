@@ -1,7 +1,7 @@
 """The search for the few symbols that an answer symbol depends on."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import combinations, product
+from itertools import combinations, groupby, product
 from typing import NamedTuple
 
 from rulebound.discovery.collisions import ANSWER, Score, Table, Tap
@@ -17,16 +17,21 @@ _BEAM = 12
 _SEARCHED_SYMBOLS = 12_000
 _POLISHED_SYMBOLS = 60_000
 _FULL_SEARCHES = 6
+_ENOUGH_COVER = 0.25
 
 Taps = frozenset[Tap]
 
 
 class Finding(NamedTuple):
-    """A plan, its score, and two rows that contradict each other under it, if any do."""
+    """A plan, its score, and two rows that contradict each other under it, if any do.
+
+    The rule is `symmetric` if it does not matter which field a column's symbols come from.
+    """
 
     plan: Plan
     score: Score
     clash: list[Example]
+    symmetric: bool
 
 
 class _Search:
@@ -59,25 +64,28 @@ class _Search:
         """Small sets are tried exhaustively, since the taps of a sum are each useless alone. A beam grows them."""
         near = [tap for tap in self.offered if abs(tap.offset) <= 1]
         level = [tap for tap in near if not tap.offset and not tap.end]
-        by_field = [[tap for tap in level if tap.field == field] for field in range(len(self.reading.zeros))]
-        seeds: dict[int, list[Iterable[Tap]]] = {size: [] for size in range(1, MAX_TAPS + 1)}
-        seeds[1] += combinations(self.offered, 1)
-        seeds[2] += combinations(self.offered, 2)
-        seeds[3] += combinations(near, 3)
-        seeds[len(by_field)] += product(*by_field)
+        columns = self.best(product(*(list(taps) for _, taps in groupby(level, lambda tap: tap.field))), _BEAM)
         # A carry shows only once the whole neighbouring column is seen, with its answer.
-        for column, side in product(self.best(product(*by_field), 4), (-1, 1)):
-            both = {*column, *(tap._replace(offset=side) for tap in column), Tap(ANSWER, side)}
-            seeds.setdefault(len(both), []).append(both)
-        winners: list[Taps] = []
+        carries = [
+            {*column, *(tap._replace(offset=side) for tap in column), Tap(ANSWER, side)}
+            for column, side in product(columns, (-1, 1))
+        ]
+        winners = self.best([*columns, *carries], 1)
+        if len(self.reading.zeros) > 1 and self.settles(winners[0]):
+            return self.polish(winners[0])
+        seeds = {1: combinations(self.offered, 1), 2: combinations(self.offered, 2), 3: combinations(near, 3)}
         beam: list[Taps] = []
-        for size, sets in sorted(seeds.items()):
-            grown = [taps | {tap} for taps in beam for tap in self.offered if tap not in taps and size <= MAX_TAPS]
-            beam = self.best([*sets, *grown], _BEAM)
+        for size in range(1, MAX_TAPS + 1):
+            grown = [taps | {tap} for taps in beam for tap in self.offered if tap not in taps]
+            beam = self.best([*seeds.get(size, ()), *grown, *(taps for taps in columns if len(taps) == size)], _BEAM)
             winners += beam[:1]
-            if winners and min(map(self.cost, winners)) < 0.0002 * (size + 1):
+            if min(map(self.cost, winners)) < 0.0002 * (size + 1):
                 break  # no larger set can cost less
         return self.polish(self.best(winners, 1)[0])
+
+    def settles(self, taps: Taps) -> bool:
+        conflict, cover = self.table.score(taps)
+        return conflict == self.table.misfits == 0 and cover >= _ENOUGH_COVER
 
     def polish(self, taps: Taps) -> Taps:
         """Drop, add or swap single taps while that helps."""
@@ -102,9 +110,9 @@ def discover(rows: Sequence[Example]) -> Finding:
     with track("Finding the layout", len(readings)) as advance:
         for reading in readings:
             leader, taps = min(found, key=lambda entry: entry[0].cost(entry[1]), default=(None, frozenset()))
-            conflict, cover = leader.table.score(taps) if leader else (1.0, 0.0)
-            if leader and conflict == leader.table.misfits == 0 and cover >= 0.5:
+            if leader and leader.settles(taps):
                 break
+            conflict = leader.table.score(taps).conflict if leader else 1.0
             search = _Search(reading, rows, _SEARCHED_SYMBOLS)
             if leader and conflict <= MAX_CONFLICT and leader.reading.format.fields == reading.format.fields:
                 found.append((search, search.polish(search.adopt(taps))))
@@ -113,14 +121,16 @@ def discover(rows: Sequence[Example]) -> Finding:
                 explored += 1
             advance(1)
     leader, taps = min(found, key=lambda entry: entry[0].cost(entry[1]))
+    # A tap that matters rarely may show only in more rows.
     search = _Search(leader.reading, rows, _POLISHED_SYMBOLS)
-    return assess(_plan(leader.reading, search.polish(taps)), rows)
+    return assess(_plan(leader.reading, taps if search.settles(taps) else search.polish(taps)), rows)
 
 
 def assess(plan: Plan, rows: Sequence[Example]) -> Finding:
     table = Table(plan, rows, 10 * _POLISHED_SYMBOLS)
     taps = plan_taps(plan)
-    return Finding(plan, table.score(taps), table.clash(taps))
+    score = table.score(taps)
+    return Finding(plan, score, table.clash(taps), table.score(taps, shared=True).conflict <= 1.5 * score.conflict)
 
 
 def plan_taps(plan: Plan) -> list[Tap]:

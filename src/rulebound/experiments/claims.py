@@ -1,23 +1,25 @@
 """What `reproduce` can run: for each claim, the published figures and our arms."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
 class Claim:
     """`arms` and `full_arms` map a recipe of `task` to its seeds. `splits` are the columns of the printed table.
 
-    `programs` are bundled PSL programs to score on the same problems as the arms.
+    `programs` are bundled PSL programs to score on the same problems as the arms. A `study` names the function, as
+    `module:name` in this package, that measures what is no comparison of recipes.
     """
 
     description: str
-    task: str
-    arms: Mapping[str, range]
-    full_arms: Mapping[str, range]
-    splits: tuple[str, ...]
-    published: tuple[tuple[str, str], ...]  # the figure, and its source
+    task: str = ""
+    arms: Mapping[str, range] = field(default_factory=dict)
+    full_arms: Mapping[str, range] = field(default_factory=dict)
+    splits: tuple[str, ...] = ()
+    published: tuple[tuple[str, str], ...] = ()  # the figure, and its source
     programs: tuple[str, ...] = ()
+    study: str | None = None
 
 
 _COUPLING_PAPER = "Cho et al. 2024, arXiv 2405.20671"
@@ -56,5 +58,9 @@ CLAIMS = {
             ),
         ),
         programs=("templatic", "parse-gen"),
+    ),
+    "discovery": Claim(
+        description="Layouts found in files of short examples: verdicts, and tests at length 1,000.",
+        study="discovery_study:discovery",
     ),
 }

@@ -1,8 +1,8 @@
 """Running a claim's arms over seeds, and summing them up."""
 
-import multiprocessing
-from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -10,10 +10,10 @@ from typing import Any
 from rulebound import psl
 from rulebound.analysis.evaluation import FITTED
 from rulebound.errors import RuleboundError, quote
-from rulebound.experiments.claims import CLAIMS
+from rulebound.experiments.claims import CLAIMS, Claim
 from rulebound.experiments.programs import evaluate_program
+from rulebound.experiments.studies import Options, run_all
 from rulebound.files import write_atomically
-from rulebound.progress import track
 from rulebound.settings import suggest
 from rulebound.tasks.task import TRAINING_SPLIT
 from rulebound.training import folder as files
@@ -22,57 +22,52 @@ from rulebound.training.recipe import bundled_recipe
 from rulebound.training.run import Run, train_run
 
 
-def reproduce(
-    name: str,
-    full: bool,
-    seeds: Sequence[int] | None,
-    folder: Path,
-    settings: Mapping[str, Any],
-    device: str,
-    jobs: int,
-) -> dict[str, Any]:
-    from rulebound.reporting.page import render_report  # only reports should pay for loading matplotlib
+def reproduce(name: str, options: Options) -> dict[str, Any]:
+    from rulebound.reporting import page  # only reports should pay for loading matplotlib
 
     if name not in CLAIMS:
         raise RuleboundError(f"There is no reproduction named {quote(name)}.{suggest(name, CLAIMS)}")
-    if jobs < 1:
-        raise RuleboundError(f"--jobs must be at least 1, not {jobs}.")
+    if options.jobs < 1:
+        raise RuleboundError(f"--jobs must be at least 1, not {options.jobs}.")
     claim = CLAIMS[name]
-    if full and not claim.full_arms:
+    if options.full and not claim.full_arms:
         raise RuleboundError(f"The reproduction {name} has one size only. Leave out --full.")
-    arms = {
-        arm: {
-            folder / f"{arm}-{seed}": Config.new(bundled_recipe(claim.task, arm).updated(settings), seed)
-            for seed in seeds or own_seeds
-        }
-        for arm, own_seeds in (claim.full_arms if full else claim.arms).items()
+    runs = _train_arms(claim, options)
+    programs = {
+        program: evaluate_program(psl.load(program, "engine"), bundled_recipe(claim.task).updated(options.settings))
+        for program in claim.programs
     }
-    _train_all([job for runs in arms.values() for job in runs.items()], device, jobs)
-    runs = {arm: [Run(path) for path in paths] for arm, paths in arms.items()}
-    everything = [run for members in runs.values() for run in members]
-    recipe = bundled_recipe(claim.task).updated(settings)
-    programs = {program: evaluate_program(psl.load(program, "engine"), recipe) for program in claim.programs}
-    page = render_report(everything, title=claim.description, published=claim.published, programs=programs)
-    write_atomically(folder / files.REPORT, page)
+    tables = []
+    if claim.study is None:
+        everything = [run for members in runs.values() for run in members]
+        html = page.render_report(everything, title=claim.description, published=claim.published, programs=programs)
+    else:
+        module, function = claim.study.split(":")
+        tables = getattr(import_module(f"rulebound.experiments.{module}"), function)(options)
+        html = page.render_tables(claim.description, tables, claim.published)
+    write_atomically(options.folder / files.REPORT, html)
     return {
         "name": name,
         "published": [{"figure": figure, "source": source} for figure, source in claim.published],
         "programs": {program: {"backend": "engine", "splits": splits} for program, splits in programs.items()},
         "arms": {arm: _summary(members) for arm, members in runs.items()},
-        "report": str(folder / files.REPORT),
+        "tables": [asdict(table) for table in tables],
+        "report": str(options.folder / files.REPORT),
     }
 
 
-def _train_all(work: list[tuple[Path, Config]], device: str, jobs: int) -> None:
-    with track("Runs", len(work)) as advance:
-        if jobs == 1:
-            for job in work:
-                _train_one(device, job)
-                advance(1)
-            return
-        with multiprocessing.get_context("spawn").Pool(min(jobs, len(work))) as pool:
-            for _ in pool.imap_unordered(partial(_train_one, device), work):
-                advance(1)
+def _train_arms(claim: Claim, options: Options) -> dict[str, list[Run]]:
+    arms = {
+        arm: {
+            options.folder / f"{arm}-{seed}": Config.new(
+                bundled_recipe(claim.task, arm).updated(options.settings), seed
+            )
+            for seed in options.seeds or own_seeds
+        }
+        for arm, own_seeds in (claim.full_arms if options.full else claim.arms).items()
+    }
+    run_all(partial(_train_one, options.device), [job for runs in arms.values() for job in runs.items()], options.jobs)
+    return {arm: [Run(path) for path in paths] for arm, paths in arms.items()}
 
 
 def _train_one(device: str, job: tuple[Path, Config]) -> None:

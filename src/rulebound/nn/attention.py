@@ -68,14 +68,18 @@ class Attention(nn.Module):
         cache: KeyValueCache | None = None,
     ) -> Float[Tensor, "batch queries width"]:
         """Let `queries` (by default `hidden` itself) attend to `hidden`, or to the positions of it in `keys`."""
+        value = self._split(self.value(hidden))
+        if self.sharpness == 0 and cache is None:
+            # The bias alone decides, so queries and keys need not be computed.
+            weights = self._normalise(bias.expand(len(hidden), self.heads, -1, -1))
+            return self.output(_mix(weights, value, keys).transpose(1, 2).flatten(2))
         query = self._scaled_queries(hidden if queries is None else queries)
         key = self._split(self.key(hidden))
-        value = self._split(self.value(hidden))
         if cache is not None:
             key, value = cache.extend(key, value)
         if keys is not None:
             scores = (query[:, :, :, None] * _gather(key, keys)).sum(-1)
-            mixed = (self._normalise(scores + bias)[..., None] * _gather(value, keys)).sum(-2)
+            mixed = _mix(self._normalise(scores + bias), value, keys)
         elif bias.requires_grad or self.null_score is not None:
             # Torch's fused kernel gives no gradient for a bias, and its fallback is slower than this.
             mixed = self._normalise(query @ key.mT + bias) @ value
@@ -107,6 +111,16 @@ class Attention(nn.Module):
             # The lowest finite score gets all the weight in a fully masked row, and exactly none in any other.
             sink = scores.new_full((*scores.shape[:-1], 1), torch.finfo(scores.dtype).min)
         return torch.cat([scores, sink], dim=-1).softmax(-1)[..., :-1]
+
+
+def _mix(weights: Tensor, value: Tensor, keys: Tensor | None) -> Tensor:
+    if keys is None:
+        return weights @ value
+    if value.shape[2] > keys.shape[2] * value.shape[3]:
+        return (weights[..., None] * _gather(value, keys)).sum(-2)
+    # With few tokens, spreading the weights over all of them is less work than gathering values.
+    spread = weights.new_zeros(*weights.shape[:3], value.shape[2])
+    return spread.scatter_add(3, keys[:, None].expand_as(weights), weights) @ value
 
 
 def _gather(

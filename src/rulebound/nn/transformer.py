@@ -162,6 +162,8 @@ class Transformer(nn.Module):
 
         By default a hardened prior takes the sparse path once that pays; `sparse` forces the choice.
         """
+        if last == 1 and sparse is None and (outputs := self._last_by_kinds(coordinates)) is not None:
+            return outputs
         indexes = self.key_indexes(coordinates, sparse)
         hidden = self.embed(coordinates)
         pattern = None
@@ -172,6 +174,22 @@ class Transformer(nn.Module):
                 pattern = self.pattern(coordinates, coordinates.positions(first), indexes[layer] if indexes else None)
             hidden = block(hidden, slice(first, None), self.bias(pattern, layer, hidden.dtype), pattern.keys)
         return self.read(hidden)
+
+    def _last_by_kinds(self, coordinates: Coordinates) -> Tensor | None:
+        """The last outputs of one layer over many short rows, embedding each pair of a token and a segment once."""
+        if len(self.blocks) > 1 or self.positions is not None or type(self.embedder) is not TokenEmbedder:
+            return None
+        vocabulary = self.embedder.tokens.num_embeddings
+        segments = 1 if self.embedder.segments is None else len(coordinates.segment_names)
+        if 2 * vocabulary * segments > coordinates.tokens.numel():
+            return None
+        every = torch.arange(vocabulary * segments, device=coordinates.tokens.device)[None]
+        levels = every.new_zeros(*every.shape, 0)
+        hidden = self.embed(Coordinates(every % vocabulary, every // vocabulary, levels, coordinates.segment_names, ()))
+        kinds = coordinates.tokens + vocabulary * coordinates.segments.clamp(0, segments - 1)
+        pattern = self.pattern(coordinates, coordinates.positions(coordinates.length - 1), None)
+        bias = self.bias(Pattern(pattern.relations.transpose(0, 1)), 0, hidden.dtype)
+        return self.read(self.blocks[0](hidden, kinds[:, -1], bias, kinds[None])).transpose(0, 1)
 
     def embed(self, coordinates: Coordinates) -> Float[Tensor, "batch length width"]:
         hidden = self.embedder(coordinates)

@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import jinja2
 
 from rulebound.analysis.evaluation import FITTED, Scores
 from rulebound.errors import RuleboundError
 from rulebound.reporting import charts
+from rulebound.reporting.alignment import read_alignment
 from rulebound.reporting.groups import group_records
 from rulebound.reporting.internals import read_attention, read_gates
 from rulebound.reporting.plots import style
@@ -40,6 +42,11 @@ def render_report(
     return page.encode(errors="backslashreplace").decode()
 
 
+def render_tables(title: str, tables: Sequence[Any], published: Sequence[tuple[str, str]]) -> str:
+    """A page of tables, each with a `title`, `columns`, `rows` and a `note`."""
+    return _environment().get_template("tables.html").render(title=title, tables=tables, published=published)
+
+
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("rulebound.reporting"),
@@ -59,6 +66,7 @@ def _environment() -> jinja2.Environment:
         charts=charts,
         style=style,
         read_gates=read_gates,
+        read_alignment=read_alignment,
         read_attention=read_attention,
         fitted=FITTED,
         version=__version__,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from random import Random
+from unicodedata import normalize
 
 from rulebound.errors import RuleboundError
 from rulebound.nn.transformer import Transformer
@@ -41,6 +42,10 @@ class Discovered(ColumnTask):
                 "Pass long examples with --data."
             )
         return [Split(TRAINING_SPLIT, lambda random, count: list(self.rows[:count]))]
+
+    def predict(self, model: Transformer, inputs: Sequence[str]) -> list[str]:
+        """Inputs are tidied as the file's cells were."""
+        return super().predict(model, [normalize("NFC", text.replace("\u00a0", " ").strip()) for text in inputs])
 
     def score(self, model: Transformer, examples: Sequence[Example]) -> dict[str, float]:
         answers = self.predict(model, [example.input for example in examples])

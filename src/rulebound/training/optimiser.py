@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from rulebound.nn.prior import Prior
 from rulebound.nn.transformer import Transformer
+from rulebound.training.muon import Muon32
 from rulebound.training.recipe import TrainingSettings
 
 
@@ -27,15 +28,15 @@ class Optimiser:
                     groups[settings.gate_rate, 0.0].append(parameter)
                 elif isinstance(module, nn.Embedding):
                     groups[embedding_rate, settings.embedding_decay].append(parameter)
-                elif parameter.ndim == 2 and parameter in in_blocks and settings.optimiser == "muon":
+                elif parameter.ndim == 2 and parameter in in_blocks and settings.optimiser != "adam":
                     for_muon.append(parameter)
                 else:
                     groups[settings.learning_rate, settings.weight_decay * (parameter.ndim > 1)].append(parameter)
         adam = [{"params": members, "lr": rate, "weight_decay": decay} for (rate, decay), members in groups.items()]
         self.parts: list[torch.optim.Optimizer] = [torch.optim.AdamW(adam, betas=settings.betas, fused=True)]
         if for_muon:
-            muon = torch.optim.Muon(for_muon, lr=settings.muon_rate, weight_decay=settings.weight_decay, momentum=0.9)
-            self.parts.append(muon)
+            muon = torch.optim.Muon if settings.optimiser == "muon" else Muon32
+            self.parts.append(muon(for_muon, lr=settings.muon_rate, weight_decay=settings.weight_decay, momentum=0.9))
         self._peaks = [(group, group["lr"]) for part in self.parts for group in part.param_groups]
 
     def step(self, loss: Tensor, rate: float) -> None:

@@ -38,7 +38,7 @@ class TrainingSettings(Settings):
     batch_size: int = Field(default=32, ge=1, le=65536)
     pool: int = Field(default=0, ge=0, le=10**7)
     tolerance: Share = 0.0
-    optimiser: Literal["adam", "muon"] = "adam"
+    optimiser: Literal["adam", "muon", "muon32"] = "adam"
     learning_rate: Rate = 0.01
     embedding_rate: Rate | None = None
     gate_rate: Rate = 0.1

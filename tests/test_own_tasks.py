@@ -1,0 +1,64 @@
+import subprocess
+import sys
+
+import pytest
+from helpers import TINY, as_flags
+
+MODULE = """
+from pathlib import Path
+from rulebound import Answer, ColumnLayout, ColumnTask, Example, Field, Format, Machine
+
+Path("imported").touch()
+
+class Flip(ColumnTask):
+    layout = ColumnLayout(format=Format(fields=[Field(name="bits", symbols=["0", "1"])], answer=Answer(symbols=["0", "1"])))
+    machine = Machine(0, lambda state, column: (0, "10"[int(column[0])]))
+    recipe = {"training.steps": 3, "training.pool": 100, "feedback.steps": 40, "evaluation.lengths": [20]}
+
+    def draw(self, random, length):
+        bits = "".join(random.choices("01", k=length))
+        return Example(bits, bits.translate(str.maketrans("01", "10")))
+
+class Unfinished(ColumnTask):
+    pass
+"""
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delitem(sys.modules, "flipping", raising=False)
+    (tmp_path / "flipping.py").write_text(MODULE)
+    (tmp_path / "broken.py").write_text("\n1 / 0\n")
+    return tmp_path
+
+
+def test_a_task_is_trained_until_certified_and_its_code_runs_only_when_named(folder, command):
+    assert "Certificate: certified" in command("train", "flipping:Flip", "--out", "run").out
+    assert command("predict", "run", "0011", "--task", "flipping.py:Flip").out == "1100\n"
+    for name in ("eval", "certify", "report"):
+        assert command(name, "run", "--task", "flipping:Flip").code == 0
+    (folder / "imported").unlink()
+    fresh = subprocess.run([sys.executable, "-m", "rulebound", "predict", "run", "01"], capture_output=True, text=True)
+    assert (fresh.returncode, "--task" in fresh.stderr, (folder / "imported").exists()) == (2, True, False)
+
+
+def test_a_task_has_a_baseline_and_shows_its_data(folder, command):
+    assert command("train", "flipping:Flip", "--recipe", "vanilla", *as_flags(TINY)).code == 0
+    assert (folder / "runs" / "Flip-vanilla-0" / "results.json").exists()
+    assert len(command("data", "flipping:Flip", "--count", 3).out.splitlines()) == 3
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("missing:Flip", "No module named 'missing'"),
+        ("broken:Flip", "broken.py, line 2"),
+        ("flipping:Flop", "Did you mean 'Flip'"),
+        ("flipping:Path", "subclass of rulebound.Task"),
+        ("flipping:Unfinished", "must define draw"),
+    ],
+)
+def test_bad_sources(folder, command, source, message):
+    outcome = command("train", source)
+    assert (outcome.code, message in outcome.err) == (2, True)
