@@ -64,11 +64,10 @@ def test_the_taps_are_found(name, labels, pad):
 
 
 def test_the_second_zero_candidate_is_tried():
-    # No output starts with 0 or with 1, and only 1 stands for a missing digit.
-    swap = str.maketrans("01", "10")
-    numbers = [number for number in range(1, 30000, 7) if str(number // 3)[0] != "1"]
-    plan = plan_of([Example(str(number), str(number // 3).translate(swap)) for number in numbers])
-    assert plan.answer.pad == "1"
+    # No output starts with 0 or with 1, and it is 1 that is left out.
+    numbers = [row.input for row in rows_of("sorting", 3000) if row.input.lstrip("1")[:1] > "1"]
+    plan = plan_of([Example(number, number.lstrip("1")) for number in numbers])
+    assert (plan.answer.pad, [relation.label for relation in plan.relations()]) == ("1", ["a +0"])
 
 
 @pytest.mark.parametrize("shape", ["{} + {} =", "({},{})", "{} {}", "sum {} & {}"])
@@ -221,9 +220,10 @@ def test_wrong_labels_are_named_and_tolerated_only_when_asked(tmp_path, command)
     [
         (rows_of("copy", 60), "different examples"),
         (rows_of("sorting"), "only nearby symbols"),
-        (rows_of("long-multiplication"), "cannot be lined up"),
+        (rows_of("long-multiplication"), "only nearby symbols"),
+        ([(row.input, row.input * 3) for row in rows_of("copy")], "cannot be lined up"),
     ],
-    ids=["few", "sorting", "multiplication"],
+    ids=["few", "sorting", "multiplication", "long"],
 )
 def test_refusals_write_nothing(rows, message, tmp_path, command):
     outcome = command("train", write(tmp_path / "rows.csv", rows), "--out", tmp_path / "run", "--json")

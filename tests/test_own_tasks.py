@@ -11,7 +11,8 @@ from rulebound import Answer, ColumnLayout, ColumnTask, Example, Field, Format, 
 Path("imported").touch()
 
 class Flip(ColumnTask):
-    layout = ColumnLayout(format=Format(fields=[Field(name="bits", symbols=["0", "1"])], answer=Answer(symbols=["0", "1"])))
+    bits = ["0", "1"]
+    layout = ColumnLayout(format=Format(fields=[Field(name="bits", symbols=bits)], answer=Answer(symbols=bits)))
     machine = Machine(0, lambda state, column: (0, "10"[int(column[0])]))
     recipe = {"training.steps": 3, "training.pool": 100, "feedback.steps": 40, "evaluation.lengths": [20]}
 

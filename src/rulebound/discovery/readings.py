@@ -24,6 +24,7 @@ class Reading(NamedTuple):
 
     format: Format
     zeros: tuple[dict[str, str], ...]
+    pads_with_zero: bool
 
 
 class _Cut(NamedTuple):
@@ -118,8 +119,8 @@ def _readings(cut: _Cut) -> Iterator[Reading]:
             answer = Answer.model_validate({"symbols": own, "closed": False, **settings})
             format = Format(**cut.form.model_dump(), fields=fields, answer=answer)
             if width_of == "longest" and len(fields) > 1 and any(zeros):
-                yield Reading(format, zeros)
-            yield Reading(format, ({},) * len(fields))
+                yield Reading(format, zeros, pad not in (None, blank))
+            yield Reading(format, ({},) * len(fields), pad not in (None, blank))
 
 
 def _alphabet(rows: Sequence[set[str]]) -> set[str]:

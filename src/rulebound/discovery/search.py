@@ -110,8 +110,9 @@ def discover(rows: Sequence[Example]) -> Finding:
     with track("Finding the layout", len(readings)) as advance:
         for reading in readings:
             leader, taps = min(found, key=lambda entry: entry[0].cost(entry[1]), default=(None, frozenset()))
-            if leader and leader.settles(taps):
-                break
+            # A false zero can be free of conflict at the price of more taps, so its rivals are always tried.
+            if leader and leader.settles(taps) and not _rivals(leader.reading, reading):
+                continue
             conflict = leader.table.score(taps).conflict if leader else 1.0
             search = _Search(reading, rows, _SEARCHED_SYMBOLS)
             if leader and conflict <= MAX_CONFLICT and leader.reading.format.fields == reading.format.fields:
@@ -124,6 +125,12 @@ def discover(rows: Sequence[Example]) -> Finding:
     # A tap that matters rarely may show only in more rows.
     search = _Search(leader.reading, rows, _POLISHED_SYMBOLS)
     return assess(_plan(leader.reading, taps if search.settles(taps) else search.polish(taps)), rows)
+
+
+def _rivals(first: Reading, second: Reading) -> bool:
+    one, other = first.format.answer, second.format.answer
+    alike = (first.format.fields, first.zeros) == (second.format.fields, second.zeros)
+    return alike and second.pads_with_zero and other.model_copy(update={"pad": one.pad}) == one
 
 
 def assess(plan: Plan, rows: Sequence[Example]) -> Finding:
