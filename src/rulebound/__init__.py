@@ -11,9 +11,11 @@ from rulebound.version import __version__
 
 if TYPE_CHECKING:
     from rulebound.analysis.certificate import Certificate
+    from rulebound.analysis.collapse import measure_collapse
     from rulebound.api import bench, data, evaluate, list_tasks, load, report, reproduce, train
     from rulebound.nn.attention import Attention
     from rulebound.nn.prior import Prior
+    from rulebound.nn.symbols import SymbolRows
     from rulebound.nn.transformer import ModelSettings, Transformer
     from rulebound.progress import show_progress
     from rulebound.reporting.explorer import explore
@@ -53,6 +55,7 @@ __all__ = [
     "RuleboundWarning",
     "Run",
     "SameSymbol",
+    "SymbolRows",
     "Task",
     "Transformer",
     "__version__",
@@ -62,6 +65,7 @@ __all__ = [
     "explore",
     "list_tasks",
     "load",
+    "measure_collapse",
     "report",
     "reproduce",
     "show_progress",
@@ -70,9 +74,11 @@ __all__ = [
 
 _HOMES = {
     "analysis.certificate": ("Certificate",),
+    "analysis.collapse": ("measure_collapse",),
     "api": ("bench", "data", "evaluate", "list_tasks", "load", "report", "reproduce", "train"),
     "nn.attention": ("Attention",),
     "nn.prior": ("Prior",),
+    "nn.symbols": ("SymbolRows",),
     "nn.transformer": ("ModelSettings", "Transformer"),
     "progress": ("show_progress",),
     "reporting.explorer": ("explore",),

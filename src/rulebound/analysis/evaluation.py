@@ -12,6 +12,8 @@ from rulebound.errors import InputError, RuleboundError, RuleboundWarning, quote
 from rulebound.nn.transformer import Transformer
 from rulebound.progress import track
 from rulebound.tasks.examples import check_consistent, read_examples
+from rulebound.tasks.logic.files import read_problems
+from rulebound.tasks.logic.proving import LogicTask
 from rulebound.tasks.task import Example, Split, Task
 
 Scores = dict[str, dict[str, Any]]
@@ -51,7 +53,7 @@ def draw_split(split: Split, count: int, seed: int) -> list[Example]:
             f"{count:,} problems of the split {split.name} exceed the limit of {MAX_SPLIT_SYMBOLS:,} for count times "
             f"length. Ask for fewer or shorter ones."
         )
-    return split.draw(Random(f"test/{split.name}/{seed}"), count)
+    return split.draw(Random(f"test/{split.drawn_as or split.name}/{seed}"), count)
 
 
 def evaluate(model: Transformer, task: Task, lengths: Sequence[int], count: int, seed: int = 0) -> Scores:
@@ -72,18 +74,23 @@ def evaluate_as_asked(
         raise RuleboundError(f"The lengths must be a list of whole numbers, such as [50]; got {quote(repr(lengths))}.")
     scores = {}
     if data is not None:
-        examples = read_examples(*data)
-        try:
-            check_consistent(examples, data.path)
-        except RuleboundError as error:
-            warnings.warn(str(error), RuleboundWarning, stacklevel=1)
+        examples = (read_problems(data.path) if isinstance(task, LogicTask) else None) or _read_rows(data)
         try:
             scores["data"] = _score(scorer, list(examples.values()))
         except InputError as error:
-            raise RuleboundError(f"{data.path}, line {list(examples)[error.index]}: {error.reason}") from None
+            raise RuleboundError(f"{data.path}, {list(examples)[error.index]}: {error.reason}") from None
     if lengths or data is None:
         scores |= _score_splits(scorer, task, lengths or usual_lengths, count, seed)
     return scores
+
+
+def _read_rows(data: DataFile) -> dict[str, Example]:
+    examples = read_examples(*data)
+    try:
+        check_consistent(examples, data.path)
+    except RuleboundError as error:
+        warnings.warn(str(error), RuleboundWarning, stacklevel=1)
+    return {f"line {line}": example for line, example in examples.items()}
 
 
 def _score_splits(scorer: Scorer, task: Task, lengths: Sequence[int], count: int, seed: int) -> Scores:

@@ -1,4 +1,5 @@
 from pathlib import Path
+from statistics import median
 from typing import Annotated, Any
 
 import typer
@@ -6,7 +7,7 @@ import typer
 import rulebound
 from rulebound.cli.options import AsJson, Assignments, Device, parse_settings
 from rulebound.cli.output import say, say_json, say_table
-from rulebound.experiments.claims import CLAIMS
+from rulebound.experiments.claims import CLAIMS, Claim
 
 
 def reproduce(
@@ -32,12 +33,12 @@ def reproduce(
     if as_json:
         say_json(result)
         return
-    say("Published" if result["published"] else "Nothing here is published; the method is our own.")
+    say("Published" if result["published"] else "No published figure to compare with.")
     for entry in result["published"]:
         say(f"  {entry['figure']} ({entry['source']})")
     say("\nMeasured")
     if result["arms"]:
-        _say_arms(result["arms"], result["programs"], CLAIMS[name].splits)
+        _say_arms(result["arms"], result["programs"], CLAIMS[name])
     for table in result["tables"]:
         say(f"\n{table['title']}")
         say_table(table["columns"], table["rows"])
@@ -49,8 +50,8 @@ def reproduce(
     say(f"\nReport: {result['report']}")
 
 
-def _say_arms(arms: dict[str, Any], programs: dict[str, Any], shown: tuple[str, ...]) -> None:
-    splits = [split for split in shown if all(split in arm["median"] for arm in arms.values())]
+def _say_arms(arms: dict[str, Any], programs: dict[str, Any], claim: Claim) -> None:
+    splits = [split for split in claim.splits if all(split in arm["median"] for arm in arms.values())]
 
     def scores(by_split: dict[str, dict[str, float]]) -> list[float]:
         return [next(iter(by_split[split].values())) for split in splits]
@@ -61,6 +62,9 @@ def _say_arms(arms: dict[str, Any], programs: dict[str, Any], shown: tuple[str, 
     for name, arm in arms.items():
         for run in arm["runs"]:
             status = run["certificate"]["status"] + (" after feedback" if run["feedback"] else "")
-            rows.append([name, run["seed"], *scores(run["splits"]), run["train_cpu_seconds"], status])
-        rows.append([name, "median", *scores(arm["median"]), arm["median_train_cpu_seconds"], None])
-    say_table(["arm", "seed", *splits, "CPU s", "certificate"], rows)
+            logged = [run["logged"].get(key) for key in claim.logged]
+            rows.append([name, run["seed"], *scores(run["splits"]), *logged, run["train_cpu_seconds"], status])
+        logs = [[run["logged"][key] for run in arm["runs"] if key in run["logged"]] for key in claim.logged]
+        medians = [*scores(arm["median"]), *(median(values) if values else None for values in logs)]
+        rows.append([name, "median", *medians, arm["median_train_cpu_seconds"], None])
+    say_table(["arm", "seed", *splits, *claim.logged, "CPU s", "certificate"], rows)

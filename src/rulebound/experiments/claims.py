@@ -2,11 +2,23 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import product
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Arm:
+    """By default an arm is the recipe of its own name, of the claim's task."""
+
+    seeds: range
+    recipe: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    task: str | None = None
 
 
 @dataclass(frozen=True)
 class Claim:
-    """`arms` and `full_arms` map a recipe of `task` to its seeds. `splits` are the columns of the printed table.
+    """`splits` are the columns of the printed table, and `logged` further ones from the end of the training log.
 
     `programs` are bundled PSL programs to score on the same problems as the arms. A `study` names the function, as
     `module:name` in this package, that measures what is no comparison of recipes.
@@ -14,9 +26,10 @@ class Claim:
 
     description: str
     task: str = ""
-    arms: Mapping[str, range] = field(default_factory=dict)
-    full_arms: Mapping[str, range] = field(default_factory=dict)
+    arms: Mapping[str, Arm] = field(default_factory=dict)
+    full_arms: Mapping[str, Arm] = field(default_factory=dict)
     splits: tuple[str, ...] = ()
+    logged: tuple[str, ...] = ()
     published: tuple[tuple[str, str], ...] = ()  # the figure, and its source
     programs: tuple[str, ...] = ()
     study: str | None = None
@@ -24,6 +37,15 @@ class Claim:
 
 _COUPLING_PAPER = "Cho et al. 2024, arXiv 2405.20671"
 _PRODUCTION_PAPER = "Smolensky et al. 2024, arXiv 2410.17498"
+_UNSEEN_PAPER = "Lazić et al. 2026, arXiv 2604.21632"
+_UNSEEN_FINDINGS = (
+    ("At 60 to 75 million parameters, plain models fail when one symbol or all are unseen.", _UNSEEN_PAPER),
+    ("Copy attention rescues one unseen symbol, but not many.", _UNSEEN_PAPER),
+    ("Frozen rows generalise even without the copy head. Resets do with 9,600 symbols, not with 150.", _UNSEEN_PAPER),
+)
+_FIVE = range(100, 105)
+_POLICIES = ("trainable", "frozen", "reset")
+_NAMINGS = ("train", "seen", "unseen-query", "all-unseen")
 
 # The recipes were tuned on seeds below 100.
 CLAIMS = {
@@ -31,12 +53,12 @@ CLAIMS = {
         description="Addition beyond the training length: gated offsets, coupled positions, and a baseline.",
         task="addition",
         arms={
-            "default": range(100, 110),
-            "coupled-decoys": range(100, 105),
-            "coupled": range(100, 105),
-            "vanilla": range(100, 105),
+            "default": Arm(range(100, 110)),
+            "coupled-decoys": Arm(range(100, 105)),
+            "coupled": Arm(range(100, 105)),
+            "vanilla": Arm(range(100, 105)),
         },
-        full_arms={"coupled-full": range(100, 108)},
+        full_arms={"coupled-full": Arm(range(100, 108))},
         splits=("train", "length-10", "length-20", "length-50", "length-100", "length-200"),
         published=(
             ("Coupled positions, trained on up to 10 digits: median above 95% up to 70 digits.", _COUPLING_PAPER),
@@ -47,7 +69,7 @@ CLAIMS = {
     "templatic": Claim(
         description="Templatic generation, on reconstructed data: compiled programs beside trained models.",
         task="templatic",
-        arms={"default": range(100, 103), "vanilla": range(100, 103)},
+        arms={"default": Arm(range(100, 103)), "vanilla": Arm(range(100, 103))},
         full_arms={},
         splits=("train", "test", "ood_lexical", "ood_cons_len_10", "ood_cons_count_5", "ood_cons_count_10"),
         published=(
@@ -58,6 +80,48 @@ CLAIMS = {
             ),
         ),
         programs=("templatic", "parse-gen"),
+    ),
+    "unseen-symbols": Claim(
+        description="Chains in unseen names: the copy head, embedding policies and the diversity of symbols.",
+        task="chains",
+        arms={
+            **{
+                f"{recipe}-{policy}": Arm(_FIVE, recipe, {"symbols.policy": policy})
+                for recipe in ("plain", "copy")
+                for policy in _POLICIES
+            },
+            **{
+                f"copy-frozen-{count}": Arm(_FIVE, "copy", {"symbols.policy": "frozen", "data.symbols": count})
+                for count in (16, 64)
+            },
+            "copy-reset-16": Arm(_FIVE, "copy", {"symbols.policy": "reset", "data.symbols": 16}),
+        },
+        full_arms={
+            f"{readout}-{policy}-{count}": Arm(
+                range(100, 101),
+                "full",
+                {"model.readout": readout, "symbols.policy": policy, "data.symbols": count},
+                "simplelogic",
+            )
+            for readout, policy, count in product(("token", "copy"), _POLICIES, (150, 9600))
+        },
+        splits=_NAMINGS,
+        logged=("input_cosine",),
+        published=_UNSEEN_FINDINGS,
+    ),
+    "horn": Claim(
+        description="Two-premise clauses in unseen names, re-encoded after each step and in a single pass.",
+        task="horn",
+        arms={"trainable": Arm(_FIVE), "default": Arm(_FIVE), "single-pass": Arm(_FIVE)},
+        splits=_NAMINGS,
+        logged=("input_cosine",),
+        published=_UNSEEN_FINDINGS,
+    ),
+    "simplelogic": Claim(
+        description="SimpleLogic with anonymous symbols: trained on 10 predicates, tested on 100.",
+        task="simplelogic",
+        arms={"default": Arm(_FIVE, settings={"evaluation.lengths": [30, 100], "evaluation.count": 112})},
+        splits=("train", "all-unseen", "predicates-30", "predicates-100"),
     ),
     "discovery": Claim(
         description="Layouts found in files of short examples: verdicts, and tests at length 1,000.",

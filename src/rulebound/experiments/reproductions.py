@@ -57,15 +57,13 @@ def reproduce(name: str, options: Options) -> dict[str, Any]:
 
 
 def _train_arms(claim: Claim, options: Options) -> dict[str, list[Run]]:
-    arms = {
-        arm: {
-            options.folder / f"{arm}-{seed}": Config.new(
-                bundled_recipe(claim.task, arm).updated(options.settings), seed
-            )
-            for seed in options.seeds or own_seeds
+    arms = {}
+    for name, arm in (claim.full_arms if options.full else claim.arms).items():
+        recipe = bundled_recipe(arm.task or claim.task, arm.recipe or name).updated(arm.settings)
+        recipe = recipe.updated(options.settings).model_copy(update={"name": name})
+        arms[name] = {
+            options.folder / f"{name}-{seed}": Config.new(recipe, seed) for seed in options.seeds or arm.seeds
         }
-        for arm, own_seeds in (claim.full_arms if options.full else claim.arms).items()
-    }
     run_all(partial(_train_one, options.device), [job for runs in arms.values() for job in runs.items()], options.jobs)
     return {arm: [Run(path) for path in paths] for arm, paths in arms.items()}
 
@@ -81,7 +79,7 @@ def _summary(runs: list[Run]) -> dict[str, Any]:
         for split, metrics in splits.items()
     }
     return {
-        "runs": [{"seed": run.seed, **run.results} for run in runs],
+        "runs": [{"seed": run.seed, **run.results, "logged": run.metrics[-1] if run.metrics else {}} for run in runs],
         "median": medians,
         "fitted": next(iter(medians[TRAINING_SPLIT].values())) >= FITTED,
         "median_train_cpu_seconds": median(run.results["train_cpu_seconds"] for run in runs),

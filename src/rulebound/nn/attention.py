@@ -37,6 +37,9 @@ class Attention(nn.Module):
 
     A query whose keys are all masked falls on a sink and reads zero. With `null_key` the sink always competes, with a
     learned score per head. Scores are `sharpness` times the usual ones; a trainer may change it as it goes.
+
+    With `identity` (Boix-Adserà et al. 2023) each head learns to add a multiple of the identity to its query-key and
+    to its value-output product, so that it can match and copy vectors that training never showed.
     """
 
     def __init__(
@@ -47,16 +50,20 @@ class Attention(nn.Module):
         *,
         query_key_scale: float = 1.0,
         sharpness: float = 1.0,
+        value_scale: float = 1.0,
         null_key: bool = False,
+        identity: bool = False,
     ) -> None:
         super().__init__()
         self.heads = heads
         self.sharpness = sharpness
         self.query = linear(width, heads * head_width, query_key_scale)
         self.key = linear(width, heads * head_width, query_key_scale)
-        self.value = linear(width, heads * head_width)
-        self.output = linear(heads * head_width, width)
+        self.value = linear(width, heads * head_width, value_scale)
+        self.output = linear(heads * head_width, width, value_scale)
         self.null_score = nn.Parameter(torch.zeros(heads)) if null_key else None
+        self.identity_score = nn.Parameter(torch.zeros(heads)) if identity else None
+        self.identity_value = nn.Parameter(torch.zeros(heads)) if identity else None
 
     def forward(
         self,
@@ -69,23 +76,24 @@ class Attention(nn.Module):
     ) -> Float[Tensor, "batch queries width"]:
         """Let `queries` (by default `hidden` itself) attend to `hidden`, or to the positions of it in `keys`."""
         value = self._split(self.value(hidden))
-        if self.sharpness == 0 and cache is None:
+        if self.identity_value is not None:
+            value = self._widened(value, hidden)
+        elif self.sharpness == 0 and cache is None:
             # The bias alone decides, so queries and keys need not be computed.
-            weights = self._normalise(bias.expand(len(hidden), self.heads, -1, -1))
-            return self.output(_mix(weights, value, keys).transpose(1, 2).flatten(2))
-        query = self._scaled_queries(hidden if queries is None else queries)
-        key = self._split(self.key(hidden))
+            weights = normalise(bias.expand(len(hidden), self.heads, -1, -1), self.null_score)
+            return self._merge(_mix(weights, value, keys))
+        query, key = self._compared(hidden, hidden if queries is None else queries)
         if cache is not None:
             key, value = cache.extend(key, value)
         if keys is not None:
             scores = (query[:, :, :, None] * _gather(key, keys)).sum(-1)
-            mixed = _mix(self._normalise(scores + bias), value, keys)
+            mixed = _mix(normalise(scores + bias, self.null_score), value, keys)
         elif bias.requires_grad or self.null_score is not None:
             # Torch's fused kernel gives no gradient for a bias, and its fallback is slower than this.
-            mixed = self._normalise(query @ key.mT + bias) @ value
+            mixed = normalise(query @ key.mT + bias, self.null_score) @ value
         else:
             mixed = functional.scaled_dot_product_attention(query, key, value, bias, scale=1.0)
-        return self.output(mixed.transpose(1, 2).flatten(2))
+        return self._merge(mixed)
 
     def weights(
         self,
@@ -94,23 +102,39 @@ class Attention(nn.Module):
         queries: Float[Tensor, "batch length width"] | None = None,
     ) -> Float[Tensor, "batch heads length length"]:
         """The dense attention weights. A row sums to 1 less what falls on the sink."""
-        query = self._scaled_queries(hidden if queries is None else queries)
-        return self._normalise(query @ self._split(self.key(hidden)).mT + bias)
+        query, key = self._compared(hidden, hidden if queries is None else queries)
+        return normalise(query @ key.mT + bias, self.null_score)
 
     def _split(self, projected: Tensor) -> Tensor:
         return projected.unflatten(-1, (self.heads, -1)).transpose(1, 2)
 
-    def _scaled_queries(self, hidden: Tensor) -> Tensor:
-        query = self._split(self.query(hidden))
-        return query * (self.sharpness / math.sqrt(query.shape[-1]))
+    def _compared(self, hidden: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
+        """Scaled queries, and keys. The identity term is one more stretch of each head's vectors."""
+        query, key = self._split(self.query(queries)), self._split(self.key(hidden))
+        query = query * (self.sharpness / math.sqrt(query.shape[-1]))
+        if self.identity_score is None:
+            return query, key
+        own = queries[:, None] * (self.identity_score / math.sqrt(hidden.shape[-1]))[:, None, None]
+        return torch.cat([query, own], -1), self._widened(key, hidden)
 
-    def _normalise(self, scores: Tensor) -> Tensor:
-        if self.null_score is not None:
-            sink = self.null_score[:, None, None].expand(*scores.shape[:-1], 1)
-        else:
-            # The lowest finite score gets all the weight in a fully masked row, and exactly none in any other.
-            sink = scores.new_full((*scores.shape[:-1], 1), torch.finfo(scores.dtype).min)
-        return torch.cat([scores, sink], dim=-1).softmax(-1)[..., :-1]
+    def _widened(self, projected: Tensor, hidden: Tensor) -> Tensor:
+        return torch.cat([projected, hidden[:, None].expand(-1, self.heads, -1, -1)], -1)
+
+    def _merge(self, mixed: Tensor) -> Tensor:
+        if self.identity_value is None:
+            return self.output(mixed.transpose(1, 2).flatten(2))
+        mixed, own = mixed.tensor_split([-self.output.out_features], dim=-1)
+        return self.output(mixed.transpose(1, 2).flatten(2)) + (own * self.identity_value[:, None, None]).sum(1)
+
+
+def normalise(scores: Float[Tensor, "batch heads queries slots"], null_score: Tensor | None) -> Tensor:
+    """Softmax with a sink, whose own weight is left out."""
+    if null_score is not None:
+        sink = null_score[:, None, None].expand(*scores.shape[:-1], 1)
+    else:
+        # The lowest finite score gets all the weight in a fully masked row, and exactly none in any other.
+        sink = scores.new_full((*scores.shape[:-1], 1), torch.finfo(scores.dtype).min)
+    return torch.cat([scores, sink], dim=-1).softmax(-1)[..., :-1]
 
 
 def _mix(weights: Tensor, value: Tensor, keys: Tensor | None) -> Tensor:

@@ -13,6 +13,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from rulebound.nn.readouts import SequenceReadout
 from rulebound.nn.transformer import TokenEmbedder, Transformer
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.pattern import KeyIndex, Pattern
@@ -31,6 +32,8 @@ def why_no_contexts(model: Transformer) -> str | None:
         return "it is not causal"
     if not isinstance(model.embedder, TokenEmbedder):
         return "its embedder is not a plain token table"
+    if isinstance(model.readout, SequenceReadout):
+        return "its readout looks at the whole sequence"
     if model.prior.compares_symbols:
         return "its prior compares symbols, so the keys it sees are not fixed by the layout"
     return None

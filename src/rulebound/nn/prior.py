@@ -20,7 +20,7 @@ class Prior(nn.Module):
 
     `aims` lists, for the first heads of every layer, the relations whose gates start at `+strength`; that head's other
     gates start at `-strength`. All remaining gates start at 0. Relations named in `keep` also start at 0 unless
-    aimed at, and survive hardening.
+    aimed at, and survive hardening. `layer_aims` gives the first layers aims of their own.
     """
 
     open: Tensor
@@ -33,6 +33,7 @@ class Prior(nn.Module):
         layers: int = 1,
         *,
         aims: Sequence[Sequence[str]] = (),
+        layer_aims: Sequence[Sequence[Sequence[str]]] = (),
         strength: float = 6.0,
         keep: Sequence[str] = (),
     ) -> None:
@@ -41,23 +42,29 @@ class Prior(nn.Module):
         self.labels = tuple(relation.label for relation in relations)
         if not self.labels or len(set(self.labels)) < len(self.labels):
             raise RuleboundError(f"A prior needs at least one relation, and distinct names; got {list(self.labels)}.")
-        if len(aims) > heads:
-            raise RuleboundError(f"The prior aims {len(aims)} heads, but the model has {heads}.")
+        if len(layer_aims) > layers:
+            raise RuleboundError(f"The prior aims {len(layer_aims)} layers, but the model has {layers}.")
         self.kept = self._indices(keep)
         gates = torch.zeros(layers, heads, len(relations))
-        for head, names in enumerate(aims):
-            gates[:, head] = -strength
-            gates[:, head, self.kept] = 0.0
-            gates[:, head, self._indices(names)] = strength
+        for layer, own in enumerate([*layer_aims, *[aims] * (layers - len(layer_aims))]):
+            if len(own) > heads:
+                raise RuleboundError(f"The prior aims {len(own)} heads, but the model has {heads}.")
+            for head, names in enumerate(own):
+                gates[layer, head] = -strength
+                gates[layer, head, self.kept] = 0.0
+                gates[layer, head, self._indices(names)] = strength
         self.gates = nn.Parameter(gates)
         self.register_buffer("open", torch.ones_like(gates, dtype=torch.bool))
         self.register_buffer("hardened", torch.tensor(False))
 
     def forward(
-        self, coordinates: Coordinates, layer: int = 0, *, causal: bool = True
-    ) -> Float[Tensor, "batch heads length length"]:
-        """The dense bias to add to one layer's attention scores, with the causal and padding masks in it."""
-        return self.bias(dense_pattern(self.relations, coordinates, coordinates.positions(), causal), layer)
+        self, coordinates: Coordinates, layer: int = 0, *, causal: bool = True, first: int = 0
+    ) -> Float[Tensor, "batch heads queries length"]:
+        """The dense bias to add to one layer's attention scores, with the causal and padding masks in it.
+
+        It has a row for each query from position `first` on.
+        """
+        return self.bias(dense_pattern(self.relations, coordinates, coordinates.positions(first), causal), layer)
 
     def bias(self, pattern: Pattern, layer: int) -> Float[Tensor, "batch heads queries keys"]:
         table = functional.logsigmoid(self.gates[layer]).masked_fill(~self.open[layer], -torch.inf)
@@ -76,8 +83,8 @@ class Prior(nn.Module):
         """For each relation, whether any head of the layer still has it."""
         return self.open[layer].any(0).tolist()
 
-    def key_index(self, coordinates: Coordinates, layer: int, causal: bool) -> KeyIndex:
-        return KeyIndex(self.relations, self.open_relations(layer), coordinates, causal)
+    def key_index(self, coordinates: Coordinates, layer: int, causal: bool, complete: bool = False) -> KeyIndex:
+        return KeyIndex(self.relations, self.open_relations(layer), coordinates, causal, complete)
 
     def harden(self, threshold: float = 0.0) -> "Prior":
         """Return a copy whose closed gates are removed, so that distant keys cannot dilute the softmax."""

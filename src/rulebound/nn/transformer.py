@@ -12,6 +12,7 @@ from rulebound.errors import RuleboundError
 from rulebound.nn.attention import Attention, KeyValueCache, linear
 from rulebound.nn.positions import PositionTable
 from rulebound.nn.prior import Prior
+from rulebound.nn.readouts import SequenceReadout, Streams
 from rulebound.settings import Settings
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.pattern import KeyIndex, Pattern, dense_pattern
@@ -31,11 +32,15 @@ class ModelSettings(Settings):
     norm: Literal["rms", "layer", "none"] = "rms"
     norm_after_attention: bool = True
     null_key: bool = False
+    identity: bool = False
     causal: bool = True
     embed_segments: bool = False
     blind_queries: bool = False
     sharpness: float = Field(default=1.0, ge=0)
     query_key_scale: float = Field(default=1.0, ge=0)
+    value_scale: float = Field(default=1.0, ge=0)
+    readout: Literal["token", "copy", "pointer"] = "token"
+    tied: bool = True
     readout_scale: float = Field(default=0.3, ge=0)
 
     def make_norm(self) -> nn.Module:
@@ -45,15 +50,18 @@ class ModelSettings(Settings):
 
 
 class TokenEmbedder(nn.Module):
-    """A row per token, plus a row per segment if `segments` is not 0."""
+    """A row per token, times `token_scale`, plus a row per segment if `segments` is not 0."""
 
-    def __init__(self, vocabulary: int, width: int, segments: int = 0) -> None:
+    def __init__(self, vocabulary: int, width: int, segments: int = 0, *, token_scale: float = 1.0) -> None:
         super().__init__()
+        self.token_scale = token_scale
         self.tokens = nn.Embedding(vocabulary, width)
         self.segments = nn.Embedding(segments, width) if segments else None
 
     def forward(self, coordinates: Coordinates) -> Float[Tensor, "batch length width"]:
         embedded = self.tokens(coordinates.tokens)
+        if self.token_scale != 1:
+            embedded = embedded * self.token_scale
         return embedded if self.segments is None else embedded + self.segments(coordinates.segments.clamp(min=0))
 
 
@@ -101,7 +109,9 @@ class Block(nn.Module):
             settings.head_width,
             query_key_scale=settings.query_key_scale,
             sharpness=settings.sharpness,
+            value_scale=settings.value_scale,
             null_key=settings.null_key,
+            identity=settings.identity,
         )
         self.norm_after = settings.make_norm() if settings.norm_after_attention else nn.Identity()
         self.feed_forward = FeedForward(settings) if settings.feed_forward else None
@@ -164,20 +174,26 @@ class Transformer(nn.Module):
         """
         if last == 1 and sparse is None and (outputs := self._last_by_kinds(coordinates)) is not None:
             return outputs
-        indexes = self.key_indexes(coordinates, sparse)
+        indexes = self.key_indexes(coordinates, sparse, complete=True)
         hidden = self.embed(coordinates)
+        wanted = 0 if last is None else coordinates.length - last
+        reads_all = isinstance(self.readout, SequenceReadout) and self.readout.reads_final
         pattern = None
         for layer, block in enumerate(self.blocks):
             # No later layer reads the last one, so it computes only the outputs that are asked for.
-            first = coordinates.length - last if last is not None and layer == len(self.blocks) - 1 else 0
+            first = wanted if layer == len(self.blocks) - 1 and not reads_all else 0
             if pattern is None or indexes or first:
                 pattern = self.pattern(coordinates, coordinates.positions(first), indexes[layer] if indexes else None)
+            entering = hidden
             hidden = block(hidden, slice(first, None), self.bias(pattern, layer, hidden.dtype), pattern.keys)
+        if isinstance(self.readout, SequenceReadout):
+            return self.readout(Streams(coordinates, entering, self.norm(hidden), wanted, self.settings.causal))
         return self.read(hidden)
 
     def _last_by_kinds(self, coordinates: Coordinates) -> Tensor | None:
         """The last outputs of one layer over many short rows, embedding each pair of a token and a segment once."""
-        if len(self.blocks) > 1 or self.positions is not None or type(self.embedder) is not TokenEmbedder:
+        plain = len(self.blocks) == 1 and self.positions is None and not isinstance(self.readout, SequenceReadout)
+        if not plain or type(self.embedder) is not TokenEmbedder:
             return None
         vocabulary = self.embedder.tokens.num_embeddings
         segments = 1 if self.embedder.segments is None else len(coordinates.segment_names)
@@ -198,7 +214,9 @@ class Transformer(nn.Module):
     def read(self, hidden: Float[Tensor, "batch queries width"]) -> Float[Tensor, "batch queries ..."]:
         return self.readout(self.norm(hidden))
 
-    def key_indexes(self, coordinates: Coordinates, sparse: bool | None = None) -> list[KeyIndex]:
+    def key_indexes(
+        self, coordinates: Coordinates, sparse: bool | None = None, complete: bool = False
+    ) -> list[KeyIndex]:
         """One index per layer for the sparse path, or none for the dense one."""
         if sparse and self.prior is None:
             raise RuleboundError("The sparse path needs a prior, and this model has none.")
@@ -206,7 +224,10 @@ class Transformer(nn.Module):
             return []
         if sparse is None and (coordinates.length < 8 * _MIN_SPARSE_GAIN or not self.prior.hardened):
             return []
-        indexes = [self.prior.key_index(coordinates, layer, self.settings.causal) for layer in range(len(self.blocks))]
+        indexes = [
+            self.prior.key_index(coordinates, layer, self.settings.causal, complete)
+            for layer in range(len(self.blocks))
+        ]
         pays = all(index.width * _MIN_SPARSE_GAIN <= coordinates.length for index in indexes)
         return indexes if sparse or pays else []
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from rulebound.reporting.groups import Group
-from rulebound.reporting.plots import accuracy_plot, loss_plot, style
+from rulebound.reporting.plots import accuracy_plot, line_plot, loss_plot, style
 from rulebound.reporting.record import Record
 
 
@@ -46,6 +46,13 @@ def group_loss(group: Group, index: int) -> str | None:
     curves = [(style(index), losses) for record in group.records if (losses := record.losses)]
     feedback_steps = sorted({step for record in group.records for step in record.feedback_steps})
     return loss_plot(curves, group.first.hardening_step, feedback_steps) if curves else None
+
+
+def logged(records: Sequence[Record], keys: Sequence[str], up: str) -> str | None:
+    """Entries of the training log: a curve for each key and record, styled in the order of `keys`."""
+    curves = [(style(index), record.logged(key)) for index, key in enumerate(keys) for record in records]
+    curves = [(look, points) for look, points in curves if points]
+    return line_plot(curves, up) if curves else None
 
 
 def _training_lengths(records: Iterable[Record]) -> list[int]:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from random import Random
 
 import torch
 
@@ -11,6 +12,7 @@ from rulebound.nn.prior import Prior
 from rulebound.nn.transformer import Transformer
 from rulebound.structure.coordinates import POSITION, Coordinates
 from rulebound.tasks.discovered import Discovered
+from rulebound.tasks.logic.proving import LogicTask
 from rulebound.tasks.task import Example, Task
 
 MAX_HEADS = 32
@@ -72,6 +74,8 @@ def read_attention(model: Transformer, task: Task) -> AttentionExample | None:
     if isinstance(task, Discovered):
         example = min(task.rows, key=lambda row: (abs(task.length_of(row.input) - _EXAMPLE_LENGTHS[0]), row))
         return _attend(model, task, example) if len(example.input) <= _LONGEST_ROW else None
+    if isinstance(task, LogicTask):
+        return _attend(model, task, min(task.sample(Random(0), 8), key=lambda row: abs(len(row.input) - 200)))
     for length in _EXAMPLE_LENGTHS:
         splits = task.splits([length])
         split = next((split for split in splits if split.length == length), splits[0])

@@ -106,6 +106,17 @@ def loss_plot(
     return _data_uri(axes)
 
 
+def line_plot(curves: Sequence[tuple[Style, Sequence[tuple[int, float]]]], up: str) -> str:
+    """A measure by step, for curves that are not empty. The axis always shows 0 to 1."""
+    axes = _axes("step", up)
+    for look, points in curves:
+        axes.plot(*_thinned(points), color=look.colour, linewidth=1.1, marker=look.marker * (len(points) == 1))
+    values = [0, 1, *(value for _, points in curves for _, value in points)]
+    axes.set_ylim(min(values) - 0.03, 1.03 * max(values))
+    axes.tick_params(labelcolor=_INK, labelsize=9)
+    return _data_uri(axes)
+
+
 def _thinned(points: Sequence[tuple[int, float]]) -> tuple[list[float], list[float]]:
     """Average neighbours, so that a long log does not make a large page."""
     size = math.ceil(len(points) / _MAX_POINTS)

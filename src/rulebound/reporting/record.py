@@ -62,6 +62,14 @@ class Record:
     def losses(self) -> list[tuple[int, float]]:
         return [(entry["step"], entry["loss"]) for entry in self.run.metrics if math.isfinite(entry["loss"])]
 
+    def logged(self, key: str) -> list[tuple[int, float]]:
+        entries = ((entry["step"], entry.get(key)) for entry in self.run.metrics)
+        return [(step, value) for step, value in entries if isinstance(value, float) and math.isfinite(value)]
+
+    @property
+    def last_reset(self) -> int | None:
+        return max((entry["last_reset"] for entry in self.run.metrics if entry.get("last_reset")), default=None)
+
     @property
     def hardening_step(self) -> int | None:
         if not (self.settings["prior.enabled"] and self.settings["prior.harden"]):

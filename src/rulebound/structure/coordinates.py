@@ -16,6 +16,9 @@ PADDING = -1
 POSITION = "position"
 """The level that every token has without a layout: its index in the sequence."""
 
+TOKEN = "token"
+"""Another such level: the token itself."""
+
 
 @dataclass(frozen=True)
 class Coordinates:
@@ -91,6 +94,8 @@ class Points:
     def level(self, name: str) -> Tensor:
         if name == POSITION:
             return self.positions
+        if name == TOKEN:
+            return self.tokens
         index = _find("level", name, self.coordinates.level_names)
         return self._gather(("level", name), self.coordinates.levels[..., index])
 

@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
-from rulebound.structure.coordinates import PADDING, Coordinates, Points
+from rulebound.structure.coordinates import PADDING, TOKEN, Coordinates, Points
 from rulebound.structure.relation import Probe, QueryIn, Relation
 
 
@@ -44,11 +44,16 @@ class KeyIndex:
 
     It is built by sorting the keys once; a query then costs `width` slots. A relation that is not wanted still
     hides its keys from later ones, exactly as in the dense pattern. Symbols are read at look-up time, so the
-    coordinates' tokens may be filled in while decoding.
+    coordinates' tokens may be filled in while decoding, unless they are declared `complete`.
     """
 
     def __init__(
-        self, relations: Sequence[Relation], wanted: Sequence[bool], coordinates: Coordinates, causal: bool
+        self,
+        relations: Sequence[Relation],
+        wanted: Sequence[bool],
+        coordinates: Coordinates,
+        causal: bool,
+        complete: bool = False,
     ) -> None:
         self.relations = relations
         self.coordinates = coordinates
@@ -57,6 +62,8 @@ class KeyIndex:
         probes = [
             probe for relation, want in zip(relations, wanted, strict=True) if want for probe in relation.probes()
         ]
+        if not complete:
+            probes = [Probe(tuple(join for join in one.joins if TOKEN not in join), one.filters) for one in probes]
         tables: dict[object, _Buckets] = {}
         self._lookups = []
         for probe in dict.fromkeys(probes):

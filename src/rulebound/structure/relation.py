@@ -14,7 +14,7 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from rulebound.settings import Settings
-from rulebound.structure.coordinates import Coordinates, Points
+from rulebound.structure.coordinates import TOKEN, Coordinates, Points
 
 _MAX_LISTED_OFFSETS = 256
 
@@ -187,6 +187,9 @@ class SameSymbol(Relation):
 
     def holds(self, query: Points, key: Points) -> Tensor:
         return key.tokens == query.tokens
+
+    def probes(self) -> list[Probe]:
+        return [Probe(joins=((TOKEN, TOKEN, 0),))]
 
     def describe(self) -> str:
         return "same symbol"

@@ -10,11 +10,18 @@ from rulebound.errors import RuleboundError, quote
 from rulebound.settings import suggest
 from rulebound.tasks.addition import Addition
 from rulebound.tasks.discovered import DISCOVERED, Discovered
+from rulebound.tasks.logic.tasks import Chains, Horn, SimpleLogic
 from rulebound.tasks.machine import Machine
 from rulebound.tasks.task import Task
 from rulebound.tasks.templatic import Templatic
 
-TASKS: dict[str, type[Task]] = {"addition": Addition, "templatic": Templatic}
+TASKS: dict[str, type[Task]] = {
+    "addition": Addition,
+    "templatic": Templatic,
+    "chains": Chains,
+    "horn": Horn,
+    "simplelogic": SimpleLogic,
+}
 
 _imported: dict[str, type[Task]] = {}
 """What the caller has named explicitly. A name in a run or a recipe file is only ever looked up here."""

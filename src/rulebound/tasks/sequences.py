@@ -35,7 +35,7 @@ class SequenceTask(Task):
         for index, example in enumerate(examples):
             with blaming(index):
                 rows.append([*self.layout.encode(example.input), TURN, *self.layout.encode(example.output)])
-        return self.layout.locate(_flush_right(rows))
+        return self.layout.locate(flush_right(rows))
 
     def batch(self, examples: Sequence[Example]) -> Batch:
         whole = self.locate(examples)
@@ -59,8 +59,8 @@ class SequenceTask(Task):
                 rooms.append(self.room(text.split()))
         answers = [""] * len(inputs)
         stop = self.layout.ids[self.layout.stop]
-        for group in _groups([len(prompt) for prompt in prompts]):
-            tokens = _flush_right([prompts[index] for index in group])
+        for group in groups_by_length([len(prompt) for prompt in prompts]):
+            tokens = flush_right([prompts[index] for index in group])
             spare = max(rooms[index] for index in group) - 1
             coordinates = self.layout.locate(nn.functional.pad(tokens, (0, spare), value=BLANK))
             with blaming(group[0]):
@@ -78,15 +78,15 @@ def exact_match(answers: Sequence[str], examples: Sequence[Example]) -> dict[str
     return {"exact_match": right / len(examples)}
 
 
-def _flush_right(rows: Sequence[Sequence[int]]) -> Tensor:
+def flush_right(rows: Sequence[Sequence[int]], blank: int = BLANK) -> Tensor:
     """Padding on the left lets prompts of different lengths write their answers in step."""
-    tokens = np.full((len(rows), max(map(len, rows))), BLANK, dtype=np.int64)
+    tokens = np.full((len(rows), max(map(len, rows))), blank, dtype=np.int64)
     for padded, row in zip(tokens, rows, strict=True):
         padded[-len(row) :] = row
     return torch.from_numpy(tokens)
 
 
-def _groups(lengths: Sequence[int]) -> Iterator[list[int]]:
+def groups_by_length(lengths: Sequence[int]) -> Iterator[list[int]]:
     """Indices in groups of similar length, the longest first."""
     waiting = sorted(range(len(lengths)), key=lambda index: -lengths[index])
     start = 0

@@ -44,7 +44,7 @@ class Batch(NamedTuple):
 class Split:
     """A named set of test problems. Splits of one `family` differ only in `length`, and are plotted as one curve.
 
-    One that is not `scored` only shows a kind of training row.
+    One that is not `scored` only shows a kind of training row. Splits that are `drawn_as` one name share their seed.
     """
 
     name: str
@@ -52,6 +52,7 @@ class Split:
     family: str | None = None
     length: int | None = None
     scored: bool = True
+    drawn_as: str | None = None
 
 
 class Task(ABC):
@@ -76,6 +77,19 @@ class Task(ABC):
     @abstractmethod
     def sample(self, random: Random, count: int) -> list[Example]:
         """One training batch. All randomness must come from `random`, so that a run can be resumed exactly."""
+
+    def draw_batch(self, random: Random, count: int) -> Batch:
+        """A task can skip the detour through text here."""
+        return self.batch(self.sample(random, count))
+
+    def check(self, settings: ModelSettings) -> None:
+        """Refuse a model that cannot answer this task."""
+        if not settings.causal:
+            raise RuleboundError("model.causal: answers are written token by token, so the model must be causal.")
+
+    def symbol_rows(self, model: Transformer) -> tuple[dict[str, nn.Embedding], range, range]:
+        """The tables that hold arbitrary symbols, by side; the rows that training shows; and those it holds out."""
+        return {}, range(0), range(0)
 
     def pool(self, random: Random, count: int) -> Sequence[Example]:
         """The problems that `training.pool` takes its windows from."""

@@ -48,7 +48,9 @@ class Batches:
         """One batch, of which `fed` rows come from the counterexamples."""
         size = self.recipe.training.batch_size
         if not self.recipe.training.pool:
-            repeated = random.choices(counterexamples, k=fed) if fed else []
+            if not fed:
+                return self.task.draw_batch(random, size)
+            repeated = random.choices(counterexamples, k=fed)
             return self.task.batch(self.task.sample(random, size - fed) + repeated)
         sources = [(self._pool, size - fed)]
         if fed:

@@ -13,6 +13,7 @@ from rulebound.analysis.verdict import Verdict
 from rulebound.errors import RuleboundError
 from rulebound.files import PARTIAL_SUFFIX, read_json, read_versioned
 from rulebound.settings import Settings
+from rulebound.structure.clauses import ClauseLayout
 from rulebound.structure.layout import ColumnLayout
 from rulebound.structure.relation import StoredRelation
 from rulebound.structure.words import WordLayout
@@ -42,7 +43,7 @@ class Config(Settings):
     seed: int = pydantic.Field(ge=0, lt=2**63)
     recipe: Recipe
     vocabulary: tuple[str, ...]
-    layout: ColumnLayout | WordLayout = pydantic.Field(discriminator="kind")
+    layout: ColumnLayout | WordLayout | ClauseLayout = pydantic.Field(discriminator="kind")
     relations: tuple[StoredRelation, ...]
     examples: tuple[Example, ...] = ()
 

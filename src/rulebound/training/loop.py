@@ -13,9 +13,11 @@ import torch
 from torch import Tensor
 
 from rulebound.analysis.certificate import Certificate, Certifier
+from rulebound.analysis.collapse import measure_collapse
 from rulebound.errors import InputError, RuleboundError
 from rulebound.files import parse_json, write_atomically
 from rulebound.nn.attention import Attention
+from rulebound.nn.symbols import SymbolRows
 from rulebound.nn.transformer import Transformer
 from rulebound.nn.weights import load_weights, read_tensors
 from rulebound.progress import track
@@ -23,7 +25,7 @@ from rulebound.settings import Settings
 from rulebound.tasks.columns import ColumnTask
 from rulebound.tasks.task import Batch, Example, Task
 from rulebound.training.batches import Batches
-from rulebound.training.model import build_model
+from rulebound.training.model import build_model, symbol_policy
 from rulebound.training.optimiser import Optimiser, schedule
 from rulebound.training.recipe import Recipe
 
@@ -67,12 +69,14 @@ class Trainer:
         self.progress = Progress()
         self.before_feedback: Transformer | None = None
         self._save_after = time.monotonic() + recipe.training.checkpoint_seconds
+        self._rows: SymbolRows | None = None
         self._batches = Batches(recipe, task, seed)
 
     def train(self) -> Certificate:
         """Train to the end, from the checkpoint if there is one, and return the final weights' certificate."""
         if self.checkpoint is not None and self.checkpoint.exists():
             self._restore(self.checkpoint)
+        self._rows = symbol_policy(self.recipe, self.task, self.model, self.seed, self.progress.step)
         certifier = Certifier(self.task)
         rounds = self.progress.rounds
         while True:
@@ -139,11 +143,24 @@ class Trainer:
         value = loss.item()
         if not math.isfinite(value):
             raise self._diverged(f"the loss is {'NaN' if math.isnan(value) else value}")
-        self.optimiser.step(loss, rate)
+        logged = not progress.step or (progress.step + 1) % training.log_every == 0
+        # Rows are measured before the step, so that a reset at its end does not hide what they had become.
+        watched = self._collapse() if logged else {}
+        self.optimiser.step(loss, rate, self._rows)
         progress.step += 1
         progress.counterexamples_seen += fed
-        if progress.step == 1 or progress.step % self.recipe.training.log_every == 0:
-            progress.metrics.append({"step": progress.step, "loss": value, "rate": rate})
+        if logged:
+            progress.metrics.append({"step": progress.step, "loss": value, "rate": rate, **watched})
+
+    def _collapse(self) -> dict[str, Any]:
+        if self._rows is None:
+            return {}
+        tables, seen, unseen = self.task.symbol_rows(self.model)
+        return {"last_reset": self._rows.last_reset} | {
+            f"{side}_{name}": value
+            for side, table in tables.items()
+            for name, value in measure_collapse(*(table.weight[one.start : one.stop] for one in (unseen, seen))).items()
+        }
 
     def _diverged(self, symptom: str) -> RuleboundError:
         return RuleboundError(

@@ -2,8 +2,10 @@
 
 import torch
 
+from rulebound.errors import RuleboundError
 from rulebound.nn.positions import PositionTable
 from rulebound.nn.prior import Prior
+from rulebound.nn.symbols import SymbolRows
 from rulebound.nn.transformer import Transformer
 from rulebound.tasks.task import Task
 from rulebound.training.recipe import Recipe
@@ -22,10 +24,27 @@ def build_model(recipe: Recipe, task: Task, seed: int) -> Transformer:
                 settings.heads,
                 settings.layers,
                 aims=start.aims,
+                layer_aims=start.layer_aims,
                 strength=start.strength,
                 keep=start.keep,
             )
         positions = None
         if recipe.positions.scheme != "none":
             positions = PositionTable(recipe.positions, len(task.layout.level_names), settings.width)
-        return Transformer(settings, *task.make_ends(settings), prior=prior, positions=positions)
+        model = Transformer(settings, *task.make_ends(settings), prior=prior, positions=positions)
+    if (rows := symbol_policy(recipe, task, model, seed, 0)) is not None:
+        rows.redraw()
+    return model
+
+
+def symbol_policy(recipe: Recipe, task: Task, model: Transformer, seed: int, step: int) -> SymbolRows | None:
+    """The policy for all symbols' rows, held-out ones included, after `step` steps."""
+    tables, seen, unseen = task.symbol_rows(model)
+    if not tables:
+        if recipe.symbols.policy != "trainable":
+            raise RuleboundError(f"symbols.policy: this model of {recipe.task} has no rows of arbitrary symbols.")
+        return None
+    options = recipe.symbols.model_dump()
+    return SymbolRows(
+        list(tables.values()), [*seen, *unseen], seed=seed, step=step, last_step=recipe.training.steps, **options
+    )

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rulebound.nn.prior import Prior
+from rulebound.nn.symbols import SymbolRows
 from rulebound.nn.transformer import Transformer
 from rulebound.training.muon import Muon32
 from rulebound.training.recipe import TrainingSettings
@@ -23,8 +24,8 @@ class Optimiser:
         for_muon = []
         embedding_rate = settings.learning_rate if settings.embedding_rate is None else settings.embedding_rate
         for module in model.modules():
-            for parameter in module.parameters(recurse=False):
-                if isinstance(module, Prior):
+            for name, parameter in module.named_parameters(recurse=False):
+                if isinstance(module, Prior) or (name == "null_score" and settings.fast_null):
                     groups[settings.gate_rate, 0.0].append(parameter)
                 elif isinstance(module, nn.Embedding):
                     groups[embedding_rate, settings.embedding_decay].append(parameter)
@@ -39,15 +40,19 @@ class Optimiser:
             self.parts.append(muon(for_muon, lr=settings.muon_rate, weight_decay=settings.weight_decay, momentum=0.9))
         self._peaks = [(group, group["lr"]) for part in self.parts for group in part.param_groups]
 
-    def step(self, loss: Tensor, rate: float) -> None:
+    def step(self, loss: Tensor, rate: float, rows: SymbolRows | None = None) -> None:
         """One update, at `rate` times each group's peak learning rate."""
         for group, peak in self._peaks:
             group["lr"] = peak * rate
         loss.backward()
+        if rows is not None:
+            rows.before_step()
         nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip, foreach=True)
         for part in self.parts:
             part.step()
             part.zero_grad()
+        if rows is not None:
+            rows.after_step()
 
     def tensors(self) -> dict[str, Tensor]:
         return {
@@ -69,9 +74,13 @@ class Optimiser:
 
 
 def schedule(step: int, steps: int, settings: TrainingSettings) -> float:
-    """Linear warm-up, then a cosine down to `final_rate`."""
+    """Linear warm-up, the peak until `hold`, then a cosine or a line down to `final_rate`."""
     warmup = int(settings.warmup * steps)
     if step < warmup:
         return (step + 1) / warmup
-    cosine = (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
-    return settings.final_rate + (1 - settings.final_rate) * cosine
+    start = max(warmup, int(settings.hold * steps))
+    if step < start:
+        return 1.0
+    done = (step - start) / (steps - start)
+    remaining = (1 + math.cos(math.pi * done)) / 2 if settings.decay == "cosine" else 1 - done
+    return settings.final_rate + (1 - settings.final_rate) * remaining

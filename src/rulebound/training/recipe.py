@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from rulebound.errors import RuleboundError, quote
 from rulebound.files import read_text
 from rulebound.nn.positions import PositionSettings
+from rulebound.nn.symbols import SymbolSettings
 from rulebound.nn.transformer import ModelSettings
 from rulebound.settings import Settings, suggest
 from rulebound.tasks.registry import is_imported, task_type
@@ -27,6 +28,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 class PriorSettings(Settings):
     enabled: bool = False
     aims: tuple[tuple[str, ...], ...] = ()
+    layer_aims: tuple[tuple[tuple[str, ...], ...], ...] = ()
     strength: float = Field(default=6.0, ge=0, le=1e6)
     keep: tuple[str, ...] = ()
     harden: bool = False
@@ -42,12 +44,15 @@ class TrainingSettings(Settings):
     learning_rate: Rate = 0.01
     embedding_rate: Rate | None = None
     gate_rate: Rate = 0.1
+    fast_null: bool = False
     muon_rate: Rate = 0.02
     weight_decay: Rate = 0.0
     embedding_decay: Rate = 0.0
     betas: tuple[Annotated[float, Field(ge=0, lt=1)], Annotated[float, Field(ge=0, lt=1)]] = (0.9, 0.95)
     clip: float = Field(default=1.0, gt=0)
     warmup: Share = 0.05
+    hold: Share = 0.0
+    decay: Literal["cosine", "linear"] = "cosine"
     final_rate: Share = 0.02
     sharpen: tuple[Share, Share] = (0.0, 0.0)
     threads: int = Field(default=1, ge=1, le=1024)
@@ -77,6 +82,7 @@ class Recipe(Settings):
     model: ModelSettings = ModelSettings()
     positions: PositionSettings = PositionSettings()
     prior: PriorSettings = PriorSettings()
+    symbols: SymbolSettings = SymbolSettings()
     training: TrainingSettings = TrainingSettings()
     feedback: FeedbackSettings = FeedbackSettings()
     evaluation: EvaluationSettings = EvaluationSettings()

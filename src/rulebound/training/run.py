@@ -208,8 +208,7 @@ def _finish(trainer: Trainer, certificate: Certificate, folder: Path, judge: Jud
 
 def _check_lengths(model: Transformer, task: Task, lengths: Sequence[int]) -> None:
     """Refuse now what evaluation would refuse only after all of training."""
-    if not model.settings.causal:
-        raise RuleboundError("model.causal: answers are written token by token, so the model must be causal.")
+    task.check(model.settings)
     if model.positions is None:
         return
     for split in task.splits(sorted(lengths)[-1:]):

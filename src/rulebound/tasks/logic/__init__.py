@@ -1,0 +1,1 @@
+"""Proving Horn-clause problems, in names that training may never have shown."""
