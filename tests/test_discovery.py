@@ -77,6 +77,36 @@ def test_marks_around_fields(shape):
     assert plan.read(shape.format("12", "3")) == ["12", "3"] == plan.read(plan.join(["12", "3"]))
 
 
+@pytest.mark.parametrize(
+    "shape", ["Please write this word backwards: {}", "{} when read from its end", "say '{}' back"]
+)
+def test_an_instruction_may_share_letters_with_the_field(shape):
+    plan = plan_of([Example(shape.format(row.input), row.output) for row in rows_of("reverse")])
+    assert (plan.read(shape.format("say")), plan.fields[0].mirrored, plan.answer.extra) == (["say"], True, 0)
+
+
+@pytest.mark.parametrize("count", [3000, 10_000])
+def test_a_rare_final_carry_widens_the_answer(count):
+    plan = plan_of([Example(row.input, str(int(row.input) + 1)) for row in rows_of("times-7", count)])
+    assert (plan.answer.extra, plan.answer.pad, plan.fields[0].align) == (1, "0", "right")
+
+
+def test_a_long_ending_is_appended():
+    rows = [Example(row.input, row.input + "ation") for row in rows_of("copy")]
+    finding = discover(distinct_rows(dict(enumerate(rows)), "rows"))
+    assert (finding.plan.answer.extra, finding.score.conflict) == (5, 0)
+
+
+@pytest.mark.parametrize("keys", [[""], ["1: ", "2: "]])
+def test_a_rule_on_letters_is_not_read_as_one_on_words(keys):
+    random = Random(0)
+    words = [row.input for row in rows_of("copy", 300, 5)]
+    texts = [" ".join(random.choices(words, k=random.randint(1, 4))) for _ in range(1000)]
+    rows = [Example(random.choice(keys) + text, text.upper()) for text in texts]
+    finding = discover(distinct_rows(dict(enumerate(rows)), "rows"))
+    assert (finding.plan.spaced, finding.score.conflict, len(finding.plan.fields)) == (False, 0, len(keys))
+
+
 def test_words_round_trip_with_padding():
     field = Field(name="a", symbols=("nil", "or", "on"), align="right", pad="nil")
     answer = Answer(symbols=("nil", "on"), spaced=True, extra=1, pad="nil")
@@ -185,6 +215,9 @@ def test_an_edited_layout_is_used_and_checked(reverser, tmp_path):
     layout.write_text(text.replace("mirrored = true", "mirrored = false"))
     with pytest.raises(NoRuleError, match=r"In your layout.* line \d+ .* line \d+"):
         rulebound.train(path, layout=layout, out=tmp_path / "run")
+    layout.write_text("".join(text.rsplit('"do", ', 1)))
+    with pytest.raises(NoRuleError, match="no room for outputs such as"):
+        rulebound.train(path, layout=layout, out=tmp_path / "run")
     layout.write_text(text.replace("offsets = []", "offsets = [1]"))
     with pytest.raises(RuleboundError, match=r"layout\.toml.*negative offsets"):
         rulebound.train(path, layout=layout, out=tmp_path / "run")
@@ -236,6 +269,13 @@ def test_short_examples_are_not_trusted(tmp_path):
     path = write(tmp_path / "rows.csv", rows_of("greek-shift", longest=4))
     results = rulebound.train(path, out=tmp_path / "run", settings={"training.steps": 60}).results
     assert (results["verdict"], "too short" in results["reason"]) == ("unsure", True)
+
+
+def test_inputs_of_one_length_do_not_show_how_a_shorter_answer_grows(tmp_path):
+    texts = ["".join(Random(seed).choices("ACGT", k=8)) for seed in range(300)]
+    path = write(tmp_path / "rows.csv", [(text, text[:4]) for text in texts])
+    results = rulebound.train(path, out=tmp_path / "run", settings={"training.steps": 60}).results
+    assert (results["verdict"], "one length" in results["reason"]) == ("unsure", True)
 
 
 def test_twins_that_differ_are_not_trusted(tmp_path):

@@ -2,6 +2,7 @@
 
 import tomllib
 import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +35,7 @@ MIN_HELD_OUT = 0.95
 MAX_NOISE = 0.06
 _HELD_OUT_ROWS = 2000
 _LONG_ROWS = 20
+_ROOM = 0.92  # with less, the held-out rows would fail anyway
 _ROWS_PER_CHECK = 50_000
 _DISPUTES_IN_FULL = 20
 
@@ -123,8 +125,13 @@ class _Study:
         """Train the twin, for longer if held-out rows fail. Returns what the final model is trained with."""
         count = min(_HELD_OUT_ROWS, max(40, len(self.rows) // 10))
         held_out, rest = self.rows[:count], self._fitting(self.rows[count:])
-        if not rest:
-            raise NoRuleError("The layout leaves no room for the outputs. Check its answer's width and symbols.")
+        if not rest or (self.request.layout and len(rest) < _ROOM * (len(self.rows) - count)):
+            fitting = set(rest)
+            row = next(row for row in self.rows[count:] if row not in fitting)
+            raise NoRuleError(
+                f"The layout leaves no room for outputs such as {quote(row.output)}, of {quote(row.input)}. "
+                f"Check its answer's width and symbols."
+            )
         self.noisy = self.score.conflict > 0 or len(rest) < len(self.rows) - count
         windows = len(collect_windows(self.reader, rest, blind=True).targets)
         steps = 200 if windows < 200 else 400 if windows < 1000 else 600 if windows < 18_000 else 1200
@@ -223,6 +230,11 @@ class _Study:
             advice = f"--allow-noise tolerates at most {MAX_NOISE:.0%}."
             if not self.request.allow_noise:
                 advice = "If they are mistakes, fix them or pass --allow-noise."
+            if not self.noisy:
+                advice = (
+                    "No rows contradict each other, so the model may only lack practice: add rows like these, or "
+                    f"raise --set training.steps. {advice}"
+                )
             try:
                 check_consistent(self.request.examples, self.request.path)
             except RuleboundError as error:
@@ -235,6 +247,14 @@ class _Study:
                 f"The rule looks at {self.plan.span} neighbouring columns, and the examples are too short to show that "
                 f"it looks no further. Add at least {_LONG_ROWS} with {needed} or more symbols in a field.{noise}"
             )
+        if self.plan.answer.extra < 0:
+            widths = Counter(self.plan.width(list(map(len, self.plan.split(row.input)))) for row in self.rows)
+            ((width, count),) = widths.most_common(1)
+            if len(self.rows) - count < _LONG_ROWS:
+                return "unsure", (
+                    f"The inputs have one length, so they do not show whether an answer keeps {width} of their symbols "
+                    f"or drops {-self.plan.answer.extra}. Add at least {_LONG_ROWS} of other lengths.{noise}"
+                )
         if agreement < 1:
             return "unsure", (
                 f"Two models that fit your file disagree on {1 - agreement:.1%} of inputs of length {twins.LENGTH:,}. "

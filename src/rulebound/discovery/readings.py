@@ -1,8 +1,9 @@
 """The ways to read a file's rows: as characters or words, cut into fields, under an answer of some width."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import groupby, product
+from itertools import groupby, product, takewhile
 from string import ascii_lowercase
 from typing import NamedTuple
 
@@ -15,16 +16,22 @@ from rulebound.tasks.task import Example
 MAX_FIELDS = 4
 MAX_SYMBOLS = 2048
 MAX_EXTRA = 3
+MAX_AFFIX = 8
 _NEARLY_ALL = 0.98
+_MAX_INSTRUCTION = 1000
 _SIDES = ("left", "right")
 
 
 class Reading(NamedTuple):
-    """A format with no alignment yet, and for each field the symbol that it seems to omit on each side."""
+    """A format with no alignment yet, and for each field the symbol that it seems to omit on each side.
+
+    It `fits` if no output of any row is too long or too short for it.
+    """
 
     format: Format
     zeros: tuple[dict[str, str], ...]
     pads_with_zero: bool
+    fits: bool
 
 
 class _Cut(NamedTuple):
@@ -53,6 +60,30 @@ def find_readings(rows: Sequence[Example]) -> list[Reading]:
 
 
 def _forms(inputs: Sequence[str]) -> list[Form]:
+    """Words that open or close every input are an instruction, even if the fields have the same letters."""
+    prefix = _instruction(inputs)
+    rests = [text.removeprefix(prefix) for text in inputs]
+    suffix = _instruction([text[::-1] for text in rests])[::-1]
+    forms = _plain_forms(inputs)
+    if not prefix and not suffix:
+        return forms
+    inner = _plain_forms([text.removesuffix(suffix) for text in rests])
+    around = [{"prefix": prefix + form.prefix, "suffix": form.suffix + suffix} for form in inner]
+    return list(
+        dict.fromkeys([*(form.model_copy(update=ends) for form, ends in zip(inner, around, strict=True)), *forms])
+    )
+
+
+def _instruction(inputs: Sequence[str]) -> str:
+    """The whole words with which nearly all inputs begin."""
+    ordered, spare = sorted(inputs), int(len(inputs) * (1 - _NEARLY_ALL) / 2)
+    pairs = zip(ordered[spare][:_MAX_INSTRUCTION], ordered[-1 - spare], strict=False)
+    common = "".join(one for one, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+    words = re.match(r".*[^\W\d]{2}.*\W", common)
+    return words[0] if words and words[0] not in inputs else ""
+
+
+def _plain_forms(inputs: Sequence[str]) -> list[Form]:
     """Words come first if inputs have varying numbers of them. One field of characters always comes last."""
     forms = []
     if " " not in _constant(inputs) and any(" " in text for text in inputs):
@@ -88,8 +119,13 @@ def _cut_at(marks: set[str], rows: Sequence[Symbols], spaced: bool) -> list[Form
 
 def _cut(form: Form, spaced: bool, rows: Sequence[Example]) -> _Cut:
     fields, outputs = [], []
+    # As in `Format.read`, a field that has the space as a symbol keeps the spaces around it.
+    inner = Counter(index for row in rows for index, part in enumerate(form.cut(row.input)) if " " in part.strip())
     for row in rows:
-        parts = tuple(symbols_of(part.strip(), form.spaced) for part in form.cut(row.input))
+        parts = tuple(
+            symbols_of(part if inner[index] > 2 else part.strip(), form.spaced)
+            for index, part in enumerate(form.cut(row.input))
+        )
         if len(parts) > len(form.separators) and all(parts):
             fields.append(parts)
             outputs.append(symbols_of(row.output, spaced))
@@ -108,7 +144,7 @@ def _readings(cut: _Cut) -> Iterator[Reading]:
     fields = tuple(Field(name=name, symbols=own) for name, own in zip(ascii_lowercase, alphabets, strict=False))
     zeros = tuple({side: found[0] for side in _SIDES if (found := _zeros(parts, side))} for parts in columns)
     blank = next(mark for mark in ("_", *map(chr, range(0x2423, 0x3000))) if mark not in symbols)
-    for width_of, extra, filled in _widths(cut, [field.name for field in fields]):
+    for width_of, extra, filled, fits in _widths(cut, [field.name for field in fields]):
         pads: list[tuple[str | None, str]] = [(None, "left")]
         if not filled:
             pads = [(zero, side) for side in _SIDES for zero in _zeros(cut.outputs, side) if zero in symbols]
@@ -119,8 +155,8 @@ def _readings(cut: _Cut) -> Iterator[Reading]:
             answer = Answer.model_validate({"symbols": own, "closed": False, **settings})
             format = Format(**cut.form.model_dump(), fields=fields, answer=answer)
             if width_of == "longest" and len(fields) > 1 and any(zeros):
-                yield Reading(format, zeros, pad not in (None, blank))
-            yield Reading(format, ({},) * len(fields), pad not in (None, blank))
+                yield Reading(format, zeros, pad not in (None, blank), fits)
+            yield Reading(format, ({},) * len(fields), pad not in (None, blank), fits)
 
 
 def _alphabet(rows: Sequence[set[str]]) -> set[str]:
@@ -140,12 +176,12 @@ def _zeros(rows: Sequence[Symbols], side: str) -> list[str]:
     return sorted(rare, key=lambda symbol: (ends[symbol] / expected[symbol], symbol != "0", symbol))[:3]
 
 
-def _widths(cut: _Cut, names: Sequence[str]) -> list[tuple[str, int, bool]]:
-    """What the answer's width may follow, by how much it exceeds that, and whether outputs fill it. Tightest first."""
+def _widths(cut: _Cut, names: Sequence[str]) -> list[tuple[str, int, bool, bool]]:
+    """What the width may follow, by how much it exceeds that, whether outputs fill it and all fit. Tightest first."""
     lengths = np.array([list(map(len, parts)) for parts in cut.fields])
     outputs = np.array(list(map(len, cut.outputs)))
     measures = {"longest": lengths.max(1), **dict(zip(names, lengths.T, strict=True)), "shortest": lengths.min(1)}
-    found: dict[tuple[bytes, bool], tuple[float, str, int, bool]] = {}
+    found: dict[tuple[bytes, bool], tuple[float, str, int, bool, bool]] = {}
     for name, measure in measures.items():
         excess = outputs - measure
         extra = int(np.quantile(excess, _NEARLY_ALL, method="lower"))
@@ -156,9 +192,10 @@ def _widths(cut: _Cut, names: Sequence[str]) -> list[tuple[str, int, bool]]:
         usual = int(np.median(excess))
         widths = [(usual, True)] * bool((excess == usual).mean() >= _NEARLY_ALL)
         for size, filled in widths + [(extra, False)] * bool((excess != extra).any()):
-            if -16 <= size <= MAX_EXTRA:
+            if -16 <= size <= (MAX_AFFIX if filled else MAX_EXTRA):
                 slack = float(np.abs(size - excess).mean())
-                found.setdefault(((measure + size).tobytes(), filled), (slack, name, size, filled))
+                fits = bool((excess == size if filled else excess <= size).all())
+                found.setdefault(((measure + size).tobytes(), filled), (slack, name, size, filled, fits))
     if not found:
         excess = int(np.quantile(outputs - measures["longest"], _NEARLY_ALL, method="lower"))
         raise NoRuleError(

@@ -53,7 +53,7 @@ class _Search:
                 for tap in taps
             )  # fmt: skip
             cost = conflict + 0.02 * (1 - cover) + 0.0002 * len(taps) + 1e-8 * oddity
-            self._costs[taps] = cost + self.table.misfits / 10
+            self._costs[taps] = cost + self.table.misfits / 10 + 1e-7 * _symbol_count(self.reading)
         return self._costs[taps]
 
     def best(self, sets: Iterable[Iterable[Tap]], count: int) -> list[Taps]:
@@ -97,9 +97,19 @@ class _Search:
             taps = better
 
     def adopt(self, taps: Taps) -> Taps:
-        """Taps that were found under another reading of the same fields."""
+        """Taps that were found under another reading of the same fields, where the other end may be the flush one."""
         own = {tap._replace(pad=""): tap for tap in self.offered}
-        return frozenset(own[tap._replace(pad="")] for tap in taps)
+        bare = [tap._replace(pad="") for tap in taps]
+        extra = self.reading.format.answer.extra
+        variants = [bare] + [
+            [
+                tap if tap.end or tap.field == ANSWER else tap._replace(align=align, offset=tap.offset + shift)
+                for tap in bare
+            ]
+            for align in ("left", "right")
+            for shift in (0, extra, -extra)
+        ]
+        return self.best((map(own.__getitem__, one) for one in variants if own.keys() >= set(one)), 1)[0]
 
 
 def discover(rows: Sequence[Example]) -> Finding:
@@ -111,7 +121,7 @@ def discover(rows: Sequence[Example]) -> Finding:
         for reading in readings:
             leader, taps = min(found, key=lambda entry: entry[0].cost(entry[1]), default=(None, frozenset()))
             # A false zero can be free of conflict at the price of more taps, so its rivals are always tried.
-            if leader and leader.settles(taps) and not _rivals(leader.reading, reading):
+            if leader and leader.reading.fits and leader.settles(taps) and not _rivals(leader.reading, reading):
                 continue
             conflict = leader.table.score(taps).conflict if leader else 1.0
             search = _Search(reading, rows, _SEARCHED_SYMBOLS)
@@ -121,14 +131,31 @@ def discover(rows: Sequence[Example]) -> Finding:
                 found.append((search, search.explore()))
                 explored += 1
             advance(1)
-    leader, taps = min(found, key=lambda entry: entry[0].cost(entry[1]))
-    # A tap that matters rarely may show only in more rows.
-    search = _Search(leader.reading, rows, _POLISHED_SYMBOLS)
-    return assess(_plan(leader.reading, taps if search.settles(taps) else search.polish(taps)), rows)
+    found.sort(key=lambda entry: entry[0].cost(entry[1]))
+    (leader, taps), *others = found
+    best = _finish(leader.reading, taps, rows)
+    if best.score.conflict or not leader.reading.fits:
+        # Rows as rare as 99 + 1 may be missing from the sample. They are no wrong labels if another reading has them.
+        rivals = (_finish(one.reading, own, rows) for one, own in others if one.reading.fits and one.settles(own))
+        return next((finding for finding in rivals if not finding.score.conflict), best)
+    return best
+
+
+def _finish(reading: Reading, taps: Taps, rows: Sequence[Example]) -> Finding:
+    """A tap that matters rarely may show only in more rows."""
+    search = _Search(reading, rows, _POLISHED_SYMBOLS)
+    return assess(_plan(reading, taps if search.settles(taps) else search.polish(taps)), rows)
+
+
+def _symbol_count(reading: Reading) -> int:
+    return len({symbol for field in reading.format.fields for symbol in field.symbols})
 
 
 def _rivals(first: Reading, second: Reading) -> bool:
     one, other = first.format.answer, second.format.answer
+    if first.format.spaced and not second.format.spaced:
+        # A rule on letters also explains the words they spell, and goes on to words that the file lacks.
+        return other.pad is None and _symbol_count(second) < _symbol_count(first)
     alike = (first.format.fields, first.zeros) == (second.format.fields, second.zeros)
     return alike and second.pads_with_zero and other.model_copy(update={"pad": one.pad}) == one
 

@@ -22,9 +22,13 @@ class Alignment(NamedTuple):
 
 
 def read_alignment(task: Discovered) -> Alignment | None:
-    """The drawing of a row of moderate length, or None if all are too long."""
+    """The drawing of a row of moderate length with a varied answer, or None if all are too long."""
     format = task.layout.format
-    example = min(task.rows, key=lambda row: sum(abs(len(part) - _LENGTH) for part in format.read(row.input)))
+
+    def dullness(row: Example) -> tuple[int, int]:
+        return sum(abs(len(part) - _LENGTH) for part in format.read(row.input)), -len(set(row.output))
+
+    example = min(task.rows, key=dullness)
     if task.length_of(example.input) > _MAX_COLUMNS:
         return None
     located = task.locate([example])
