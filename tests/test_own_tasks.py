@@ -22,6 +22,19 @@ class Flip(ColumnTask):
 
 class Unfinished(ColumnTask):
     pass
+
+class Untyped(Flip):
+    def draw(self, random, length):
+        return Example("1", 0)
+
+class Unplaced(Flip):
+    layout = Flip.layout.format
+
+class Numeric(Flip):
+    machine = Machine(0, lambda state, column: (0, 1))
+
+class Failing(Flip):
+    machine = Machine(0, lambda state, column: int(None))
 """
 
 
@@ -58,6 +71,10 @@ def test_a_task_has_a_baseline_and_shows_its_data(folder, command):
         ("flipping:Flop", "Did you mean 'Flip'"),
         ("flipping:Path", "subclass of rulebound.Task"),
         ("flipping:Unfinished", "must define draw"),
+        ("flipping:Untyped", "Example of two strings"),
+        ("flipping:Unplaced", "rulebound.ColumnLayout"),
+        ("flipping:Numeric", "a state and a string"),
+        ("flipping:Failing", "flipping.py, line 31"),
     ],
 )
 def test_bad_sources(folder, command, source, message):

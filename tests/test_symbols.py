@@ -81,7 +81,13 @@ def test_the_measures_equal_their_definitions():
         return float(torch.cosine_similarity(rows[:, None], rows, dim=-1)[~torch.eye(7, dtype=torch.bool)].mean())
 
     spreads = [float(some.var(0, correction=0).sum().sqrt()) for some in (rows, used)]
-    expected = [cosine(rows), cosine(rows - used.mean(0)), spreads[0], spreads[0] / spreads[1], rows.norm(dim=1).mean()]
+    expected = [
+        cosine(rows),
+        cosine(rows - used.mean(0)),
+        spreads[0],
+        spreads[0] / spreads[1],
+        float(rows.norm(dim=1).mean()),
+    ]
     assert list(measure_collapse(rows, used).values()) == pytest.approx(expected)
 
 

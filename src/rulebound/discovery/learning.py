@@ -34,6 +34,8 @@ from rulebound.training.run import Run, find_device, threads, train_run
 MIN_HELD_OUT = 0.95
 MAX_NOISE = 0.06
 _HELD_OUT_ROWS = 2000
+_PRACTICE_ROWS = 5000
+_MOST_STEPS = 1200
 _LONG_ROWS = 20
 _ROOM = 0.92  # with less, the held-out rows would fail anyway
 _ROWS_PER_CHECK = 50_000
@@ -122,7 +124,7 @@ class _Study:
         )
 
     def prepare(self) -> tuple[Recipe, Discovered]:
-        """Train the twin, for longer if held-out rows fail. Returns what the final model is trained with."""
+        """Train the twin, for longer if some rows fail. Returns what the final model is trained with."""
         count = min(_HELD_OUT_ROWS, max(40, len(self.rows) // 10))
         held_out, rest = self.rows[:count], self._fitting(self.rows[count:])
         if not rest or (self.request.layout and len(rest) < _ROOM * (len(self.rows) - count)):
@@ -134,11 +136,11 @@ class _Study:
             )
         self.noisy = self.score.conflict > 0 or len(rest) < len(self.rows) - count
         windows = len(collect_windows(self.reader, rest, blind=True).targets)
-        steps = 200 if windows < 200 else 400 if windows < 1000 else 600 if windows < 18_000 else 1200
+        steps = 200 if windows < 200 else 400 if windows < 1000 else 600 if windows < 18_000 else _MOST_STEPS
         probe = self._probe(self._recipe(steps), rest, held_out)
-        longer = self._recipe(3 * steps)
-        if longer != probe.recipe and 0.5 <= probe.held_out < (MIN_HELD_OUT if self.noisy else 1):
-            probe = max(probe, self._probe(longer, rest, held_out), key=lambda probe: probe.held_out)
+        longer = self._recipe(min(3 * steps, _MOST_STEPS))
+        if longer != probe.recipe and probe.held_out >= 0.5 and self._lacks_practice(probe, rest):
+            probe = max(self._probe(longer, rest, held_out), probe, key=lambda probe: probe.held_out)
         recipe, self.twin, self.held_out = probe
         if self.held_out < MIN_HELD_OUT:
             right = f"only {int(100 * self.held_out)}% of unseen rows come out right"
@@ -152,6 +154,11 @@ class _Study:
             rows = [row for row, answer in zip(rows, answers, strict=True) if self.reader.matches(answer, row)]
             self.twin = self._train(recipe, rows[len(rows) // 10 :])
         return recipe, self._task(recipe, rows)
+
+    def _lacks_practice(self, probe: _Probe, rows: Sequence[Example]) -> bool:
+        if self.noisy:
+            return probe.held_out < MIN_HELD_OUT
+        return probe.held_out < 1 or self.reader.score(probe.model, rows[:_PRACTICE_ROWS])["exact_match"] < 1
 
     def _probe(self, recipe: Recipe, rows: Sequence[Example], held_out: Sequence[Example]) -> _Probe:
         model = self._train(recipe, rows)
@@ -226,6 +233,11 @@ class _Study:
 
     def _conclude(self, disputed: list[int], rows: int, agreement: float) -> tuple[str, str]:
         disagree = f"{len(disputed):,} of {rows:,} rows disagree with the learned rule: {name_lines(disputed)}."
+        if disputed and not self.noisy and agreement < 1:
+            return "unsure", (
+                f"No rows contradict each other, but the rule was not learned exactly: {disagree} Two models disagree "
+                f"on {1 - agreement:.1%} of long inputs. Add examples, or raise --set training.steps."
+            )
         if disputed and not (self.request.allow_noise and len(disputed) <= MAX_NOISE * rows):
             advice = f"--allow-noise tolerates at most {MAX_NOISE:.0%}."
             if not self.request.allow_noise:

@@ -30,7 +30,7 @@ _GROUPS = {
 
 
 def discovery(options: Options) -> list[Table]:
-    seeds = options.seeds or [100]
+    seeds = options.seeds or [101]
     groups = {title: [(name, seed, False) for name in names for seed in seeds] for title, names in _GROUPS.items()}
     noisy = [(name, seed, True) for name in ("addition", "rule-110", "reverse") for seed in seeds]
     jobs = [job for members in (*groups.values(), noisy) for job in members]

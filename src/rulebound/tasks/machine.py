@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from rulebound.errors import RuleboundError, quote
 from rulebound.structure.format import Format, Symbols
 
 Column = tuple[str | None, ...]
@@ -33,6 +34,8 @@ class Machine:
             result = self.step(state, column)
             if result is None:
                 return None
+            if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], str)):
+                raise RuleboundError(f"A machine's step must return a state and a string, not {quote(repr(result))}.")
             state, symbol = result
             if 0 <= place < width:
                 written.append(symbol)

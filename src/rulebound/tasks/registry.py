@@ -4,15 +4,20 @@ import importlib
 import inspect
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from random import Random
 
 from rulebound.errors import RuleboundError, quote
 from rulebound.settings import suggest
+from rulebound.structure.layout import ColumnLayout, Layout
 from rulebound.tasks.addition import Addition
+from rulebound.tasks.columns import ColumnTask
 from rulebound.tasks.discovered import DISCOVERED, Discovered
 from rulebound.tasks.logic.tasks import Chains, Horn, SimpleLogic
 from rulebound.tasks.machine import Machine
-from rulebound.tasks.task import Task
+from rulebound.tasks.task import Example, Task
 from rulebound.tasks.templatic import Templatic
 
 TASKS: dict[str, type[Task]] = {
@@ -51,10 +56,42 @@ def import_task(source: str | type[Task]) -> str:
     name = f"{kind.__module__}:{kind.__qualname__}"
     if inspect.isabstract(kind):
         raise RuleboundError(f"{name} must define {', '.join(sorted(kind.__abstractmethods__))}.")
-    if not hasattr(kind(), "layout"):
-        raise RuleboundError(f"{name} must define layout.")
+    with users_code(name):
+        _try_out(kind(), name)
     _imported[name] = kind
     return name
+
+
+def _try_out(task: Task, name: str) -> None:
+    """Meet the usual mistakes in a new task at once, where they can be named."""
+    layout = ColumnLayout if isinstance(task, ColumnTask) else Layout
+    if not isinstance(getattr(task, "layout", None), layout):
+        raise RuleboundError(f"{name} must define layout as a rulebound.{layout.__name__}.")
+    examples = [example for seed in range(10) for example in task.sample(Random(seed), 2)]
+    for example in examples:
+        if not (isinstance(example, Example) and all(isinstance(part, str) for part in example)):
+            raise RuleboundError(f"{name} must draw an Example of two strings, not {quote(repr(example), 80)}.")
+    if isinstance(task, ColumnTask) and task.machine is not None:
+        if not isinstance(task.machine, Machine):
+            raise RuleboundError(f"{name} must define machine as Machine(start, step).")
+        for example in examples:
+            task.machine.answer(task.layout.format, example.input)
+
+
+@contextmanager
+def users_code(name: str) -> Iterator[None]:
+    """Turn an exception that is raised outside this package and its libraries into a message with its place."""
+    try:
+        yield
+    except RuleboundError:
+        raise
+    except Exception as error:
+        ours = (str(Path(__file__).parent.parent), sys.prefix, sys.base_prefix, "<")
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
+        if not frames:
+            raise
+        place = f"{frames[-1].filename}, line {frames[-1].lineno}"
+        raise RuleboundError(f"{place}: {name} raised {type(error).__name__}: {error}") from error
 
 
 def import_machine(source: str | Machine) -> Machine:

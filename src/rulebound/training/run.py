@@ -21,7 +21,7 @@ from rulebound.nn.transformer import Transformer
 from rulebound.nn.weights import load_weights, read_tensors
 from rulebound.tasks.columns import ColumnTask
 from rulebound.tasks.machine import Machine
-from rulebound.tasks.registry import import_machine, import_task, is_imported
+from rulebound.tasks.registry import import_machine, import_task, is_imported, users_code
 from rulebound.tasks.task import Task
 from rulebound.training import folder as files
 from rulebound.training.folder import Config, Feedback, Results
@@ -139,7 +139,7 @@ class Run:
             task.machine = import_machine(rule)
         if max_contexts is not None and max_contexts < 1:
             raise RuleboundError(f"The limit on contexts must be at least 1, not {max_contexts}.")
-        with threads(self._config.recipe.training.threads):
+        with threads(self._config.recipe.training.threads), users_code("the machine"):
             return Certifier(task, max_contexts or MAX_CONTEXTS).check(self.model)[0]
 
 

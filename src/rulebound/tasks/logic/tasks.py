@@ -14,6 +14,7 @@ from rulebound.tasks.task import Example, Split
 
 _FEWEST = 5
 _MOST = 250
+_ODD_SHARE = 0.3
 _POOL = 12_000
 _NEIGHBOURS = 1000
 
@@ -83,7 +84,19 @@ def _draw(random: Random, most: int) -> Problem:
         else:
             problem = samplers.rule_priority(random, size, 2 if kind < 0.75 else None)
         if problem.query not in problem.facts or random.random() < 0.1:
-            return problem
+            return _with_odd_rules(random, problem, size) if random.random() < _ODD_SHARE else problem
+
+
+def _with_odd_rules(random: Random, problem: Problem, size: int) -> Problem:
+    """Add rules that users write and the samplers never do: circular ones, repeats and long ones."""
+    rules = list(problem.rules)
+    for _ in range(random.randint(1, 3)):
+        circle, long = (
+            tuple(random.sample(range(size), count)) for count in (random.randint(1, 3), random.randint(5, size))
+        )
+        odd = [(circle, random.choice(circle)), (long[1:], long[0]), *random.sample(rules, min(1, len(rules)))]
+        rules.insert(random.randint(0, len(rules)), random.choice(odd))
+    return problem._replace(rules=tuple(rules))
 
 
 @cache
