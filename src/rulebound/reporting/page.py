@@ -44,7 +44,11 @@ def render_report(
 
 def render_tables(title: str, tables: Sequence[Any], published: Sequence[tuple[str, str]]) -> str:
     """A page of tables, each with a `title`, `columns`, `rows` and a `note`."""
-    return _environment().get_template("tables.html").render(title=title, tables=tables, published=published)
+    return (
+        _environment()
+        .get_template("tables.html")
+        .render(title=title, tables=tables, published=published, programs=None)
+    )
 
 
 def _environment() -> jinja2.Environment:
