@@ -8,11 +8,12 @@ import torch
 from helpers import shared_case
 
 import rulebound
-from rulebound import RuleboundWarning
+from rulebound import RuleboundError, RuleboundWarning
 from rulebound.analysis.evaluation import draw_split
 from rulebound.tasks.logic import samplers
 from rulebound.tasks.logic.checker import first_fault
-from rulebound.tasks.logic.problems import parse_problem
+from rulebound.tasks.logic.files import read_problems
+from rulebound.tasks.logic.problems import parse_problem, proof_text
 from rulebound.training.model import build_model
 from rulebound.training.recipe import bundled_recipe
 
@@ -146,6 +147,7 @@ def test_a_failed_proof_warns_and_collapse_is_plotted(tmp_path, command):
     ("text", "message"),
     [
         ("a -> b", "is not JSON"),
+        ('{"rules" []}', "at line 1, column 10"),
         ("[]", "needs a list 'rules'"),
         ('{"rules": [], "facts": []}', "needs the key 'query'"),
         ('{"rules": [["a", "b"]], "facts": [], "query": "a"}', "rule 1 is"),
@@ -156,3 +158,50 @@ def test_a_failed_proof_warns_and_collapse_is_plotted(tmp_path, command):
 def test_malformed_problems(prover, command, text, message):
     outcome = command("predict", prover.path, text)
     assert (outcome.code, message in outcome.err) == (2, True)
+
+
+@pytest.fixture(scope="module")
+def beginner(tmp_path_factory):
+    settings = {"training.steps": 2, "evaluation.count": 1}
+    return rulebound.train("chains", out=tmp_path_factory.mktemp("beginner"), settings=settings)
+
+
+@pytest.mark.parametrize(
+    ("lay_out", "second"),
+    [
+        (lambda records: "\n\n" + "\r".join(map(json.dumps, records)), "line 4"),
+        (lambda records: "\r\n".join(json.dumps(record, indent=1) for record in records), "line 30"),
+        (lambda records: " ".join(map(json.dumps, records)), "line 1, problem 2"),
+        (lambda records: json.dumps(records, indent=1), "problem 2"),
+        (json.dumps, "problem 2"),
+    ],
+)
+def test_problems_in_any_json_layout(beginner, command, tmp_path, lay_out, second):
+    records = [json.loads(PROBLEM) | {"label": 1}, json.loads(UNPROVABLE) | {"label": 0}]
+    outcome = command("predict", beginner.path, stdin=lay_out(records).encode())
+    assert (outcome.code, outcome.out) == (0, command("predict", beginner.path, PROBLEM, UNPROVABLE).out)
+    outcome = command("predict", beginner.path, stdin=lay_out([records[0], {"rules": []}]).encode())
+    assert (outcome.out, f"standard input, {second}: " in outcome.err) == ("", True)
+    assert "cut short" in command("predict", beginner.path, stdin=lay_out(records)[:-3].encode()).err
+
+    (tmp_path / "problems").write_bytes(lay_out(records).encode())
+    assert json.loads(read_problems(tmp_path / "problems")[second].input) == records[1]
+
+
+def test_names_that_cannot_be_shown_are_quoted():
+    assert proof_text(["é", "a\x1b", "a\u2028"], True) == 'é "a\\u001b" "a\\u2028" YES'
+
+
+@pytest.mark.parametrize(
+    ("task", "settings", "key"),
+    [
+        ("chains", {"model.readout": "pointer"}, "model.readout"),
+        ("simplelogic", {"model.tied": False}, "model.tied"),
+        ("simplelogic", {"data.held_out": 10, "data.max_length": 12}, "data.held_out"),
+        ("simplelogic", {"data.symbols": 10, "data.max_length": 12}, "data.symbols"),
+    ],
+)
+def test_settings_that_do_not_go_together_are_refused_before_training(task, settings, key, tmp_path):
+    with pytest.raises(RuleboundError, match=f"^{key}:"):
+        rulebound.train(task, out=tmp_path, settings=settings | {"training.steps": 1})
+    assert not (tmp_path / "model.safetensors").exists()

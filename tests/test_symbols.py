@@ -52,6 +52,32 @@ def test_bad_policies(ids, policy):
         SymbolRows(nn.Embedding(10, 4), ids, policy)
 
 
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        {"ids": torch.arange(10) > 7},
+        {"ids": torch.tensor([1.5])},
+        {"modules": []},
+        {"modules": nn.Sequential(nn.Embedding(10, 4))},
+        {"norm": 0.0},
+    ],
+)
+def test_bad_arguments(mistake):
+    with pytest.raises(RuleboundError):
+        SymbolRows(**{"modules": nn.Embedding(10, 4), "ids": IDS} | mistake)
+
+
+@pytest.mark.parametrize("sparse", [True, False])
+def test_frozen_rows_keep_a_checkpoint_that_is_loaded_later(sparse):
+    embedding, saved = nn.Embedding(10, 4, sparse=sparse), nn.Embedding(10, 4)
+    optimiser = (torch.optim.SparseAdam if sparse else torch.optim.AdamW)(embedding.parameters())
+    SymbolRows(embedding, torch.tensor(IDS)).attach(optimiser)
+    embedding.load_state_dict(saved.state_dict())
+    embedding(torch.arange(10)).sum().backward()
+    optimiser.step()
+    assert (embedding.weight == saved.weight).all(1).nonzero()[:, 0].tolist() == IDS
+
+
 @pytest.mark.parametrize("policy", ["frozen", "reset", "fresh"])
 def test_policies_survive_resuming(policy, tmp_path, monkeypatch):
     settings = {"training.steps": 8, "training.checkpoint_seconds": 0, "evaluation.count": 1, "model.tied": False}

@@ -1,13 +1,17 @@
-"""Answering standard input, one input a line."""
+"""Answering standard input, one input a line or a JSON object."""
 
+import json
+import re
 import sys
 from collections.abc import Callable
 
 from rulebound.cli.output import note, say
 from rulebound.errors import InputError, RuleboundError
 from rulebound.files import decode_text, split_lines
+from rulebound.tasks.logic.records import read_records
 
 MAX_INPUT_BYTES = 256 * 2**20
+_JSON_OBJECTS = re.compile(r'\s*(\[\s*)?\{\s*"')
 
 Answer = Callable[[list[str]], list[str]]
 
@@ -20,14 +24,29 @@ def answer_standard_input(answer: Answer) -> None:
     raw = sys.stdin.buffer.read(MAX_INPUT_BYTES + 1)
     if len(raw) > MAX_INPUT_BYTES:
         raise RuleboundError(f"standard input: more than the limit of {MAX_INPUT_BYTES // 2**20} MiB.")
-    numbered = enumerate(split_lines(decode_text(raw, "standard input")), 1)
-    lines = {number: line for number, line in numbered if line.strip()}
+    text = decode_text(raw, "standard input")
+    inputs = {f"line {number}": line for number, line in enumerate(split_lines(text), 1) if line.strip()}
     try:
-        answers = answer(list(lines.values()))
+        answers = _answer_all(answer, inputs)
+    except _Refused:
+        # Lines come first, because some task may take any of them. JSON may also be indented, or in an array.
+        if not _JSON_OBJECTS.match(text):
+            raise
+        records = read_records(text, "standard input")
+        answers = _answer_all(answer, {place: json.dumps(one, ensure_ascii=False) for place, one in records.items()})
+    for line in answers:
+        say(line)
+
+
+class _Refused(RuleboundError):
+    """One of the inputs is bad."""
+
+
+def _answer_all(answer: Answer, inputs: dict[str, str]) -> list[str]:
+    try:
+        return answer(list(inputs.values()))
     except InputError as error:
-        raise RuleboundError(f"standard input, line {list(lines)[error.index]}: {error.reason}") from None
-    for text in answers:
-        say(text)
+        raise _Refused(f"standard input, {list(inputs)[error.index]}: {error.reason}") from None
 
 
 def _converse(answer: Answer) -> None:

@@ -1,5 +1,7 @@
 """What becomes of symbols' embedding rows in training: they learn, stay frozen, or are drawn again."""
 
+import math
+import operator
 from collections.abc import Iterable, Sequence
 from random import Random
 from typing import Literal, get_args
@@ -28,14 +30,14 @@ class SymbolRows:
     step, and `fresh` after every step. A new row has a random direction and the length `norm`, by default the mean
     length of the rows at the start. Give both modules of an untied model; each gets the same directions.
 
-    A draw depends only on `seed` and the step. To resume, set `step` to the number of steps already taken. With
-    `last_step`, no reset comes so late that the model could not adapt to it.
+    A draw depends only on `seed` and the step. To resume, set `step` to the number of steps already taken, and give
+    the same `norm` in both runs. With `last_step`, no reset comes so late that the model could not adapt to it.
     """
 
     def __init__(
         self,
         modules: nn.Module | Sequence[nn.Module],
-        ids: Iterable[int],
+        ids: Iterable[int] | Tensor,
         policy: str = "frozen",
         *,
         every: int = 50,
@@ -49,9 +51,13 @@ class SymbolRows:
             raise RuleboundError(f"There is no policy {quote(policy)}.{suggest(policy, get_args(Policy))}")
         if every < 1:
             raise RuleboundError(f"Resets must come every 1 or more steps, not {every}.")
-        listed = [modules] if isinstance(modules, nn.Module) else modules
-        self.matrices = list({id(module.weight): _matrix(module) for module in listed}.values())
-        self.ids = torch.tensor(sorted(set(ids)), dtype=torch.long)
+        if norm is not None and not 0 < norm < math.inf:
+            raise RuleboundError(f"The length of a new row must be positive and finite, not {norm}.")
+        listed = [modules] if isinstance(modules, nn.Module | Tensor) else modules
+        self.matrices = list({id(matrix): matrix for matrix in map(_matrix, listed)}.values())
+        if not self.matrices:
+            raise RuleboundError("Give at least one nn.Embedding or nn.Linear.")
+        self.ids = torch.tensor(sorted(set(map(_row_number, ids))), dtype=torch.long)
         size = min(len(matrix) for matrix in self.matrices)
         if not len(self.ids) or self.ids[0] < 0 or self.ids[-1] >= size:
             raise RuleboundError(f"Name at least one row, and only rows from 0 to {size - 1:,}.")
@@ -67,7 +73,10 @@ class SymbolRows:
         return self
 
     def before_step(self) -> None:
-        """Drop the gradients of rows that do not learn."""
+        """Drop the gradients of rows that do not learn, and note the frozen ones as they are now."""
+        if self.policy == "frozen":
+            # A checkpoint may have been loaded since the last step, and its rows must not be overwritten.
+            self._kept = [matrix.detach()[self.ids] for matrix in self.matrices]
         if self.policy in ("frozen", "fresh"):
             for matrix in self.matrices:
                 if matrix.grad is not None and not matrix.grad.is_sparse:
@@ -107,7 +116,17 @@ class SymbolRows:
             matrix[self.ids] = self._kept[index].to(matrix)
 
 
-def _matrix(module: nn.Module) -> Tensor:
+def _row_number(row: object) -> int:
+    """Refuse what torch would silently round to another row: the entries of a mask, and fractions."""
+    value = row.tolist() if hasattr(row, "tolist") else row
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise RuleboundError(
+            f"Rows are named by whole numbers, not by {type(value).__name__}. For a mask, give mask.nonzero()[:, 0]."
+        )
+    return operator.index(value)
+
+
+def _matrix(module: object) -> Tensor:
     weight = getattr(module, "weight", None)
     if not isinstance(weight, Tensor) or weight.ndim != 2:
         raise RuleboundError(f"Expected an nn.Embedding or an nn.Linear, not {type(module).__name__}.")

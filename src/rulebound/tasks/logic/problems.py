@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from rulebound.errors import RuleboundError, quote
+from rulebound.tasks.logic.records import json_fault
 
 MAX_TOKENS = 4000
 YES, NO = "YES", "NO"
@@ -72,7 +73,8 @@ def parse_problem(text: str) -> tuple[Problem, list[str]]:
     try:
         content = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise RuleboundError(f"{quote(text)} is not JSON. A problem looks like {_FORM}.") from error
+        fault = f" ({json_fault(error)})" if isinstance(error, json.JSONDecodeError) else ""
+        raise RuleboundError(f"{quote(text)} is not JSON{fault}. A problem looks like {_FORM}.") from error
     for key, kind in (("rules", list), ("facts", list), ("query", object)):
         if not isinstance(content, dict) or key not in content or not isinstance(content[key], kind):
             raise RuleboundError(
@@ -105,8 +107,8 @@ def proof_text(steps: Sequence[str], verdict: bool | None) -> str:
     """Names that could be misread are written as JSON strings."""
     plain = (
         name
-        if name.split() == [name] and name not in (YES, NO) and name[0] != '"'
-        else json.dumps(name, ensure_ascii=False)
+        if name.isprintable() and " " not in name and name not in (YES, NO) and name[0] != '"'
+        else json.dumps(name, ensure_ascii=not name.isprintable())
         for name in steps
     )
     return " ".join([*plain, *([] if verdict is None else [YES if verdict else NO])])

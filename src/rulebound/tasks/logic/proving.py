@@ -88,17 +88,24 @@ class LogicTask(Task):
         return {side: table for side, table in tables.items() if table is not None}, self._seen, self._unseen
 
     def check(self, settings: ModelSettings) -> None:
-        if settings.readout == "pointer" and not (self.settings.same_symbol and settings.embed_segments):
+        if settings.readout == "pointer":
+            self._check_pointer(settings)
+        if not self.layout.bare:
+            super().check(settings)
+
+    def _check_pointer(self, settings: ModelSettings) -> None:
+        if not (self.settings.same_symbol and settings.embed_segments):
             raise RuleboundError(
                 "model.readout: the pointer hides names, so it needs data.same_symbol and embed_segments."
             )
-        if not self.layout.bare:
-            super().check(settings)
+        if not settings.tied:
+            raise RuleboundError("model.tied: the pointer has no rows to untie. Set model.readout to token or copy.")
 
     def make_ends(self, settings: ModelSettings) -> tuple[nn.Module, nn.Module]:
         segments = len(self.layout.segment_names) if settings.embed_segments else 0
         width, scale = settings.width, settings.query_key_scale
         if settings.readout == "pointer":
+            self._check_pointer(settings)  # before a policy is refused for the lack of rows, which would hide the cause
             return RoleEmbedder(segments, width), Pointer(width, 2, scale)
         embedder = TokenEmbedder(len(self.vocabulary), width, segments, token_scale=width**0.5)
         output = None if settings.tied else nn.Embedding(len(self.vocabulary), width)

@@ -7,6 +7,7 @@ from random import Random
 import pydantic
 
 from rulebound.errors import RuleboundError
+from rulebound.nn.transformer import ModelSettings
 from rulebound.tasks.logic import samplers
 from rulebound.tasks.logic.problems import Problem, proof_text
 from rulebound.tasks.logic.proving import LogicSettings, LogicTask
@@ -42,6 +43,16 @@ class SimpleLogic(LogicTask):
 
     settings_type = SimpleLogicSettings
     settings: SimpleLogicSettings
+
+    def check(self, settings: ModelSettings) -> None:
+        super().check(settings)
+        most = self.settings.max_length
+        for key, rows in (("symbols", self.settings.symbols), ("held_out", self.settings.held_out)):
+            if rows < most:
+                raise RuleboundError(
+                    f"data.{key}: {rows} names are too few for problems of {most} predicates (data.max_length). "
+                    f"Set it to at least {most}."
+                )
 
     def problems(self, random: Random, count: int) -> list[Problem]:
         # Problems of similar length need little padding. Folding the range back keeps them equally likely.
