@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from rulebound.analysis.collapse import measure_collapse
     from rulebound.api import bench, data, evaluate, list_tasks, load, report, reproduce, train
     from rulebound.nn.attention import Attention
-    from rulebound.nn.prior import Prior
+    from rulebound.nn.prior import MaskPrior, Prior
     from rulebound.nn.symbols import SymbolRows
     from rulebound.nn.transformer import ModelSettings, Transformer
     from rulebound.progress import show_progress
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from rulebound.structure.coordinates import Coordinates
     from rulebound.structure.format import Answer, Field, Format
     from rulebound.structure.layout import ColumnLayout, Layout
+    from rulebound.structure.masks import column_mask, draw_mask, neighbour_mask, partner_mask, slot_mask, window_mask
     from rulebound.structure.relation import AfterSameSymbol, KeyAt, KeyIn, Offset, Other, QueryIn, Relation, SameSymbol
     from rulebound.tasks.columns import ColumnTask
     from rulebound.tasks.machine import Machine
@@ -44,6 +45,7 @@ __all__ = [
     "KeyIn",
     "Layout",
     "Machine",
+    "MaskPrior",
     "ModelSettings",
     "NoRuleError",
     "Offset",
@@ -60,16 +62,22 @@ __all__ = [
     "Transformer",
     "__version__",
     "bench",
+    "column_mask",
     "data",
+    "draw_mask",
     "evaluate",
     "explore",
     "list_tasks",
     "load",
     "measure_collapse",
+    "neighbour_mask",
+    "partner_mask",
     "report",
     "reproduce",
     "show_progress",
+    "slot_mask",
     "train",
+    "window_mask",
 ]
 
 _HOMES = {
@@ -77,7 +85,7 @@ _HOMES = {
     "analysis.collapse": ("measure_collapse",),
     "api": ("bench", "data", "evaluate", "list_tasks", "load", "report", "reproduce", "train"),
     "nn.attention": ("Attention",),
-    "nn.prior": ("Prior",),
+    "nn.prior": ("MaskPrior", "Prior"),
     "nn.symbols": ("SymbolRows",),
     "nn.transformer": ("ModelSettings", "Transformer"),
     "progress": ("show_progress",),
@@ -85,6 +93,7 @@ _HOMES = {
     "structure.coordinates": ("Coordinates",),
     "structure.format": ("Answer", "Field", "Format"),
     "structure.layout": ("ColumnLayout", "Layout"),
+    "structure.masks": ("column_mask", "draw_mask", "neighbour_mask", "partner_mask", "slot_mask", "window_mask"),
     "structure.relation": ("AfterSameSymbol", "KeyAt", "KeyIn", "Offset", "Other", "QueryIn", "Relation", "SameSymbol"),
     "tasks.columns": ("ColumnTask",),
     "tasks.machine": ("Machine",),

@@ -83,7 +83,7 @@ def train(
         stored = Config.read(folder)
         if source == stored.recipe.task and recipe in (None, stored.recipe.name):
             chosen = stored.recipe
-        asked = {"recipe": chosen.updated(settings or {}), "seed": stored.seed if seed is None else seed}
+        asked = {"recipe": chosen.updated(settings or {}).completed(), "seed": stored.seed if seed is None else seed}
         config = stored.model_copy(update=asked)
     return _with_report(train_run(config, folder, device=device, resume=resume, overwrite=overwrite))
 
@@ -206,7 +206,7 @@ def data(
     if task == DISCOVERED:
         raise RuleboundError("The examples of a file are in that file. Name a task; see `rulebound tasks`.")
     name = task if isinstance(task, str) and not _names_object(task) else import_task(task)
-    recipe = bundled_recipe(name).updated(settings or {})
+    recipe = bundled_recipe(name).updated(settings or {}).completed()
     made = recipe.make_task()
     examples = draw_split(_find_split(made, split, recipe.evaluation.lengths), count, seed)
 

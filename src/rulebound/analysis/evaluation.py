@@ -8,13 +8,15 @@ from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
 
+from rulebound.analysis.spectrum import analyse_spectrum
 from rulebound.errors import InputError, RuleboundError, RuleboundWarning, quote
 from rulebound.nn.transformer import Transformer
 from rulebound.progress import track
+from rulebound.tasks.boolean.gotu import Gotu
 from rulebound.tasks.examples import check_consistent, read_examples
 from rulebound.tasks.logic.files import read_problems
 from rulebound.tasks.logic.proving import LogicTask
-from rulebound.tasks.task import Example, Split, Task
+from rulebound.tasks.task import LOSSES, Example, Split, Task
 
 Scores = dict[str, dict[str, Any]]
 """For each split, its metrics by name and `count`."""
@@ -58,6 +60,16 @@ def draw_split(split: Split, count: int, seed: int) -> list[Example]:
 
 def evaluate(model: Transformer, task: Task, lengths: Sequence[int], count: int, seed: int = 0) -> Scores:
     return _score_splits(partial(task.score, model), task, lengths, count, seed)
+
+
+def analyse(model: Transformer, task: Task) -> dict[str, Any]:
+    """What can be said of a trained model beyond its scores."""
+    return analyse_spectrum(model, task) if isinstance(task, Gotu) else {}
+
+
+def fits(metric: str, value: float) -> bool:
+    """Whether this score on the training distribution lets a model's other scores count."""
+    return value <= LOSSES[metric] if metric in LOSSES else value >= FITTED
 
 
 def evaluate_as_asked(

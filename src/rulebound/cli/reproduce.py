@@ -7,7 +7,8 @@ import typer
 import rulebound
 from rulebound.cli.options import AsJson, Assignments, Device, parse_settings
 from rulebound.cli.output import say, say_json, say_table
-from rulebound.experiments.claims import CLAIMS, Claim
+from rulebound.experiments.claims import CLAIMS
+from rulebound.experiments.studies import Claim
 
 
 def reproduce(
@@ -50,6 +51,10 @@ def reproduce(
     say(f"\nReport: {result['report']}")
 
 
+def _noted(run: dict[str, Any], key: str) -> Any:
+    return run["logged"].get(key, run["analysis"].get(key))
+
+
 def _say_arms(arms: dict[str, Any], programs: dict[str, Any], claim: Claim) -> None:
     splits = [split for split in claim.splits if all(split in arm["median"] for arm in arms.values())]
 
@@ -62,9 +67,10 @@ def _say_arms(arms: dict[str, Any], programs: dict[str, Any], claim: Claim) -> N
     for name, arm in arms.items():
         for run in arm["runs"]:
             status = run["certificate"]["status"] + (" after feedback" if run["feedback"] else "")
-            logged = [run["logged"].get(key) for key in claim.logged]
+            logged = [_noted(run, key) for key in claim.logged]
             rows.append([name, run["seed"], *scores(run["splits"]), *logged, run["train_cpu_seconds"], status])
-        logs = [[run["logged"][key] for run in arm["runs"] if key in run["logged"]] for key in claim.logged]
+        logs = [[value for run in arm["runs"] if (value := _noted(run, key)) is not None] for key in claim.logged]
         medians = [*scores(arm["median"]), *(median(values) if values else None for values in logs)]
-        rows.append([name, "median", *medians, arm["median_train_cpu_seconds"], None])
+        if len(arm["runs"]) > 1:
+            rows.append([name, "median", *medians, arm["median_train_cpu_seconds"], None])
     say_table(["arm", "seed", *splits, *claim.logged, "CPU s", "certificate"], rows)

@@ -89,5 +89,8 @@ def _summarise(results: dict[str, Any]) -> None:
             f"{feedback['counterexamples_seen']:,} of those examples were short counterexamples from the certificate "
             f"(rounds of feedback: {len(feedback['rounds'])}). The report shows the scores without them."
         )
+    for key, value in results["analysis"].items():
+        if isinstance(value, float):
+            say(f"{key.replace('_', ' ').capitalize()}: {value:.4g}")
     say(f"Certificate: {results['certificate']['status']}. {results['certificate']['reason']}")
     say(f"Run: {results['run']} (see report.html in it)")

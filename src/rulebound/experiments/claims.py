@@ -1,39 +1,9 @@
 """What `reproduce` can run: for each claim, the published figures and our arms."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
 from itertools import product
-from typing import Any
 
-
-@dataclass(frozen=True)
-class Arm:
-    """By default an arm is the recipe of its own name, of the claim's task."""
-
-    seeds: range
-    recipe: str | None = None
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    task: str | None = None
-
-
-@dataclass(frozen=True)
-class Claim:
-    """`splits` are the columns of the printed table, and `logged` further ones from the end of the training log.
-
-    `programs` are bundled PSL programs to score on the same problems as the arms. A `study` names the function, as
-    `module:name` in this package, that measures what is no comparison of recipes.
-    """
-
-    description: str
-    task: str = ""
-    arms: Mapping[str, Arm] = field(default_factory=dict)
-    full_arms: Mapping[str, Arm] = field(default_factory=dict)
-    splits: tuple[str, ...] = ()
-    logged: tuple[str, ...] = ()
-    published: tuple[tuple[str, str], ...] = ()  # the figure, and its source
-    programs: tuple[str, ...] = ()
-    study: str | None = None
-
+from rulebound.experiments.mask_claims import MASK_CLAIMS
+from rulebound.experiments.studies import FIVE_SEEDS, ONE_SEED, Arm, Claim
 
 _COUPLING_PAPER = "Cho et al. 2024, arXiv 2405.20671"
 _PRODUCTION_PAPER = "Smolensky et al. 2024, arXiv 2410.17498"
@@ -43,7 +13,6 @@ _UNSEEN_FINDINGS = (
     ("Copy attention rescues one unseen symbol, but not many.", _UNSEEN_PAPER),
     ("Frozen rows generalise even without the copy head. Resets do with 9,600 symbols, not with 150.", _UNSEEN_PAPER),
 )
-_FIVE = range(100, 105)
 _POLICIES = ("trainable", "frozen", "reset")
 _NAMINGS = ("train", "seen", "unseen-query", "all-unseen")
 
@@ -86,19 +55,19 @@ CLAIMS = {
         task="chains",
         arms={
             **{
-                f"{recipe}-{policy}": Arm(_FIVE, recipe, {"symbols.policy": policy})
+                f"{recipe}-{policy}": Arm(FIVE_SEEDS, recipe, {"symbols.policy": policy})
                 for recipe in ("plain", "copy")
                 for policy in _POLICIES
             },
             **{
-                f"copy-frozen-{count}": Arm(_FIVE, "copy", {"symbols.policy": "frozen", "data.symbols": count})
+                f"copy-frozen-{count}": Arm(FIVE_SEEDS, "copy", {"symbols.policy": "frozen", "data.symbols": count})
                 for count in (16, 64)
             },
-            "copy-reset-16": Arm(_FIVE, "copy", {"symbols.policy": "reset", "data.symbols": 16}),
+            "copy-reset-16": Arm(FIVE_SEEDS, "copy", {"symbols.policy": "reset", "data.symbols": 16}),
         },
         full_arms={
             f"{readout}-{policy}-{count}": Arm(
-                range(100, 101),
+                ONE_SEED,
                 "full",
                 {"model.readout": readout, "symbols.policy": policy, "data.symbols": count},
                 "simplelogic",
@@ -112,7 +81,7 @@ CLAIMS = {
     "horn": Claim(
         description="Two-premise clauses in unseen names, re-encoded after each step and in a single pass.",
         task="horn",
-        arms={"trainable": Arm(_FIVE), "default": Arm(_FIVE), "single-pass": Arm(_FIVE)},
+        arms={"trainable": Arm(FIVE_SEEDS), "default": Arm(FIVE_SEEDS), "single-pass": Arm(FIVE_SEEDS)},
         splits=_NAMINGS,
         logged=("input_cosine",),
         published=_UNSEEN_FINDINGS,
@@ -120,11 +89,12 @@ CLAIMS = {
     "simplelogic": Claim(
         description="SimpleLogic with anonymous symbols: trained on 10 predicates, tested on 100.",
         task="simplelogic",
-        arms={"default": Arm(_FIVE, settings={"evaluation.lengths": [30, 100], "evaluation.count": 112})},
+        arms={"default": Arm(FIVE_SEEDS, settings={"evaluation.lengths": [30, 100], "evaluation.count": 112})},
         splits=("train", "all-unseen", "predicates-30", "predicates-100"),
     ),
     "discovery": Claim(
         description="Layouts found in files of short examples: verdicts, and tests at length 1,000.",
         study="discovery_study:discovery",
     ),
+    **MASK_CLAIMS,
 }

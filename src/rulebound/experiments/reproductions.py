@@ -1,5 +1,6 @@
 """Running a claim's arms over seeds, and summing them up."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from importlib import import_module
@@ -8,18 +9,21 @@ from statistics import median
 from typing import Any
 
 from rulebound import psl
-from rulebound.analysis.evaluation import FITTED
+from rulebound.analysis.evaluation import fits
 from rulebound.errors import RuleboundError, quote
-from rulebound.experiments.claims import CLAIMS, Claim
+from rulebound.experiments.claims import CLAIMS
 from rulebound.experiments.programs import evaluate_program
-from rulebound.experiments.studies import Options, run_all
+from rulebound.experiments.studies import Claim, Options, Table, run_all
 from rulebound.files import write_atomically
 from rulebound.settings import suggest
-from rulebound.tasks.task import TRAINING_SPLIT
+from rulebound.tasks.task import LOSSES, TRAINING_SPLIT, VALIDATION_SPLIT
 from rulebound.training import folder as files
 from rulebound.training.folder import Config
-from rulebound.training.recipe import bundled_recipe
+from rulebound.training.recipe import Recipe, bundled_recipe
 from rulebound.training.run import Run, train_run
+
+_TUNING_SEED = 0
+_TUNING_SPLITS = (TRAINING_SPLIT, VALIDATION_SPLIT)
 
 
 def reproduce(name: str, options: Options) -> dict[str, Any]:
@@ -32,19 +36,18 @@ def reproduce(name: str, options: Options) -> dict[str, Any]:
     claim = CLAIMS[name]
     if options.full and not claim.full_arms:
         raise RuleboundError(f"The reproduction {name} has one size only. Leave out --full.")
-    runs = _train_arms(claim, options)
+    runs, tables = _train_arms(claim, options)
     programs = {
         program: evaluate_program(psl.load(program, "engine"), bundled_recipe(claim.task).updated(options.settings))
         for program in claim.programs
     }
-    tables = []
-    if claim.study is None:
-        everything = [run for members in runs.values() for run in members]
-        html = page.render_report(everything, title=claim.description, published=claim.published, programs=programs)
-    else:
+    if claim.study is not None:
         module, function = claim.study.split(":")
-        tables = getattr(import_module(f"rulebound.experiments.{module}"), function)(options)
-        html = page.render_tables(claim.description, tables, claim.published)
+        tables += getattr(import_module(f"rulebound.experiments.{module}"), function)(options)
+    everything = [run for members in runs.values() for run in members]
+    html = page.render_report(
+        everything, title=claim.description, published=claim.published, programs=programs, tables=tables
+    )
     write_atomically(options.folder / files.REPORT, html)
     return {
         "name": name,
@@ -56,16 +59,52 @@ def reproduce(name: str, options: Options) -> dict[str, Any]:
     }
 
 
-def _train_arms(claim: Claim, options: Options) -> dict[str, list[Run]]:
-    arms = {}
-    for name, arm in (claim.full_arms if options.full else claim.arms).items():
+def _train_arms(claim: Claim, options: Options) -> tuple[dict[str, list[Run]], list[Table]]:
+    arms = claim.full_arms if options.full else claim.arms
+    recipes = {}
+    for name, arm in arms.items():
         recipe = bundled_recipe(arm.task or claim.task, arm.recipe or name).updated(arm.settings)
-        recipe = recipe.updated(options.settings).model_copy(update={"name": name})
-        arms[name] = {
-            options.folder / f"{name}-{seed}": Config.new(recipe, seed) for seed in options.seeds or arm.seeds
-        }
-    run_all(partial(_train_one, options.device), [job for runs in arms.values() for job in runs.items()], options.jobs)
-    return {arm: [Run(path) for path in paths] for arm, paths in arms.items()}
+        recipes[name] = recipe.model_copy(update={"name": name})
+    tables = []
+    if claim.trials and not options.full:
+        recipes, table = _tune(recipes, claim.trials, options)
+        tables.append(table)
+    jobs = {
+        name: [(f"{name}-{seed}", recipe, seed) for seed in options.seeds or arms[name].seeds]
+        for name, recipe in recipes.items()
+    }
+    return _train_groups(jobs, options), tables
+
+
+def _tune(
+    recipes: dict[str, Recipe], trials: Sequence[Mapping[str, Any]], options: Options
+) -> tuple[dict[str, Recipe], Table]:
+    jobs = {
+        name: [(f"tuning/{name}-{number}", recipe.updated(trial), _TUNING_SEED) for number, trial in enumerate(trials)]
+        for name, recipe in recipes.items()
+    }
+    chosen, rows = {}, []
+    for name, runs in _train_groups(jobs, options).items():
+        merits = []
+        for run in runs:
+            (metric, fit), (_, score) = (next(iter(run.results["splits"][split].items())) for split in _TUNING_SPLITS)
+            merits.append((fits(metric, fit), -score if metric in LOSSES else score, fit, score))
+        best = merits.index(max(merits))
+        chosen[name] = recipes[name].updated(trials[best])
+        for number, (trial, merit) in enumerate(zip(trials, merits, strict=True)):
+            settings = ", ".join(f"{key}={value}" for key, value in trial.items())
+            rows.append([name, settings, *merit[2:], "chosen" if number == best else None])
+    return chosen, Table(f"Tuning trials, on seed {_TUNING_SEED}", ("arm", "settings", *_TUNING_SPLITS, ""), rows)
+
+
+def _train_groups(groups: Mapping[str, list[tuple[str, Recipe, int]]], options: Options) -> dict[str, list[Run]]:
+    jobs = [
+        (options.folder / folder, Config.new(recipe.updated(options.settings), seed))
+        for members in groups.values()
+        for folder, recipe, seed in members
+    ]
+    run_all(partial(_train_one, options.device), jobs, options.jobs)
+    return {name: [Run(options.folder / folder) for folder, _, _ in members] for name, members in groups.items()}
 
 
 def _train_one(device: str, job: tuple[Path, Config]) -> None:
@@ -81,6 +120,6 @@ def _summary(runs: list[Run]) -> dict[str, Any]:
     return {
         "runs": [{"seed": run.seed, **run.results, "logged": run.metrics[-1] if run.metrics else {}} for run in runs],
         "median": medians,
-        "fitted": next(iter(medians[TRAINING_SPLIT].values())) >= FITTED,
+        "fitted": fits(*next(iter(medians[TRAINING_SPLIT].items()))),
         "median_train_cpu_seconds": median(run.results["train_cpu_seconds"] for run in runs),
     }

@@ -1,8 +1,8 @@
-"""What every reproduction is given and gives back, and running its jobs side by side."""
+"""What a reproduction consists of, and running its jobs side by side."""
 
 import multiprocessing
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,6 +10,41 @@ from rulebound.progress import track
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+
+
+FIVE_SEEDS = range(100, 105)
+ONE_SEED = range(100, 101)
+
+
+@dataclass(frozen=True)
+class Arm:
+    """By default an arm is the recipe of its own name, of the claim's task."""
+
+    seeds: range
+    recipe: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    task: str | None = None
+
+
+@dataclass(frozen=True)
+class Claim:
+    """`splits` are the columns of the printed table, and `logged` further ones from the end of the training log.
+
+    `programs` are bundled PSL programs to score on the same problems as the arms. A `study` names the function, as
+    `module:name` in this package, that measures what is no comparison of recipes. Each arm first tries the settings
+    in `trials` on one tuning seed, and takes those that fit and do best on validation data.
+    """
+
+    description: str
+    task: str = ""
+    arms: Mapping[str, Arm] = field(default_factory=dict)
+    full_arms: Mapping[str, Arm] = field(default_factory=dict)
+    splits: tuple[str, ...] = ()
+    logged: tuple[str, ...] = ()
+    published: tuple[tuple[str, str], ...] = ()  # the figure, and its source
+    programs: tuple[str, ...] = ()
+    study: str | None = None
+    trials: tuple[Mapping[str, Any], ...] = ()
 
 
 @dataclass(frozen=True)

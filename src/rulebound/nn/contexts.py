@@ -13,6 +13,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from rulebound.nn.prior import MaskPrior
 from rulebound.nn.readouts import SequenceReadout
 from rulebound.nn.transformer import TokenEmbedder, Transformer
 from rulebound.structure.coordinates import Coordinates
@@ -28,6 +29,8 @@ def why_no_contexts(model: Transformer) -> str | None:
         return "it adds a learned position table, so an output depends on its absolute position"
     if model.prior is None:
         return "it has no prior, so every output sees all earlier tokens"
+    if isinstance(model.prior, MaskPrior):
+        return "its prior is a full mask for one length"
     if not model.settings.causal:
         return "it is not causal"
     if not isinstance(model.embedder, TokenEmbedder):

@@ -4,15 +4,15 @@ import copy
 from collections.abc import Sequence
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor, nn
 from torch.nn import functional
 
 from rulebound.errors import RuleboundError, quote
 from rulebound.settings import suggest
-from rulebound.structure.coordinates import Coordinates
+from rulebound.structure.coordinates import PADDING, Coordinates
 from rulebound.structure.pattern import KeyIndex, Pattern, dense_pattern
-from rulebound.structure.relation import AfterSameSymbol, Relation, SameSymbol
+from rulebound.structure.relation import AfterSameSymbol, Other, Relation, SameSymbol
 
 
 class Prior(nn.Module):
@@ -59,12 +59,15 @@ class Prior(nn.Module):
 
     def forward(
         self, coordinates: Coordinates, layer: int = 0, *, causal: bool = True, first: int = 0
-    ) -> Float[Tensor, "batch heads queries length"]:
+    ) -> Float[Tensor, "#batch heads queries length"]:
         """The dense bias to add to one layer's attention scores, with the causal and padding masks in it.
 
         It has a row for each query from position `first` on.
         """
-        return self.bias(dense_pattern(self.relations, coordinates, coordinates.positions(first), causal), layer)
+        return self.bias(self.pattern(coordinates, coordinates.positions(first), causal), layer)
+
+    def pattern(self, coordinates: Coordinates, queries: Tensor, causal: bool) -> Pattern:
+        return dense_pattern(self.relations, coordinates, queries, causal)
 
     def bias(self, pattern: Pattern, layer: int) -> Float[Tensor, "batch heads queries keys"]:
         table = functional.logsigmoid(self.gates[layer]).masked_fill(~self.open[layer], -torch.inf)
@@ -103,3 +106,29 @@ class Prior(nn.Module):
             if name not in self.labels:
                 raise RuleboundError(f"The prior has no relation named {quote(name)}.{suggest(name, self.labels)}")
         return [self.labels.index(name) for name in names]
+
+
+class MaskPrior(Prior):
+    """A gate for each layer, head, query and key: the case of one relation per pair.
+
+    Gates start at `+strength` where `wanted` is true and at `-strength` elsewhere, so the gap in score is `strength`.
+    """
+
+    def __init__(self, wanted: Bool[Tensor, "layers heads length length"], strength: float = 6.0) -> None:
+        if wanted.dtype != torch.bool or wanted.ndim != 4 or wanted.shape[2] != wanted.shape[3]:
+            raise RuleboundError(
+                f"A mask must be boolean, of shape (layers, heads, length, length); got {wanted.dtype} of shape "
+                f"{tuple(wanted.shape)}."
+            )
+        super().__init__([Other()], heads=1)
+        self.length = wanted.shape[2]
+        self.gates = nn.Parameter(torch.where(wanted, float(strength), -float(strength)).flatten(2))
+        self.open = torch.ones_like(self.gates, dtype=torch.bool)
+
+    def pattern(self, coordinates: Coordinates, queries: Tensor, causal: bool) -> Pattern:
+        if coordinates.length > self.length:
+            raise RuleboundError(f"the mask is for {self.length} tokens, and this input has {coordinates.length}.")
+        # Without padding all rows share one pattern, and so one bias.
+        rows = slice(None if (coordinates.segments == PADDING).any() else 1)
+        hidden = super().pattern(coordinates[rows, :], queries, causal).relations > 0
+        return Pattern(torch.where(hidden, self.length**2, queries[:, None] * self.length + coordinates.positions()))

@@ -11,7 +11,7 @@ from torch.nn import functional
 from rulebound.errors import RuleboundError
 from rulebound.nn.attention import Attention, KeyValueCache, linear
 from rulebound.nn.positions import PositionTable
-from rulebound.nn.prior import Prior
+from rulebound.nn.prior import MaskPrior, Prior
 from rulebound.nn.readouts import SequenceReadout, Streams
 from rulebound.settings import Settings
 from rulebound.structure.coordinates import Coordinates
@@ -31,6 +31,7 @@ class ModelSettings(Settings):
     activation: Literal["geglu", "gelu", "relu"] = "geglu"
     norm: Literal["rms", "layer", "none"] = "rms"
     norm_after_attention: bool = True
+    final_norm: bool = True
     null_key: bool = False
     identity: bool = False
     causal: bool = True
@@ -38,6 +39,7 @@ class ModelSettings(Settings):
     blind_queries: bool = False
     sharpness: float = Field(default=1.0, ge=0)
     query_key_scale: float = Field(default=1.0, ge=0)
+    start: Literal["random", "mimetic", "impulse", "gap-matched"] = "random"
     value_scale: float = Field(default=1.0, ge=0)
     readout: Literal["token", "copy", "pointer"] = "token"
     tied: bool = True
@@ -162,7 +164,7 @@ class Transformer(nn.Module):
         self.blocks = nn.ModuleList(
             Block(settings, blind=settings.blind_queries and layer == 0) for layer in range(settings.layers)
         )
-        self.norm = settings.make_norm()
+        self.norm = settings.make_norm() if settings.final_norm else nn.Identity()
         self.readout = readout
 
     def forward(
@@ -193,7 +195,7 @@ class Transformer(nn.Module):
     def _last_by_kinds(self, coordinates: Coordinates) -> Tensor | None:
         """The last outputs of one layer over many short rows, embedding each pair of a token and a segment once."""
         plain = len(self.blocks) == 1 and self.positions is None and not isinstance(self.readout, SequenceReadout)
-        if not plain or type(self.embedder) is not TokenEmbedder:
+        if not plain or isinstance(self.prior, MaskPrior) or type(self.embedder) is not TokenEmbedder:
             return None
         vocabulary = self.embedder.tokens.num_embeddings
         segments = 1 if self.embedder.segments is None else len(coordinates.segment_names)
@@ -220,7 +222,7 @@ class Transformer(nn.Module):
         """One index per layer for the sparse path, or none for the dense one."""
         if sparse and self.prior is None:
             raise RuleboundError("The sparse path needs a prior, and this model has none.")
-        if self.prior is None or sparse is False:
+        if self.prior is None or sparse is False or isinstance(self.prior, MaskPrior):
             return []
         if sparse is None and (coordinates.length < 8 * _MIN_SPARSE_GAIN or not self.prior.hardened):
             return []
@@ -234,8 +236,9 @@ class Transformer(nn.Module):
     def pattern(self, coordinates: Coordinates, queries: Int[Tensor, " queries"], index: KeyIndex | None) -> Pattern:
         if index is not None:
             return index.pattern(queries[None])
-        relations = (Other(),) if self.prior is None else self.prior.relations
-        return dense_pattern(relations, coordinates, queries, self.settings.causal)
+        if self.prior is not None:
+            return self.prior.pattern(coordinates, queries, self.settings.causal)
+        return dense_pattern((Other(),), coordinates, queries, self.settings.causal)
 
     def bias(self, pattern: Pattern, layer: int, dtype: torch.dtype) -> Float[Tensor, "batch #heads queries slots"]:
         if self.prior is not None:

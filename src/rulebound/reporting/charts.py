@@ -1,10 +1,10 @@
 """Which plots a report has, and what goes into each."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from rulebound.reporting.groups import Group
-from rulebound.reporting.plots import accuracy_plot, line_plot, loss_plot, style
+from rulebound.reporting.plots import accuracy_plot, bar_plot, line_plot, loss_plot, style
 from rulebound.reporting.record import Record
 
 
@@ -53,6 +53,11 @@ def logged(records: Sequence[Record], keys: Sequence[str], up: str) -> str | Non
     curves = [(style(index), record.logged(key)) for index, key in enumerate(keys) for record in records]
     curves = [(look, points) for look, points in curves if points]
     return line_plot(curves, up) if curves else None
+
+
+def coefficients(rows: Sequence[Mapping[str, float]], kinds: Sequence[str]) -> str:
+    series = [(style(index), [row[kind] for row in rows]) for index, kind in enumerate(kinds)]
+    return bar_plot(series, "monomial", "coefficient")
 
 
 def _training_lengths(records: Iterable[Record]) -> list[int]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from rulebound.analysis.evaluation import FITTED
+from rulebound.analysis.evaluation import fits
 from rulebound.reporting.record import Record
 
 _WITHOUT_EFFECT = ("description", "training.log_every", "training.checkpoint_seconds")
@@ -27,7 +27,7 @@ class Group:
 
     @property
     def underfitted(self) -> bool:
-        return self.training_score is not None and self.training_score < FITTED
+        return self.training_score is not None and not fits(self.first.metric, self.training_score)
 
     @property
     def certified(self) -> int:

@@ -12,8 +12,10 @@ from rulebound.reporting import charts
 from rulebound.reporting.alignment import read_alignment
 from rulebound.reporting.groups import group_records
 from rulebound.reporting.internals import read_attention, read_gates
+from rulebound.reporting.masks import read_masks
 from rulebound.reporting.plots import style
 from rulebound.reporting.record import Record
+from rulebound.tasks.task import LOSSES
 from rulebound.training.run import Run
 from rulebound.version import __version__
 
@@ -24,27 +26,29 @@ def render_report(
     title: str | None = None,
     published: Sequence[tuple[str, str]] = (),
     programs: Mapping[str, Scores] | None = None,
+    tables: Sequence[Any] = (),
 ) -> str:
     """The page's HTML, which loads nothing and has no script. Several runs are compared.
 
     `published` holds pairs of a claim and its source, which are shown apart from what was measured.
-    `programs` holds the scores of compiled programs on the same splits, by name.
+    `programs` holds the scores of compiled programs on the same splits, by name. Further `tables` each have a `title`,
+    `columns`, `rows` and a `note`.
     """
-    if not runs:
+    if not runs and not tables:
         raise RuleboundError("A report needs at least one run.")
     # A folder that is named twice must not count twice in a median.
     records = [Record(run) for run in {run.path.resolve(): run for run in runs}.values()]
-    template = _environment().get_template("run.html" if len(records) == 1 else "comparison.html")
+    template = _environment().get_template({0: "page.html", 1: "run.html"}.get(len(records), "comparison.html"))
     page = template.render(
-        records=records, groups=group_records(records), title=title, published=published, programs=programs
+        records=records,
+        groups=group_records(records),
+        title=title,
+        published=published,
+        programs=programs,
+        tables=tables,
     )
     # A folder's name may hold bytes that are not text, and the page must still be writable as UTF-8.
     return page.encode(errors="backslashreplace").decode()
-
-
-def render_tables(title: str, tables: Sequence[Any], published: Sequence[tuple[str, str]]) -> str:
-    """A page of tables, each with a `title`, `columns`, `rows` and a `note`."""
-    return _environment().get_template("tables.html").render(title=title, tables=tables, published=published)
 
 
 def _environment() -> jinja2.Environment:
@@ -57,6 +61,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters.update(
         percent=_percent,
+        score=_score,
         whole="{:,.0f}".format,
         seconds="{:,.1f}".format,
         number="{:.4g}".format,
@@ -66,12 +71,18 @@ def _environment() -> jinja2.Environment:
         charts=charts,
         style=style,
         read_gates=read_gates,
+        read_masks=read_masks,
+        losses=LOSSES,
         read_alignment=read_alignment,
         read_attention=read_attention,
         fitted=FITTED,
         version=__version__,
     )
     return environment
+
+
+def _score(value: float, metric: str) -> str:
+    return f"{value:.3g}" if metric in LOSSES else _percent(value)
 
 
 def _percent(share: float) -> str:

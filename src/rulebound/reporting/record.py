@@ -38,6 +38,14 @@ class Record:
         self.scores = self._scores()
 
     @property
+    def metric(self) -> str:
+        return next((score.metric for score in self.scores.values()), "")
+
+    @property
+    def has_mask(self) -> bool:
+        return self.run.mask is not None
+
+    @property
     def training_score(self) -> Score | None:
         return self.scores.get(TRAINING_SPLIT)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
-from jaxtyping import Int
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from rulebound.errors import RuleboundError, quote
@@ -26,6 +26,7 @@ class Coordinates:
 
     `segments` index `segment_names`, with -1 for padding. The last axis of `levels` follows `level_names`.
     `position_ids` stand in for the levels in a position table only, so random starts never disturb a relation.
+    `features` are for an embedder that reads more than tokens, such as the pixels of patches.
     """
 
     tokens: Int[Tensor, "batch length"]
@@ -34,6 +35,7 @@ class Coordinates:
     segment_names: tuple[str, ...]
     level_names: tuple[str, ...] = ("column",)
     position_ids: Int[Tensor, "batch length levels"] | None = None
+    features: Float[Tensor, "batch length features"] | None = None
 
     def __post_init__(self) -> None:
         shape = tuple(self.tokens.shape)
@@ -57,6 +59,7 @@ class Coordinates:
             segments=self.segments[index],
             levels=self.levels[index],
             position_ids=None if self.position_ids is None else self.position_ids[index],
+            features=None if self.features is None else self.features[index],
         )
 
     def to(self, device: torch.device | str) -> Self:
@@ -66,6 +69,7 @@ class Coordinates:
             segments=self.segments.to(device),
             levels=self.levels.to(device),
             position_ids=None if self.position_ids is None else self.position_ids.to(device),
+            features=None if self.features is None else self.features.to(device),
         )
 
     def positions(self, start: int = 0, stop: int | None = None) -> Int[Tensor, " count"]:

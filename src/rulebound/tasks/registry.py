@@ -9,11 +9,15 @@ from pathlib import Path
 from rulebound.errors import RuleboundError, quote
 from rulebound.settings import suggest
 from rulebound.tasks.addition import Addition
+from rulebound.tasks.boolean.gotu import GOTU_TASKS
 from rulebound.tasks.discovered import DISCOVERED, Discovered
+from rulebound.tasks.images import Images
 from rulebound.tasks.logic.tasks import Chains, Horn, SimpleLogic
+from rulebound.tasks.low_data import LowDataAddition, LowDataMultiplication
 from rulebound.tasks.machine import Machine
 from rulebound.tasks.task import Task
 from rulebound.tasks.templatic import Templatic
+from rulebound.tasks.text import Text
 
 TASKS: dict[str, type[Task]] = {
     "addition": Addition,
@@ -21,6 +25,11 @@ TASKS: dict[str, type[Task]] = {
     "chains": Chains,
     "horn": Horn,
     "simplelogic": SimpleLogic,
+    **GOTU_TASKS,
+    "low-data-addition": LowDataAddition,
+    "low-data-multiplication": LowDataMultiplication,
+    "images": Images,
+    "text": Text,
 }
 
 _imported: dict[str, type[Task]] = {}

@@ -1,5 +1,6 @@
 """What the trainer, the evaluation and the commands need to know of a task."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,6 +19,12 @@ from rulebound.structure.relation import Relation
 
 TRAINING_SPLIT = "train"
 """The split of fresh draws from the training distribution, which shows whether a model fits it."""
+
+VALIDATION_SPLIT = "validation"
+"""The split on which settings may be chosen."""
+
+LOSSES = {"mse": 0.01, "bits_per_byte": math.inf}
+"""Metrics for which less is better, each with the most that counts as fitting the training data."""
 
 NO_TARGET = -100
 
@@ -64,6 +71,9 @@ class Task(ABC):
     recipe: ClassVar[Mapping[str, Any]] = {}
     """For a user's own task, the settings that differ from the general recipe, by the keys that `--set` takes."""
 
+    family: ClassVar[str | None] = None
+    """The task whose recipes this one shares, where it has none of that name."""
+
     layout: Layout
     relations: Sequence[Relation] = ()
 
@@ -86,6 +96,14 @@ class Task(ABC):
         """Refuse a model that cannot answer this task."""
         if not settings.causal:
             raise RuleboundError("model.causal: answers are written token by token, so the model must be causal.")
+
+    def mask(self, settings: ModelSettings) -> Tensor | None:
+        """The wanted pairs (layers, heads, queries, keys), if the task's prior is a full mask and not relations."""
+        return None
+
+    def derived(self) -> dict[str, Any]:
+        """Settings that follow from the data's, by dotted key. They are worked out once, for a new run."""
+        return {}
 
     def symbol_rows(self, model: Transformer) -> tuple[dict[str, nn.Embedding], range, range]:
         """The tables that hold arbitrary symbols, by side; the rows that training shows; and those it holds out."""

@@ -14,6 +14,7 @@ from rulebound.errors import RuleboundError
 from rulebound.files import PARTIAL_SUFFIX, read_json, read_versioned
 from rulebound.settings import Settings
 from rulebound.structure.clauses import ClauseLayout
+from rulebound.structure.fixed import FixedLayout
 from rulebound.structure.layout import ColumnLayout
 from rulebound.structure.relation import StoredRelation
 from rulebound.structure.words import WordLayout
@@ -43,13 +44,15 @@ class Config(Settings):
     seed: int = pydantic.Field(ge=0, lt=2**63)
     recipe: Recipe
     vocabulary: tuple[str, ...]
-    layout: ColumnLayout | WordLayout | ClauseLayout = pydantic.Field(discriminator="kind")
+    layout: ColumnLayout | WordLayout | ClauseLayout | FixedLayout = pydantic.Field(discriminator="kind")
     relations: tuple[StoredRelation, ...]
     examples: tuple[Example, ...] = ()
 
     @classmethod
     def new(cls, recipe: Recipe, seed: int, task: Task | None = None) -> Self:
-        task = task or recipe.make_task()
+        if task is None:
+            recipe = recipe.completed()
+            task = recipe.make_task()
         content = {
             "format_version": FORMAT_VERSION,
             "written_by": f"rulebound {__version__}",
@@ -109,6 +112,7 @@ class Results(Settings):
     certificate: Certificate
     feedback: Feedback | None = None
     verdict: Verdict | None = None
+    analysis: dict[str, Any] = pydantic.Field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         content = {**self.model_dump(mode="json", exclude={"verdict"}), "certificate": self.certificate.to_dict()}

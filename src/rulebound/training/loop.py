@@ -3,6 +3,7 @@
 import copy
 import math
 import time
+from functools import cached_property
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -14,6 +15,7 @@ from torch import Tensor
 
 from rulebound.analysis.certificate import Certificate, Certifier
 from rulebound.analysis.collapse import measure_collapse
+from rulebound.analysis.persistence import wanted_mass
 from rulebound.errors import InputError, RuleboundError
 from rulebound.files import parse_json, write_atomically
 from rulebound.nn.attention import Attention
@@ -22,14 +24,16 @@ from rulebound.nn.transformer import Transformer
 from rulebound.nn.weights import load_weights, read_tensors
 from rulebound.progress import track
 from rulebound.settings import Settings
+from rulebound.structure.coordinates import Coordinates
 from rulebound.tasks.columns import ColumnTask
 from rulebound.tasks.task import Batch, Example, Task
 from rulebound.training.batches import Batches
-from rulebound.training.model import build_model, symbol_policy
+from rulebound.training.model import build_model, symbol_policy, wanted_pairs
 from rulebound.training.optimiser import Optimiser, schedule
 from rulebound.training.recipe import Recipe
 
 _COUNTEREXAMPLES_PER_ROUND = 256
+_WATCHED_ROWS = 16
 _TOLERANT_FROM = 0.15
 """Until this share of the steps every target counts in full, or those that start unlikely would be given up on."""
 
@@ -70,6 +74,7 @@ class Trainer:
         self.before_feedback: Transformer | None = None
         self._save_after = time.monotonic() + recipe.training.checkpoint_seconds
         self._rows: SymbolRows | None = None
+        self._wanted = wanted_pairs(recipe, task, seed)
         self._batches = Batches(recipe, task, seed)
 
     def train(self) -> Certificate:
@@ -145,12 +150,21 @@ class Trainer:
             raise self._diverged(f"the loss is {'NaN' if math.isnan(value) else value}")
         logged = not progress.step or (progress.step + 1) % training.log_every == 0
         # Rows are measured before the step, so that a reset at its end does not hide what they had become.
-        watched = self._collapse() if logged else {}
+        watched = self._collapse() | self._persistence() if logged else {}
         self.optimiser.step(loss, rate, self._rows)
         progress.step += 1
         progress.counterexamples_seen += fed
         if logged:
             progress.metrics.append({"step": progress.step, "loss": value, "rate": rate, **watched})
+
+    def _persistence(self) -> dict[str, float]:
+        if self._wanted is None:
+            return {}
+        return wanted_mass(self.model, self._watched, self._wanted)
+
+    @cached_property
+    def _watched(self) -> Coordinates:
+        return self.task.draw_batch(Random("persistence"), _WATCHED_ROWS).coordinates.to(self.device)
 
     def _collapse(self) -> dict[str, Any]:
         if self._rows is None:

@@ -30,6 +30,7 @@ class PriorSettings(Settings):
     aims: tuple[tuple[str, ...], ...] = ()
     layer_aims: tuple[tuple[tuple[str, ...], ...], ...] = ()
     strength: float = Field(default=6.0, ge=0, le=1e6)
+    variant: Literal["designed", "random", "merged-heads", "same-layers"] = "designed"
     keep: tuple[str, ...] = ()
     harden: bool = False
     harden_at: Share = 0.6
@@ -126,6 +127,10 @@ class Recipe(Settings):
         recipe = Recipe.parse(content, place)
         return recipe.model_copy(update={"data": recipe.make_task(place).settings.model_dump(mode="json")})
 
+    def completed(self) -> "Recipe":
+        """With the settings that the task derives from its data."""
+        return self.updated(self.make_task().derived())
+
     def with_data(self, overrides: Mapping[str, Any]) -> "Recipe":
         """Like `updated`, for a model that exists already: only the problems can change."""
         recipe = self.updated(overrides)
@@ -138,19 +143,23 @@ class Recipe(Settings):
         return _flatten(self.model_dump(mode="json"))
 
 
+def _recipe_files(task: str) -> dict[str, Path]:
+    family = task_type(task).family
+    folders = [_CUSTOM] if is_imported(task) else [family or task, task]
+    return {path.stem: path for folder in folders for path in (_BUNDLED / folder).glob("*.toml")}
+
+
 def recipe_names(task: str) -> list[str]:
-    task_type(task)
-    paths = (_BUNDLED / (_CUSTOM if is_imported(task) else task)).glob("*.toml")
-    return sorted((path.stem for path in paths), key=lambda name: (name != DEFAULT, name))
+    return sorted(_recipe_files(task), key=lambda name: (name != DEFAULT, name))
 
 
 def bundled_recipe(task: str, name: str = DEFAULT) -> Recipe:
-    names = recipe_names(task)
-    if name not in names:
-        raise RuleboundError(f"The task {task} has no recipe named {quote(name)}.{suggest(name, names)}")
+    paths = _recipe_files(task)
+    if name not in paths:
+        raise RuleboundError(f"The task {task} has no recipe named {quote(name)}.{suggest(name, recipe_names(task))}")
+    recipe = read_recipe(paths[name], task)
     if not is_imported(task):
-        return read_recipe(_BUNDLED / task / f"{name}.toml")
-    recipe = read_recipe(_BUNDLED / _CUSTOM / f"{name}.toml", task)
+        return recipe
     made = recipe.make_task()
     own = _flatten(made.recipe)
     if not recipe.prior.enabled:

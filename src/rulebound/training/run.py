@@ -26,7 +26,7 @@ from rulebound.tasks.task import Task
 from rulebound.training import folder as files
 from rulebound.training.folder import Config, Feedback, Results
 from rulebound.training.loop import Trainer
-from rulebound.training.model import build_model
+from rulebound.training.model import build_model, wanted_pairs
 
 Judge = Callable[[Transformer], Verdict]
 
@@ -44,7 +44,7 @@ class Run:
         weights = self.path / files.WEIGHTS
         if not weights.exists() and not (self.path / files.RESULTS).exists():
             raise RuleboundError(f"{self.path}: training has not finished. Repeat its command with --resume.")
-        self.model: Transformer = build_model(self._config.recipe, self.task, self._config.seed).eval()
+        self.model: Transformer = build_model(self._config.recipe, self.task, self.seed, plain=True).eval()
         load_weights(self.model, read_tensors(weights)[0], weights)
 
     def __repr__(self) -> str:
@@ -58,6 +58,15 @@ class Run:
     def settings(self) -> dict[str, Any]:
         """The recipe, by the dotted keys that `--set` takes, with its `task`, `name` and `description`."""
         return self._config.recipe.flattened()
+
+    @cached_property
+    def mask(self) -> torch.Tensor | None:
+        """The wanted pairs, if the task has a full mask."""
+        return wanted_pairs(self._config.recipe, self.task, self.seed)
+
+    def untrained(self) -> Transformer:
+        """The model as it was before the first step."""
+        return build_model(self._config.recipe, self.task, self.seed).eval()
 
     @cached_property
     def results(self) -> dict[str, Any]:
@@ -200,6 +209,7 @@ def _finish(trainer: Trainer, certificate: Certificate, folder: Path, judge: Jud
         device=str(trainer.device),
         splits=scores(model) if verdict is None else verdict.splits,
         verdict=verdict,
+        analysis=evaluation.analyse(model, trainer.task),
         certificate=certificate,
         feedback=feedback,
     )

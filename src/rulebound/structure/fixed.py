@@ -1,0 +1,31 @@
+"""The layout of inputs that always have the same parts: bits and registers, patches, or a window of bytes."""
+
+from typing import Literal
+
+import pydantic
+import torch
+from jaxtyping import Int
+from torch import Tensor
+
+from rulebound.structure.coordinates import Coordinates
+from rulebound.structure.layout import Layout
+
+
+class FixedLayout(Layout):
+    """`parts` are segments with their sizes, in order. The level `place` counts all tokens from 1."""
+
+    kind: Literal["fixed"] = "fixed"
+    parts: tuple[tuple[str, pydantic.NonNegativeInt], ...]
+
+    @property
+    def segment_names(self) -> tuple[str, ...]:
+        return tuple(name for name, _ in self.parts)
+
+    @property
+    def level_names(self) -> tuple[str, ...]:
+        return ("place",)
+
+    def locate(self, tokens: Int[Tensor, "batch length"]) -> Coordinates:
+        segments = torch.repeat_interleave(tokens.new_tensor([size for _, size in self.parts]))[: tokens.shape[1]]
+        places = torch.ones_like(tokens).cumsum(1)
+        return Coordinates(tokens, segments.expand_as(tokens), places[..., None], self.segment_names, self.level_names)

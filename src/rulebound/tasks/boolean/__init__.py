@@ -1,0 +1,1 @@
+"""Boolean functions with an unseen region."""
