@@ -1,4 +1,4 @@
-"""What function a model of a Boolean task has learned: its spectrum, beside the target and the min-degree interpolator."""
+"""The spectrum of a model of a Boolean task, beside the target and the min-degree interpolator."""
 
 from collections import defaultdict
 from random import Random
@@ -31,7 +31,7 @@ def degrees(variables: int) -> Tensor:
 
 
 def min_degree_interpolator(target: Polynomial, region: Region) -> Polynomial:
-    """Of the functions that equal the target outside the region, that with least mass at the top degree, and so on down.
+    """Of the functions that equal the target outside the region, that with least mass at each degree from the top.
 
     The target is a sum of monomials in free variables, each times a function of the region's own. Each of those
     functions is a problem of its own, and all are solved together.

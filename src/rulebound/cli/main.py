@@ -24,7 +24,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("train")(train.train)
-app.command("predict")(predict.predict)
+# An input may begin with a minus sign.
+app.command("predict", context_settings={"ignore_unknown_options": True})(predict.predict)
 app.command("eval")(evaluate.evaluate)
 app.command("certify")(certify.certify)
 app.command("report")(report.report)

@@ -1,3 +1,4 @@
+import re
 from typing import Annotated
 
 import typer
@@ -6,7 +7,7 @@ import rulebound
 from rulebound.cli.inputs import answer_standard_input
 from rulebound.cli.options import RunPath, TaskName
 from rulebound.cli.output import say
-from rulebound.errors import InputError, RuleboundError
+from rulebound.errors import InputError, RuleboundError, quote
 
 
 def predict(
@@ -17,6 +18,9 @@ def predict(
     task: TaskName = None,
 ) -> None:
     """Answer inputs by greedy decoding, one line each."""
+    for text in inputs or ():
+        if re.match("--[a-z]", text):
+            raise RuleboundError(f"predict has no option {quote(text)}. Give an input like that on standard input.")
     opened = rulebound.load(run, task=task)
     if inputs:
         say("\n".join(_answer_arguments(opened, inputs)))

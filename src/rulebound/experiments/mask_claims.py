@@ -65,7 +65,7 @@ _SHORT = {"training.steps": 400}
 
 MASK_CLAIMS = {
     "gotu": Claim(
-        description="Boolean functions with an unseen region: the slot mask, a vanilla model, and 20 random polynomials.",
+        description="Boolean functions with an unseen region: the slot mask, vanilla, and 20 random polynomials.",
         arms={
             **{
                 f"{name}-{recipe}": Arm(FIVE_SEEDS, recipe, task=f"gotu-{name}")

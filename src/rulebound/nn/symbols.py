@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from random import Random
-from typing import Literal, Self, get_args
+from typing import Literal, get_args
 
 import torch
 from pydantic import Field
@@ -60,7 +60,7 @@ class SymbolRows:
         self._kept = [matrix.detach()[self.ids].clone() for matrix in self.matrices]
         self._norms = [norm or float(rows.float().norm(dim=1).mean()) for rows in self._kept]
 
-    def attach(self, optimiser: torch.optim.Optimizer) -> Self:
+    def attach(self, optimiser: torch.optim.Optimizer) -> "SymbolRows":
         """Have the optimiser call `before_step` and `after_step` itself."""
         optimiser.register_step_pre_hook(lambda *_: self.before_step())
         optimiser.register_step_post_hook(lambda *_: self.after_step())

@@ -98,7 +98,7 @@ def partner_mask(monomials: Sequence[Monomial], variables: int, heads: int = 3) 
 
 
 def pair_mask(monomials: Sequence[Monomial], variables: int, heads: int = 3) -> Tensor:
-    """The obvious mask, for variables and a class token: each variable sees those it interacts with. It does not help."""
+    """The obvious mask, for variables and a class token: each variable sees those it interacts with."""
     rows = {one: {other for monomial in monomials if one in monomial for other in monomial} for one in range(variables)}
     pointers: Pointers = {**{one: keys for one, keys in rows.items() if keys}, variables: range(variables + 1)}
     return pointer_mask([[pointers] * heads], variables + 1)

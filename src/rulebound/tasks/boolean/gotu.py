@@ -1,4 +1,4 @@
-"""Generalisation on the unseen (Abbe et al. 2023): learn a Boolean function while a region of its inputs is withheld."""
+"""Generalisation on the unseen (Abbe et al. 2023): a Boolean function with a region of its inputs withheld."""
 
 import warnings
 from collections.abc import Sequence
