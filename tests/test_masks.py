@@ -49,7 +49,7 @@ def test_the_masks_gradient_formula():
     torch.testing.assert_close(prior.gates.grad.view(2, 5, 5), expected)
 
 
-@pytest.mark.parametrize(("causal", "wanted"), product([True, False], repeat=2))
+@pytest.mark.parametrize(("causal", "wanted"), list(product([True, False], repeat=2)))
 def test_a_constant_mask_equals_no_mask(causal, wanted):
     task, model = untrained("text", "vanilla", **{"model.causal": causal})
     inputs = task.draw_batch(Random(0), 2).coordinates

@@ -82,7 +82,7 @@ def analyse_spectrum(model: Transformer, task: Gotu) -> dict[str, Any]:
     replaced = [monomial for monomial in target if monomial not in interpolator]
     weight = sum(target[monomial] ** 2 for monomial in replaced)
     seen, unseen = (task.points(Random(0), _SAMPLE, side) for side in (False, True))
-    groups = [[()], *task.settings.groups]
+    groups: list[list[tuple[int, ...]]] = [[()], *task.settings.groups]
     features = [torch.stack([characters(points, group).sum(1) for group in groups], 1) for points in (seen, unseen)]
     truth = values(unseen, target)
     return {

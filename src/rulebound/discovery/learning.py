@@ -2,6 +2,7 @@
 
 import tomllib
 import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,7 +34,10 @@ from rulebound.training.run import Run, find_device, threads, train_run
 MIN_HELD_OUT = 0.95
 MAX_NOISE = 0.06
 _HELD_OUT_ROWS = 2000
+_PRACTICE_ROWS = 5000
+_MOST_STEPS = 1200
 _LONG_ROWS = 20
+_ROOM = 0.92  # with less, the held-out rows would fail anyway
 _ROWS_PER_CHECK = 50_000
 _DISPUTES_IN_FULL = 20
 
@@ -120,18 +124,23 @@ class _Study:
         )
 
     def prepare(self) -> tuple[Recipe, Discovered]:
-        """Train the twin, for longer if held-out rows fail. Returns what the final model is trained with."""
+        """Train the twin, for longer if some rows fail. Returns what the final model is trained with."""
         count = min(_HELD_OUT_ROWS, max(40, len(self.rows) // 10))
         held_out, rest = self.rows[:count], self._fitting(self.rows[count:])
-        if not rest:
-            raise NoRuleError("The layout leaves no room for the outputs. Check its answer's width and symbols.")
+        if not rest or (self.request.layout and len(rest) < _ROOM * (len(self.rows) - count)):
+            fitting = set(rest)
+            row = next(row for row in self.rows[count:] if row not in fitting)
+            raise NoRuleError(
+                f"The layout leaves no room for outputs such as {quote(row.output)}, of {quote(row.input)}. "
+                f"Check its answer's width and symbols."
+            )
         self.noisy = self.score.conflict > 0 or len(rest) < len(self.rows) - count
         windows = len(collect_windows(self.reader, rest, blind=True).targets)
-        steps = 200 if windows < 200 else 400 if windows < 1000 else 600 if windows < 18_000 else 1200
+        steps = 200 if windows < 200 else 400 if windows < 1000 else 600 if windows < 18_000 else _MOST_STEPS
         probe = self._probe(self._recipe(steps), rest, held_out)
-        longer = self._recipe(3 * steps)
-        if longer != probe.recipe and 0.5 <= probe.held_out < (MIN_HELD_OUT if self.noisy else 1):
-            probe = max(probe, self._probe(longer, rest, held_out), key=lambda probe: probe.held_out)
+        longer = self._recipe(min(3 * steps, _MOST_STEPS))
+        if longer != probe.recipe and probe.held_out >= 0.5 and self._lacks_practice(probe, rest):
+            probe = max(self._probe(longer, rest, held_out), probe, key=lambda probe: probe.held_out)
         recipe, self.twin, self.held_out = probe
         if self.held_out < MIN_HELD_OUT:
             right = f"only {int(100 * self.held_out)}% of unseen rows come out right"
@@ -145,6 +154,11 @@ class _Study:
             rows = [row for row, answer in zip(rows, answers, strict=True) if self.reader.matches(answer, row)]
             self.twin = self._train(recipe, rows[len(rows) // 10 :])
         return recipe, self._task(recipe, rows)
+
+    def _lacks_practice(self, probe: _Probe, rows: Sequence[Example]) -> bool:
+        if self.noisy:
+            return probe.held_out < MIN_HELD_OUT
+        return probe.held_out < 1 or self.reader.score(probe.model, rows[:_PRACTICE_ROWS])["exact_match"] < 1
 
     def _probe(self, recipe: Recipe, rows: Sequence[Example], held_out: Sequence[Example]) -> _Probe:
         model = self._train(recipe, rows)
@@ -219,10 +233,20 @@ class _Study:
 
     def _conclude(self, disputed: list[int], rows: int, agreement: float) -> tuple[str, str]:
         disagree = f"{len(disputed):,} of {rows:,} rows disagree with the learned rule: {name_lines(disputed)}."
+        if disputed and not self.noisy and agreement < 1:
+            return "unsure", (
+                f"No rows contradict each other, but the rule was not learned exactly: {disagree} Two models disagree "
+                f"on {1 - agreement:.1%} of long inputs. Add examples, or raise --set training.steps."
+            )
         if disputed and not (self.request.allow_noise and len(disputed) <= MAX_NOISE * rows):
             advice = f"--allow-noise tolerates at most {MAX_NOISE:.0%}."
             if not self.request.allow_noise:
                 advice = "If they are mistakes, fix them or pass --allow-noise."
+            if not self.noisy:
+                advice = (
+                    "No rows contradict each other, so the model may only lack practice: add rows like these, or "
+                    f"raise --set training.steps. {advice}"
+                )
             try:
                 check_consistent(self.request.examples, self.request.path)
             except RuleboundError as error:
@@ -235,6 +259,14 @@ class _Study:
                 f"The rule looks at {self.plan.span} neighbouring columns, and the examples are too short to show that "
                 f"it looks no further. Add at least {_LONG_ROWS} with {needed} or more symbols in a field.{noise}"
             )
+        if self.plan.answer.extra < 0:
+            widths = Counter(self.plan.width(list(map(len, self.plan.split(row.input)))) for row in self.rows)
+            ((width, count),) = widths.most_common(1)
+            if len(self.rows) - count < _LONG_ROWS:
+                return "unsure", (
+                    f"The inputs have one length, so they do not show whether an answer keeps {width} of their symbols "
+                    f"or drops {-self.plan.answer.extra}. Add at least {_LONG_ROWS} of other lengths.{noise}"
+                )
         if agreement < 1:
             return "unsure", (
                 f"Two models that fit your file disagree on {1 - agreement:.1%} of inputs of length {twins.LENGTH:,}. "

@@ -13,7 +13,7 @@ _SPLITS = ("train", "validation", "test")
 _MASSES = ("wanted_mass", "worst_row_mass")
 _FASHION = "/usr/share/datasets/fashion-mnist"
 _FORTUNES = "/usr/share/games/fortunes"
-_GAP_MATCHED = {"model.start": "gap-matched", "prior.enabled": False}
+_GAP_MATCHED: dict[str, Any] = {"model.start": "gap-matched", "prior.enabled": False}
 
 
 def random_polynomial(seed: int) -> dict[str, Any]:

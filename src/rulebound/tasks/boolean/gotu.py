@@ -207,7 +207,7 @@ def _published(name: str, description: str, **data: Any) -> type[Gotu]:
 
 _RING = " + ".join(f"x{index}*x{(index + 1) % 15}*x{(index + 2) % 15}" for index in range(15))
 
-GOTU_TASKS = {
+GOTU_TASKS: dict[str, type[Gotu]] = {
     "gotu": Gotu,
     "gotu-f1": _published(
         "F1",
