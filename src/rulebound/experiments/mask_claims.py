@@ -61,7 +61,7 @@ def _full(task: str, **settings: Any) -> dict[str, Arm]:
     }
 
 
-_SHORT = {"training.steps": 400}
+_SHORT = {"training.steps": 400, "data.variables": 8}
 
 MASK_CLAIMS = {
     "gotu": Claim(
@@ -86,7 +86,7 @@ MASK_CLAIMS = {
         ),
     ),
     "persistence": Claim(
-        description="Masks against gap-matched query-key weights, and an ablation of each design principle, on f1.",
+        description="Masks against gap-matched query-key weights, and an ablation of each principle, on f1 with 8 bits.",
         task="gotu-f1",
         arms={
             **{
@@ -125,7 +125,7 @@ MASK_CLAIMS = {
     "low-data": Claim(
         description="Addition from 300 pairs and multiplication from 1,000: masks, vanilla and query-key starts.",
         arms={
-            **_prefixed("add", _rivals("low-data-addition", {"columns": {}}, ("mimetic", "gap-matched"))),
+            **_prefixed("add", _rivals("low-data-addition", {"columns": {}}, ("gap-matched",))),
             **_prefixed(
                 "multiply",
                 _rivals("low-data-multiplication", {"places": {}, "products": {"data.mask": "products"}}, ("gap-matched",)),
