@@ -300,3 +300,11 @@ def test_a_stray_symbol_is_named_or_skipped(tmp_path, command):
     assert (outcome.code, "line 41: the input 'ACxT' has 'x', which is in no other row" in outcome.err) == (2, True)
     outcome = command(*arguments, "--skip-bad-rows")
     assert (outcome.code, "skipped line 41" in outcome.err) == (0, True)
+
+
+def test_the_study_prints_its_tables_and_keeps_finished_rules(tmp_path, monkeypatch, command):
+    monkeypatch.setattr("rulebound.experiments.discovery_study._GROUPS", {"Too hard": ["sorting"]})
+    monkeypatch.setattr("rulebound.experiments.discovery_study._ROWS", 50)
+    first, second = (command("reproduce", "discovery", "--out", tmp_path) for _ in range(2))
+    assert (first.code, first.out.count("refused"), first.out) == (0, 4, second.out)
+    assert "Too hard" in (tmp_path / "report.html").read_text()

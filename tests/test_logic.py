@@ -205,3 +205,17 @@ def test_settings_that_do_not_go_together_are_refused_before_training(task, sett
     with pytest.raises(RuleboundError, match=f"^{key}:"):
         rulebound.train(task, out=tmp_path, settings=settings | {"training.steps": 1})
     assert not (tmp_path / "model.safetensors").exists()
+
+
+@pytest.mark.parametrize(
+    ("task", "setting", "message"),
+    [
+        ("addition", "model.readout=copy", "model.readout"),
+        ("addition", "model.tied=false", "model.tied"),
+        ("addition", "symbols.policy=frozen", "symbols.policy"),
+        ("chains", "data.decoding=re-encode", "prior.layer_aims"),
+    ],
+)
+def test_settings_that_cannot_apply_are_named(task, setting, message, tmp_path, command):
+    outcome = command("train", task, "--set", setting, "--out", tmp_path / "run")
+    assert (outcome.code, message in outcome.err) == (2, True)

@@ -4,6 +4,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from rulebound.errors import RuleboundError
+
 
 def mean_cosine(rows: Float[Tensor, "count width"]) -> float:
     """Over all pairs, in time linear in the number of rows."""
@@ -24,6 +26,10 @@ def measure_collapse(rows: Float[Tensor, "count width"], used: Float[Tensor, "us
     Centring subtracts the used rows' mean. It finds rows that are small rather than aligned, and forgives an offset
     that all rows share.
     """
+    if rows.ndim != 2 or used.ndim != 2 or rows.shape[1] != used.shape[1] or min(len(rows), len(used)) < 2:
+        raise RuleboundError(
+            f"Give two matrices of one width, each with at least two rows; got {tuple(rows.shape)} and {tuple(used.shape)}."
+        )
     own = spread(rows)
     return {
         "cosine": mean_cosine(rows),

@@ -128,7 +128,9 @@ MASK_CLAIMS = {
             **_prefixed("add", _rivals("low-data-addition", {"columns": {}}, ("gap-matched",))),
             **_prefixed(
                 "multiply",
-                _rivals("low-data-multiplication", {"places": {}, "products": {"data.mask": "products"}}, ("gap-matched",)),
+                _rivals(
+                    "low-data-multiplication", {"places": {}, "products": {"data.mask": "products"}}, ("gap-matched",)
+                ),
             ),
         },
         full_arms=_full("low-data-addition"),

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rulebound.analysis.persistence import wanted_mass
-from rulebound.errors import RuleboundError
+from rulebound.errors import RuleboundError, quote
 from rulebound.nn import initialisers
 from rulebound.nn.attention import Attention
 from rulebound.nn.positions import PositionTable
@@ -33,6 +33,7 @@ def build_model(recipe: Recipe, task: Task, seed: int, plain: bool = False) -> T
             prior = MaskPrior(wanted, recipe.prior.strength)
         elif recipe.prior.enabled:
             start = recipe.prior
+            _check_aims(recipe, task)
             prior = Prior(
                 task.relations,
                 settings.heads,
@@ -51,6 +52,16 @@ def build_model(recipe: Recipe, task: Task, seed: int, plain: bool = False) -> T
     if (rows := symbol_policy(recipe, task, model, seed, 0)) is not None:
         rows.redraw()
     return model
+
+
+def _check_aims(recipe: Recipe, task: Task) -> None:
+    labels = [relation.label for relation in task.relations]
+    for name in (name for layer in recipe.prior.layer_aims for head in layer for name in head):
+        if name not in labels:
+            raise RuleboundError(
+                f"prior.layer_aims: with these data settings there is no relation named {quote(name)}. "
+                f"There are {', '.join(map(quote, labels))}."
+            )
 
 
 def wanted_pairs(recipe: Recipe, task: Task, seed: int) -> Tensor | None:

@@ -17,6 +17,7 @@ from rulebound.analysis.certificate import MAX_CONTEXTS, Certificate, Certifier
 from rulebound.analysis.verdict import Verdict
 from rulebound.errors import InputError, RuleboundError, quote
 from rulebound.files import read_json, read_text, write_atomically, write_json
+from rulebound.nn.readouts import SequenceReadout
 from rulebound.nn.transformer import Transformer
 from rulebound.nn.weights import load_weights, read_tensors
 from rulebound.tasks.columns import ColumnTask
@@ -219,6 +220,10 @@ def _finish(trainer: Trainer, certificate: Certificate, folder: Path, judge: Jud
 def _check_lengths(model: Transformer, task: Task, lengths: Sequence[int]) -> None:
     """Refuse now what evaluation would refuse only after all of training."""
     task.check(model.settings)
+    if (model.settings.readout != "token" or not model.settings.tied) and not isinstance(
+        model.readout, SequenceReadout
+    ):
+        raise RuleboundError("model.readout and model.tied apply only to tasks with arbitrary symbols, such as chains.")
     if model.positions is None:
         return
     for split in task.splits(sorted(lengths)[-1:]):
