@@ -129,11 +129,81 @@ def test_dependent_monomials_warn(tmp_path, no_report):
         ("target=x20", "at least 21"),
         ("unseen=x0", "no condition"),
         ("unseen=x0=3", "nowhere"),
+        ("unseen=x0!=1", "no condition"),
+        ("target=x0*x1 2", "no polynomial"),
+        ("target=1e999*x0", "too large"),
     ],
 )
 def test_bad_polynomials(command, setting, message):
     outcome = command("train", "gotu", "--set", f"data.{setting}")
     assert (outcome.code, message in outcome.err) == (2, True)
+
+
+def test_polynomials_as_programs_print_them():
+    assert parse_polynomial("1E-3 x0 x1 + -2 * x2") == {(0, 1): 0.001, (2,): -2}
+
+
+@pytest.mark.parametrize("listed", ["x0*x1", "x0*x1 - x2*x3"])
+def test_interactions_that_cannot_fit_warn(listed):
+    task, model = untrained("gotu", **{"data.target": "x0*x1 - x2*x3", "data.interactions": [listed]})
+    with pytest.warns(RuleboundWarning, match="cannot express"):
+        task.check(model.settings)
+
+
+@pytest.mark.parametrize(
+    ("build", "arguments", "message"),
+    [
+        (masks.slot_mask, ([(0, 1)], 5), "lists of monomials"),
+        (masks.slot_mask, ([[(0, 5)]], 4), "from 0 to 3"),
+        (masks.partner_mask, ([(0, 0)], 3), "distinct"),
+        (masks.column_mask, (3, 4, "column"), "one of columns"),
+        (masks.neighbour_mask, (3, 3, 0), "heads must"),
+        (masks.window_mask, (4, [[(3, 1)]]), "near <= far"),
+        (masks.draw_mask, (torch.eye(3),), "boolean tensor"),
+        (MaskPrior, (masks.neighbour_mask(2, 2), float("inf")), "finite"),
+    ],
+)
+def test_builders_refuse_bad_arguments(build, arguments, message):
+    with pytest.raises(RuleboundError, match=message):
+        build(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("task", "changes"),
+    [
+        ("gotu", [{"variables": 4}, {"variables": 6}]),
+        ("low-data-addition", [{"max_length": 2}]),
+        ("images", [{"size": 14}, {"channels": 3}]),
+        ("text", [{"context": 64}]),
+    ],
+)
+def test_an_evaluation_cannot_change_the_shape_of_the_input(task, changes, tmp_path, no_report):
+    run = rulebound.train(task, out=tmp_path, settings=QUICK | ({"data.variables": 5} if task == "gotu" else {}))
+    for change in changes:
+        with pytest.raises(RuleboundError, match=r"cannot change after training|32 tokens at most"):
+            run.evaluate(settings={"data": change})
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "message"),
+    [("a/0.png", None, "cannot be read"), ("a/0.png", np.uint16, "8 bits"), ("c/0.png", np.uint8, "no training")],
+)
+def test_bad_images_are_found_before_training(name, kind, message, tmp_path):
+    bad = tmp_path / "val" / name
+    for path in (bad, *(tmp_path / "train" / "ab"[number % 2] / f"{number}.png" for number in range(10))):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.zeros((4, 4), kind if path == bad and kind else np.uint8)).save(path)
+    if kind is None:
+        bad.write_bytes(bad.read_bytes()[:-20])
+    task, model = untrained("images", **{"data.path": str(tmp_path)})
+    with pytest.raises(RuleboundError, match=message):
+        task.check(model.settings)
+
+
+def test_text_in_another_encoding_is_read_as_it_is(tmp_path):
+    (tmp_path / "text.txt").write_text("café " * 500, encoding="latin-1")
+    task, _ = untrained("text", **{"data.path": str(tmp_path / "text.txt")})
+    assert b"caf\xe9" in bytes(task.draw_batch(Random(0), 1).targets[0].tolist())
 
 
 def test_the_random_polynomials_are_independent_on_the_seen_domain(recwarn):
@@ -175,7 +245,7 @@ def test_low_data_sets_are_fixed_and_disjoint(tmp_path, no_report):
     held_out = [example for split in task.splits([])[1:] for example in split.draw(Random(0), 2000)]
     assert (len(training), len(set(held_out) - training)) == (300, 4000)
     run = rulebound.train("low-data-multiplication", out=tmp_path, settings=QUICK)
-    assert run.predict("3*4") == run.predict("03*04")
+    assert run.predict("3*4") == run.predict("03*04") == run.predict("003*4")
     with pytest.raises(RuleboundError, match="operands of 2 digits"):
         run.predict("123*4")
 

@@ -1,6 +1,7 @@
 """Priors: one learnable gate per layer, head and relation, added to attention scores as log sigmoid."""
 
 import copy
+import math
 from collections.abc import Sequence
 
 import torch
@@ -115,6 +116,10 @@ class MaskPrior(Prior):
     """
 
     def __init__(self, wanted: Bool[Tensor, "layers heads length length"], strength: float = 6.0) -> None:
+        if not isinstance(wanted, Tensor):
+            raise RuleboundError(f"A mask must be a tensor, not {type(wanted).__name__}; use torch.as_tensor.")
+        if not math.isfinite(strength):
+            raise RuleboundError(f"A mask's strength must be finite, not {strength}. At 100 it is in effect hard.")
         if wanted.dtype != torch.bool or wanted.ndim != 4 or wanted.shape[2] != wanted.shape[3]:
             raise RuleboundError(
                 f"A mask must be boolean, of shape (layers, heads, length, length); got {wanted.dtype} of shape "

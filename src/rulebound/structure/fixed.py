@@ -7,6 +7,7 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
+from rulebound.errors import RuleboundError
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.layout import Layout
 
@@ -25,7 +26,14 @@ class FixedLayout(Layout):
     def level_names(self) -> tuple[str, ...]:
         return ("place",)
 
+    def require(self, part: str, size: int, keys: str) -> None:
+        """Refuse the settings `keys` if they give a part another size than a trained model's."""
+        if (own := dict(self.parts).get(part, 0)) != size:
+            raise RuleboundError(f"{keys} cannot change after training: the model reads {own} {part}, not {size}.")
+
     def locate(self, tokens: Int[Tensor, "batch length"]) -> Coordinates:
         segments = torch.repeat_interleave(tokens.new_tensor([size for _, size in self.parts]))[: tokens.shape[1]]
+        if len(segments) < tokens.shape[1]:
+            raise RuleboundError(f"the model reads {len(segments)} tokens at most, not {tokens.shape[1]}.")
         places = torch.ones_like(tokens).cumsum(1)
         return Coordinates(tokens, segments.expand_as(tokens), places[..., None], self.segment_names, self.level_names)

@@ -7,16 +7,18 @@ each head an operator of its own, and vary masks by layer. The designs themselve
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations, cycle, islice, product
+from numbers import Integral
 
 import torch
 from torch import Tensor
 
-from rulebound.errors import RuleboundError, RuleboundWarning
+from rulebound.errors import RuleboundError, RuleboundWarning, quote
 
 Monomial = tuple[int, ...]
 Pointers = Mapping[int, Iterable[int]]
 """One head: the keys of some rows. Every other row points at itself."""
 
+_DESIGNS = ("columns", "digits", "places", "products")
 _NEIGHBOURS = ((0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, -1), (1, -1), (-1, 1))
 
 
@@ -37,6 +39,9 @@ def slot_mask(groups: Sequence[Sequence[Monomial]], variables: int, *, decoys: b
     monomial a register that reads its variables through them. So the model is a sum of one function for each group.
     *Decoy* registers apply that function to variables in no monomial, where any term of lower degree would be an error.
     """
+    if not _is_nested(groups, 3):
+        raise _expected("groups", "lists of monomials, such as [[(0, 1)], [(1, 2), (3, 4)]]", groups)
+    _check_monomials([monomial for group in groups for monomial in group], variables)
     used = {variable for group in groups for monomial in group for variable in monomial}
     idle = [variable for variable in range(variables) if variable not in used]
     registers: list[dict[int, int]] = []  # head to variable
@@ -77,6 +82,8 @@ def partner_mask(monomials: Sequence[Monomial], variables: int, heads: int = 3) 
     A head holds disjoint monomials of one degree, whose members attend to each other. It is lighter than the slot
     rule but approximate: monomials that share a head are taken to share a coefficient.
     """
+    _check_monomials(monomials, variables)
+    _check_sizes(heads=heads)
     colours: list[list[Monomial]] = []
     for monomial in (one for one in monomials if not any(set(one) < set(other) for other in monomials)):
         free = (
@@ -113,6 +120,9 @@ def column_mask(digits: int, width: int, design: str = "columns") -> Tensor:
     - `places`: one head for each operand digit of place k or less.
     - `products`: in a first layer each digit of b sees each digit of a; in a second, row k sees b's digits up to k.
     """
+    _check_sizes(digits=digits, width=width)
+    if design not in _DESIGNS:
+        raise _expected("design", f"one of {', '.join(_DESIGNS)}", design)
     operator, first_row = digits + 1, 2 * digits + 2
 
     def digit(operand: int, place: int) -> int:
@@ -141,6 +151,9 @@ def neighbour_mask(rows: int, columns: int, heads: int = 4, *, radii: Sequence[i
 
     With `radii` there is a layer for each, in which all heads see the square of that radius.
     """
+    _check_sizes(rows=rows, columns=columns, heads=heads)
+    if radii is not None and not (_is_nested(radii, 1) and min(radii) >= 0):
+        raise _expected("radii", "a radius of 0 or more for each layer, such as [1, 2]", radii)
     row, column = torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).T
     if radii is not None:
         distance = torch.maximum((row[:, None] - row).abs(), (column[:, None] - column).abs())
@@ -154,6 +167,13 @@ def neighbour_mask(rows: int, columns: int, heads: int = 4, *, radii: Sequence[i
 
 def window_mask(length: int, layers: Sequence[Sequence[tuple[int, int]]]) -> Tensor:
     """For text. Each head of each layer sees from `near` to `far` tokens back, or the first token if there are none."""
+    _check_sizes(length=length)
+    if not _is_nested(layers, 3) or any(
+        len(heads) != len(layers[0]) or len(window) != 2 or window[0] > window[1]
+        for heads in layers
+        for window in heads
+    ):
+        raise _expected("layers", "equally long lists of (near, far), near <= far, such as [[(1, 1), (0, 7)]]", layers)
     back = torch.arange(length)[:, None] - torch.arange(length)
     mask = torch.stack([torch.stack([(back >= near) & (back <= far) for near, far in heads]) for heads in layers])
     mask[..., 0] |= ~mask.any(-1)
@@ -177,8 +197,36 @@ def vary_mask(mask: Tensor, variant: str, seed: int) -> Tensor:
 
 def draw_mask(mask: Tensor) -> str:
     """A mask as text: a grid for each layer and head, with a row for each query."""
+    if not isinstance(mask, Tensor) or mask.dtype != torch.bool or mask.ndim != 4:
+        raise RuleboundError("A mask must be a boolean tensor of shape (layers, heads, queries, keys).")
     return "\n\n".join(
         "\n".join([f"layer {layer}, head {head}", *("".join(".#"[wanted] for wanted in row) for row in rows)])
         for layer, heads in enumerate(mask.tolist(), 1)
         for head, rows in enumerate(heads, 1)
     )
+
+
+def _expected(name: str, wanted: str, actual: object) -> RuleboundError:
+    return RuleboundError(f"{name} must be {wanted}; got {quote(str(actual), 80)}.")
+
+
+def _is_nested(value: object, depth: int) -> bool:
+    """Whether these are whole numbers in `depth` levels of lists, none of which is empty."""
+    if not depth:
+        return isinstance(value, Integral)
+    return isinstance(value, Sequence) and len(value) > 0 and all(_is_nested(part, depth - 1) for part in value)
+
+
+def _check_sizes(**sizes: int) -> None:
+    for name, size in sizes.items():
+        if not _is_nested(size, 0) or size < 1:
+            raise _expected(name, "a whole number of at least 1", size)
+
+
+def _check_monomials(monomials: Sequence[Monomial], variables: int) -> None:
+    _check_sizes(variables=variables)
+    if not _is_nested(monomials, 2):
+        raise _expected("monomials", "tuples of variables, such as [(0, 1), (2,)]", monomials)
+    for monomial in monomials:
+        if len(set(monomial)) < len(monomial) or not 0 <= min(monomial) <= max(monomial) < variables:
+            raise _expected("A monomial", f"distinct variables from 0 to {variables - 1}", monomial)

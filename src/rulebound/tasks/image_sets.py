@@ -3,7 +3,8 @@
 import gzip
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from random import Random
@@ -40,7 +41,7 @@ def read_image_set(name: str) -> ImageSet:
         return ImageSet([_shape(Random(number)) for number in range(3000)], [])
     folder = Path(name).expanduser()
     if not folder.is_dir():
-        raise RuleboundError(f"{name}: no such folder. {_HOW}")
+        raise RuleboundError(f"{name}: {'this is not a folder' if folder.exists() else 'no such folder'}. {_HOW}")
     for inner in (folder, folder / "cifar-10-batches-bin"):
         if batches := sorted(inner.glob("data_batch_*.bin")):
             return ImageSet(_cifar(batches), _cifar(list(inner.glob("test_batch.bin"))))
@@ -49,9 +50,9 @@ def read_image_set(name: str) -> ImageSet:
     tests = [folder / part for part in ("test", "val") if (folder / "train").is_dir() and (folder / part).is_dir()]
     found = _classes(folder / "train" if (folder / "train").is_dir() else folder)
     if not found:
-        raise RuleboundError(
-            f"{name}: no images were found. CIFAR-10's Python version is a pickle, and is not read. {_HOW}"
-        )
+        if any(folder.glob("data_batch_?")) or any(folder.glob("cifar-10-batches-py")):
+            raise RuleboundError(f"{name}: CIFAR-10's Python version is a pickle, and is not read. {_HOW}")
+        raise RuleboundError(f"{name}: no images were found as CLASS/IMAGE or train/CLASS/IMAGE. {_HOW}")
     return ImageSet(found, _classes(tests[0]) if tests else [])
 
 
@@ -59,14 +60,28 @@ def pixels(picture: Picture, size: int, channels: int) -> np.ndarray:
     """The picture cropped to a square and scaled, as bytes of shape (size, size, channels)."""
     if isinstance(picture, np.ndarray) and picture.shape[:2] == (size, size) and picture.size == size * size * channels:
         return picture.reshape(size, size, channels)
+    with _opened(picture) as image:
+        upright = ImageOps.exif_transpose(image).convert("L" if channels == 1 else "RGB")
+    return np.asarray(ImageOps.fit(upright, (size, size))).reshape(size, size, channels)
+
+
+def check_file(path: Path) -> None:
+    """Refuse a file that is no image. It is not decoded, so that a large set is checked quickly."""
+    with _opened(path) as image:
+        image.verify()
+
+
+@contextmanager
+def _opened(picture: Picture) -> Iterator[Image.Image]:
     try:
         with Image.open(picture) if isinstance(picture, Path) else Image.fromarray(picture) as image:
-            upright = ImageOps.exif_transpose(image).convert("L" if channels == 1 else "RGB")
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
+            if image.mode[0] in "IF":  # Pillow would clip such values at 255, and leave a white picture
+                raise ValueError("it has more than 8 bits a pixel; convert it to 8")
+            yield image
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise RuleboundError(
             f"{picture}: cannot be read as an image ({getattr(error, 'strerror', None) or error})."
         ) from error
-    return np.asarray(ImageOps.fit(upright, (size, size))).reshape(size, size, channels)
 
 
 def _classes(folder: Path) -> Labelled:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from random import Random
 from typing import Any, Literal, Self
@@ -19,7 +20,7 @@ from rulebound.settings import Settings, suggest
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.fixed import FixedLayout
 from rulebound.structure.masks import neighbour_mask
-from rulebound.tasks.image_sets import Labelled, Picture, pixels, read_image_set
+from rulebound.tasks.image_sets import Labelled, Picture, check_file, pixels, read_image_set
 from rulebound.tasks.task import TRAINING_SPLIT, VALIDATION_SPLIT, Batch, Example, Split, Task, blaming
 
 _ROWS_PER_BATCH = 128
@@ -48,7 +49,13 @@ class PatchEmbedder(nn.Module):
         self.projection = nn.Linear(features, width)
 
     def forward(self, coordinates: Coordinates) -> Tensor:
-        return self.projection(coordinates.features)
+        features, expected = coordinates.features, self.projection.in_features
+        if features is not None and features.shape[-1] != expected:
+            raise RuleboundError(
+                f"data.patch and data.channels cannot change after training: the model reads {expected} values a "
+                f"patch, not {features.shape[-1]}."
+            )
+        return self.projection(features)
 
 
 class Images(Task):
@@ -107,6 +114,7 @@ class Images(Task):
 
     def _locate(self, inputs: Sequence[str], offset: int = 0) -> Coordinates:
         settings, images = self.settings, []
+        self.layout.require("patches", self._side**2, "data.size and data.patch")
         for index, text in enumerate(inputs, offset):
             with blaming(index):
                 images.append(pixels(self._picture(text), settings.size, settings.channels))
@@ -132,6 +140,16 @@ class Images(Task):
     def check(self, settings: ModelSettings) -> None:
         if len(self.settings.classes) < 2:
             raise RuleboundError(f"{self.settings.path}: at least two classes are needed, each in a folder of its own.")
+        # A bad image should stop a run now, and not when it is drawn, which may be after all of training.
+        classes = set(self.settings.classes)
+        for picture, label in chain.from_iterable(self._sets.values()):
+            if label not in classes:
+                raise RuleboundError(
+                    f"{self.settings.path}: the class {quote(label)} has test images but no training images."
+                    f"{suggest(label, self.settings.classes)}"
+                )
+            if isinstance(picture, Path):
+                check_file(picture)
 
     def make_ends(self, settings: ModelSettings) -> tuple[nn.Module, nn.Module]:
         embedder = PatchEmbedder(self.settings.patch**2 * self.settings.channels, settings.width)

@@ -10,6 +10,7 @@ import pydantic
 from torch import Tensor
 
 from rulebound.errors import RuleboundError, quote
+from rulebound.nn.prior import MaskPrior
 from rulebound.nn.transformer import ModelSettings, Transformer
 from rulebound.settings import Settings
 from rulebound.structure.format import Answer, Field, Format
@@ -87,12 +88,14 @@ class LowDataAddition(ColumnTask):
 
     def predict(self, model: Transformer, inputs: Sequence[str]) -> list[str]:
         format, size, padded = self.layout.format, self.settings.max_length, []
+        if isinstance(model.prior, MaskPrior) and model.prior.length != self._design().shape[-1]:
+            raise RuleboundError("data.max_length cannot change after training: the mask is for one size of operand.")
         for index, text in enumerate(inputs):
             with blaming(index):
-                fields = format.split(text)
-                if len(fields[0]) > size:
+                fields = [str(field).lstrip("0") for field in format.split(text)]
+                if max(map(len, fields)) > size:
                     raise RuleboundError(f"{quote(text)} is too long: this model takes operands of {size} digits.")
-            padded.append(format.join([str(field).zfill(size) for field in fields]))
+            padded.append(format.join([field.zfill(size) for field in fields]))
         return super().predict(model, padded)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from random import Random
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from rulebound.errors import InputError, RuleboundError
-from rulebound.files import read_text
+from rulebound.files import decode_text, read_bytes
 from rulebound.nn.attention import linear
 from rulebound.nn.transformer import ModelSettings, TokenEmbedder, Transformer
 from rulebound.settings import Settings
@@ -87,6 +88,10 @@ class Text(Task):
 
     def splits(self, lengths: Sequence[int]) -> list[Split]:
         return [Split(name, partial(self._windows, name)) for name in (TRAINING_SPLIT, VALIDATION_SPLIT, "test")]
+
+    def check(self, settings: ModelSettings) -> None:
+        super().check(settings)
+        self.sample(Random(0), 1)  # reads the text
 
     def mask(self, settings: ModelSettings) -> Tensor:
         length = self.settings.context
@@ -169,8 +174,14 @@ def _read(name: str) -> bytes:
         raise RuleboundError(f"{name}: there is no text here. {_HOW}")
     if sum(one.stat().st_size for one in paths) > MAX_BYTES:
         raise RuleboundError(f"{name}: the text is larger than the limit of {MAX_BYTES // 2**20} MiB.")
-    texts = {one: read_text(one, MAX_BYTES) for one in paths}
-    for one, text in texts.items():
-        if "\0" in text:
-            raise RuleboundError(f"{one}: this is not text. {_HOW}")
-    return "".join(texts.values()).replace("\r\n", "\n").encode()
+    return b"".join(map(_read_file, paths)).replace(b"\r\n", b"\n")
+
+
+def _read_file(path: Path) -> bytes:
+    """Unicode as UTF-8, and any other encoding as it is."""
+    content = read_bytes(path, MAX_BYTES)
+    with suppress(RuleboundError):
+        content = decode_text(content, str(path)).encode()
+    if b"\0" in content:
+        raise RuleboundError(f"{path}: this is not text. {_HOW}")
+    return content

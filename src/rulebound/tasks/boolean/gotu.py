@@ -44,14 +44,15 @@ class GotuSettings(Settings):
     def _check(self) -> Self:
         region = parse_region(self.unseen)
         monomials = [*parse_polynomial(self.target), *(monomial for group in self.groups for monomial in group)]
-        if not self.groups or len(monomials) > 512 or max(map(len, monomials)) > _MAX_DEGREE:
-            raise ValueError(f"the target needs from 1 to 256 monomials, of degree {_MAX_DEGREE} at most")
+        sized = self.groups and parse_polynomial(self.target) and len(monomials) <= 512
+        if not sized or max(map(len, monomials)) > _MAX_DEGREE:
+            raise ValueError(f"the target and the interactions need 1 to 256 monomials of degree 1 to {_MAX_DEGREE}")
         if (highest := max(index for some in (*monomials, region.variables) for index in some)) >= self.variables:
             raise ValueError(f"x{highest} needs data.variables to be at least {highest + 1}; they count from x0")
         if len(region.variables) > MAX_CONSTRAINED:
             raise ValueError(f"the unseen region may constrain {MAX_CONSTRAINED} variables at most")
         if len(region.holds(region.corners(self.variables)).unique()) < 2:
-            raise ValueError(f"the unseen region {quote(self.unseen)} holds everywhere or nowhere")
+            raise ValueError(f"the unseen region {quote(self.unseen)} holds everywhere or nowhere; bits are 1 or -1")
         return self
 
 
@@ -100,7 +101,16 @@ class Gotu(Task):
         self._build_mask()
         points = self.points(Random(0), 4096, unseen=False)
         columns = [torch.ones(len(points)), *(characters(points, group).sum(1) for group in self.settings.groups)]
-        if torch.linalg.matrix_rank(torch.stack(columns, 1).double()) < len(columns):
+        features, truth = torch.stack(columns, 1).double(), values(points, self.target)[:, None]
+        misfit = features @ torch.linalg.lstsq(features, truth, driver="gelsd").solution - truth
+        if self.settings.mask == "slot" and misfit.norm() > 1e-6 * truth.norm():
+            warnings.warn(
+                "data.interactions cannot express the target on the seen domain, so the model may not fit. List every "
+                "monomial, and put several in one entry only if their coefficients are equal, sign included.",
+                RuleboundWarning,
+                stacklevel=1,
+            )
+        if torch.linalg.matrix_rank(features) < len(columns):
             warnings.warn(
                 "The listed monomials and the constant are linearly dependent on the seen domain, so the training "
                 "data cannot decide their coefficients. Even a perfect fit may be wrong on the unseen region.",
@@ -144,6 +154,7 @@ class Gotu(Task):
 
     def _locate(self, points: Tensor) -> Coordinates:
         sizes = dict(self.layout.parts)
+        self.layout.require("bits", points.shape[1], "data.variables")
         padding = (sizes.get("sink", 0), sizes.get("registers", 0))
         return self.layout.locate(nn.functional.pad((points < 0).long(), padding, value=_REGISTER))
 

@@ -1,5 +1,6 @@
 """Polynomials and regions on the cube {-1, +1}^n, and their text."""
 
+import math
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -11,13 +12,14 @@ from rulebound.errors import quote
 from rulebound.structure.masks import Monomial
 
 Polynomial = dict[Monomial, float]
-_TERM = re.compile(r"([+-]?)((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)?((?:\*?x_?\d+)*)")
+_TERM = re.compile(r"([+-]?)((?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)?((?:\*?x_?\d+)*)")
 
 
 def parse_polynomial(text: str) -> Polynomial:
     """As in `x0*x1 - 1.25*x1*x2 + 3`. A square is 1. Malformed text raises `ValueError`."""
     polynomial: Polynomial = {}
-    rest = "".join(text.replace("\u2212", "-").split())
+    # A space between digits stays, and is an error: `x1 2` is not `x12`.
+    rest = re.sub(r"(?<![\d.]) | (?![\d.])", "", " ".join(text.replace("\u2212", "-").split())).replace("+-", "-")
     while rest or not polynomial:
         term = _TERM.match(rest)
         if term is None or not (term[2] or term[3]) or (polynomial and not term[1]):
@@ -25,6 +27,8 @@ def parse_polynomial(text: str) -> Polynomial:
         factors = [int(index) for index in re.findall(r"\d+", term[3])]
         monomial = tuple(sorted(index for index in set(factors) if factors.count(index) % 2))
         polynomial[monomial] = polynomial.get(monomial, 0.0) + float(term[1] + (term[2] or "1"))
+        if not math.isfinite(polynomial[monomial]):
+            raise ValueError(f"the number {quote(term[2] or '')} is too large")
         rest = rest[term.end() :]
     return {monomial: value for monomial, value in polynomial.items() if value}
 
@@ -75,9 +79,15 @@ def parse_region(text: str) -> Region:
     for alternative in re.split(r"\bor\b", text):
         conditions = []
         for condition in re.split(r"\band\b|,", alternative):
-            *sides, last = map(parse_polynomial, re.split("==?", condition))
-            if not sides or set(last) - {()}:
-                raise ValueError(f"{quote(condition.strip())} is no condition such as 'x0*x1 = -1'")
+            try:
+                *sides, last = map(parse_polynomial, re.split("==?", condition))
+                if not sides or set(last) - {()}:
+                    raise ValueError
+            except ValueError:
+                raise ValueError(
+                    f"{quote(condition.strip())} is no condition such as 'x0*x1 = -1'. Set polynomials equal to a "
+                    "number, and join the conditions with 'and' and 'or', without brackets"
+                ) from None
             conditions += [(side, last.get((), 0.0)) for side in sides]
         alternatives.append(conditions)
     return Region(alternatives)
