@@ -32,7 +32,7 @@ def assert_covers(model, task, enumerated, examples):
     assert set(zip(row_bytes(met.rows), met.targets.tolist(), strict=True)) <= known
     contexts = Contexts(model, task.layout.segment_names, enumerated.widths)
     for example in examples[:5]:
-        coordinates, targets = task.batch([example])
+        coordinates, targets, _ = task.batch([example])
         count = targets.shape[1]
         positions, frame = contexts.frame(model.key_indexes(coordinates, True), coordinates.positions()[-count:])
         dense = model(coordinates, last=count, sparse=False)[0]
@@ -120,7 +120,7 @@ class Fault(torch.nn.Module):
 )
 def test_a_fault_in_one_context_is_found(adder, text, step, symbol):
     model, task = adder.model, adder.task
-    coordinates, targets = task.batch([Example(text, true_sum(text))])
+    coordinates, targets, _ = task.batch([Example(text, true_sum(text))])
     readout, model.readout = model.readout, torch.nn.Identity()
     state = model(coordinates, last=targets.shape[1])[0, step].detach()
     model.readout = Fault(readout, state, task.vocabulary.index(symbol))

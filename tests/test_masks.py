@@ -320,3 +320,10 @@ def test_arms_are_tuned_on_validation_data(tmp_path, monkeypatch):
         60,
     )
     assert gradients["rows"][0][-1] < gradients["rows"][2][-1] / 100
+
+
+def test_every_arm_of_every_claim_is_a_valid_recipe():
+    for claim in CLAIMS.values():
+        for name, arm in (*claim.arms.items(), *claim.full_arms.items()):
+            recipe = bundled_recipe(arm.task or claim.task, arm.recipe or name).updated(arm.settings)
+            assert all(recipe.flattened()[key] == value for key, value in arm.settings.items())

@@ -27,9 +27,8 @@ def measure_collapse(rows: Float[Tensor, "count width"], used: Float[Tensor, "us
     that all rows share.
     """
     if rows.ndim != 2 or used.ndim != 2 or rows.shape[1] != used.shape[1] or min(len(rows), len(used)) < 2:
-        raise RuleboundError(
-            f"Give two matrices of one width, each with at least two rows; got {tuple(rows.shape)} and {tuple(used.shape)}."
-        )
+        shapes = f"{tuple(rows.shape)} and {tuple(used.shape)}"
+        raise RuleboundError(f"Give two matrices of one width, each with at least two rows; got {shapes}.")
     own = spread(rows)
     return {
         "cosine": mean_cosine(rows),

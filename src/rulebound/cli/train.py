@@ -61,7 +61,7 @@ def train(
     elif "verdict" in run.results:
         _explain(run.results)
     else:
-        _summarise(run.results)
+        _summarise(run.results, certifiable=getattr(run.task, "machine", None) is not None)
     if run.results.get("verdict", "ok") != "ok":
         raise typer.Exit(1)
     if run.results["certificate"]["status"] in ("refuted", "inconclusive"):
@@ -78,7 +78,7 @@ def _explain(results: dict[str, Any]) -> None:
     say(f"Run: {results['run']} (see report.html in it; edit its layout.toml and pass it back with --layout)")
 
 
-def _summarise(results: dict[str, Any]) -> None:
+def _summarise(results: dict[str, Any], certifiable: bool) -> None:
     say_scores(results["splits"])
     say(
         f"\nTrained {results['parameters']:,} parameters on {results['examples_seen']:,} examples "
@@ -92,5 +92,6 @@ def _summarise(results: dict[str, Any]) -> None:
     for key, value in results["analysis"].items():
         if isinstance(value, float):
             say(f"{key.replace('_', ' ').capitalize()}: {value:.4g}")
-    say(f"Certificate: {results['certificate']['status']}. {results['certificate']['reason']}")
+    if certifiable:
+        say(f"Certificate: {results['certificate']['status']}. {results['certificate']['reason']}")
     say(f"Run: {results['run']} (see report.html in it)")

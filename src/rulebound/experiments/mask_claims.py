@@ -13,7 +13,11 @@ _SPLITS = ("train", "validation", "test")
 _MASSES = ("wanted_mass", "worst_row_mass")
 _FASHION = "/usr/share/datasets/fashion-mnist"
 _FORTUNES = "/usr/share/games/fortunes"
-_GAP_MATCHED: dict[str, Any] = {"model.start": "gap-matched", "prior.enabled": False}
+_CARRIERS: dict[str, dict[str, Any]] = {
+    "mask": {"prior.enabled": True},
+    "gap-matched": {"model.start": "gap-matched", "prior.enabled": False},
+    "vanilla": {},
+}
 
 
 def random_polynomial(seed: int) -> dict[str, Any]:
@@ -61,6 +65,14 @@ def _full(task: str, **settings: Any) -> dict[str, Arm]:
     }
 
 
+_FULL_SLOT = {
+    "data.mask": "slot",
+    "prior.enabled": True,
+    "prior.strength": 20.0,
+    "positions.scheme": "none",
+    "model.final_norm": False,
+    "model.readout_scale": 0.0,
+}
 _SHORT = {"training.steps": 400, "data.variables": 8}
 
 MASK_CLAIMS = {
@@ -77,7 +89,11 @@ MASK_CLAIMS = {
                 for seed in range(100, 120)
             },
         },
-        full_arms={name: arm for function in _FUNCTIONS for name, arm in _full(f"gotu-{function}").items()},
+        full_arms={
+            f"{name}-{arm}": Arm(ONE_SEED, "full", settings, f"gotu-{name}")
+            for name in _FUNCTIONS
+            for arm, settings in (("slot", _FULL_SLOT), ("vanilla", {}))
+        },
         splits=("seen", "unseen"),
         logged=("leak", "interpolator_unseen_mse", "least_squares_unseen_mse"),
         published=(
@@ -86,7 +102,7 @@ MASK_CLAIMS = {
         ),
     ),
     "persistence": Claim(
-        description="Masks against gap-matched query-key weights, and an ablation of each principle, on f1 with 8 bits.",
+        description="Masks against gap-matched queries and keys, and an ablation of each principle, on f1 with 8 bits.",
         task="gotu-f1",
         arms={
             **{
@@ -103,7 +119,7 @@ MASK_CLAIMS = {
                     },
                 )
                 for rate in (0.001, 0.01)
-                for name, own in (("mask", {"prior.enabled": True}), ("gap-matched", _GAP_MATCHED), ("vanilla", {}))
+                for name, own in _CARRIERS.items()
             },
             **{
                 f"slot-{name}": Arm(FIVE_SEEDS, "default", {**_SHORT, **own})
@@ -118,6 +134,7 @@ MASK_CLAIMS = {
             },
         },
         splits=("seen", "unseen"),
+        full_arms={name: Arm(ONE_SEED, "full", {"prior.strength": 8.0, **own}) for name, own in _CARRIERS.items()},
         logged=_MASSES,
         study="gradient_study:gradient_norms",
         published=(("A prior in the query and key weights is quickly overwritten, and a mask persists.", _MASK_PAPER),),
@@ -133,7 +150,7 @@ MASK_CLAIMS = {
                 ),
             ),
         },
-        full_arms=_full("low-data-addition"),
+        full_arms=_full("low-data-addition") | _full("low-data-multiplication"),
         trials=tuple({"training.weight_decay": decay, "training.embedding_decay": decay} for decay in (0.2, 1.0)),
         splits=_SPLITS,
         published=(("Masks give gains on arithmetic from little data.", _MASK_PAPER),),
@@ -146,7 +163,7 @@ MASK_CLAIMS = {
             ("impulse",),
             **{"data.path": _FASHION, "data.train_images": 500},
         ),
-        full_arms=_full("images"),
+        full_arms=_full("images", **{"data.path": "cifar-10-batches-bin"}),
         trials=({"training.muon_rate": 0.01}, {"training.muon_rate": 0.03}),
         splits=_SPLITS,
         published=(("Masks are competitive with query-key initialisation on vision.", _MASK_PAPER),),

@@ -1,5 +1,6 @@
 """Which plots a report has, and what goes into each."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -57,7 +58,7 @@ def logged(records: Sequence[Record], keys: Sequence[str], up: str) -> str | Non
 
 def coefficients(rows: Sequence[Mapping[str, float]], kinds: Sequence[str]) -> str:
     series = [(style(index), [row[kind] for row in rows]) for index, kind in enumerate(kinds)]
-    return bar_plot(series, "monomial", "coefficient")
+    return bar_plot(series, [re.sub(r"[^x\d]", "", str(row["monomial"])) for row in rows], "coefficient")
 
 
 def _training_lengths(records: Iterable[Record]) -> list[int]:

@@ -117,14 +117,16 @@ def line_plot(curves: Sequence[tuple[Style, Sequence[tuple[int, float]]]], up: s
     return _data_uri(axes)
 
 
-def bar_plot(series: Sequence[tuple[Style, Sequence[float]]], across: str, up: str) -> str:
-    """Bars side by side, in groups that are numbered from 1."""
-    axes = _axes(across, up)
+def bar_plot(series: Sequence[tuple[Style, Sequence[float]]], names: Sequence[str], up: str) -> str:
+    """Bars side by side in groups, which are named if few, and else numbered from 1."""
+    axes = _axes("", up)
     width = 0.8 / len(series)
     for index, (look, values) in enumerate(series):
         places = [number - 0.4 + (index + 0.5) * width for number in range(1, len(values) + 1)]
         axes.bar(places, values, width, color=look.colour)
     axes.xaxis.set_major_locator(MaxNLocator(12, integer=True))
+    if len(names) <= 10:
+        axes.set_xticks(range(1, len(names) + 1), names, **_TEXT)
     axes.tick_params(labelcolor=_INK, labelsize=9)
     return _data_uri(axes)
 

@@ -47,13 +47,13 @@ def read_image_set(name: str) -> ImageSet:
             return ImageSet(_cifar(batches), _cifar(list(inner.glob("test_batch.bin"))))
     if any(folder.glob("train-images*idx3*")):
         return ImageSet(_idx_pair(folder, "train"), _idx_pair(folder, "t10k") if any(folder.glob("t10k-*")) else [])
-    tests = [folder / part for part in ("test", "val") if (folder / "train").is_dir() and (folder / part).is_dir()]
+    parts = ("test", "val", "valid", "validation") if (folder / "train").is_dir() else ()
     found = _classes(folder / "train" if (folder / "train").is_dir() else folder)
     if not found:
         if any(folder.glob("data_batch_?")) or any(folder.glob("cifar-10-batches-py")):
             raise RuleboundError(f"{name}: CIFAR-10's Python version is a pickle, and is not read. {_HOW}")
         raise RuleboundError(f"{name}: no images were found as CLASS/IMAGE or train/CLASS/IMAGE. {_HOW}")
-    return ImageSet(found, _classes(tests[0]) if tests else [])
+    return ImageSet(found, next((test for part in parts if (test := _classes(folder / part))), []))
 
 
 def pixels(picture: Picture, size: int, channels: int) -> np.ndarray:
