@@ -8,11 +8,33 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import rulebound
+from rulebound.analysis.certificate import Certifier
 from rulebound.cli.main import main
+from rulebound.nn.contexts import why_no_contexts
+from rulebound.tasks.addition import Addition
 
 torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _enumerate_once():
+    """Dozens of tests certify an adder. Its contexts depend on no weight, so each set is enumerated only once."""
+    known, enumerate_anew = {}, Certifier.enumerate
+
+    def remembering(self, model):
+        if not isinstance(self.task, Addition) or why_no_contexts(model):
+            return enumerate_anew(self, model)
+        gates = model.prior.open.any(1).numpy().tobytes()
+        key = (self.task.layout, self.task.machine, self.max_contexts, model.prior.relations, gates)
+        if key not in known:
+            known[key] = enumerate_anew(self, model)
+        return known[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Certifier, "enumerate", remembering)
+        yield
 
 
 @pytest.fixture(scope="session")

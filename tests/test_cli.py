@@ -170,9 +170,10 @@ def test_report_never_replaces_a_file_that_is_no_page(adder_copy, command):
 def test_tasks_lists_recipes_that_all_load(command):
     listing = json.loads(command("tasks", "--json").out)
     assert {"default", "coupled", "coupled-decoys", "vanilla"} <= listing["addition"]["recipes"].keys()
+    printed = command("tasks").out
     for task, entry in listing.items():
         for recipe in entry["recipes"]:
-            assert bundled_recipe(task, recipe).description in command("tasks").out
+            assert bundled_recipe(task, recipe).description in printed
 
 
 def test_data_writes_json_lines(command):

@@ -181,7 +181,7 @@ def test_a_run_without_steps_prior_or_feedback(untrained):
 def test_a_small_position_table_and_no_lengths(tmp_path):
     overrides = {"training.steps": 0, "data.max_length": 1, "positions.size": 7, "evaluation.lengths": []}
     page = Page(render_report([train(tmp_path / "run", "vanilla", overrides)]))
-    assert "No split was evaluated by length" in page.text("accuracy")
+    assert "Accuracy against length" not in page.text()
     assert re.fullmatch(r"\$\d\+\d=\d\d\$", "".join(page.rows("attention")[0][1:]))
 
 

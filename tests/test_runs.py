@@ -204,7 +204,7 @@ def test_a_truncated_file_is_named(adder_copy, command, name, kept):
         (lambda config: config.pop("format_version"), "no valid format_version"),
         (lambda config: config["recipe"]["model"].update(width=16), r"shape \(32, 16\).*shape \(32, 32\)"),
         (lambda config: config["recipe"]["model"].update(width=16384, layers=256, heads=256), "exceeds the limit"),
-        (lambda config: config["recipe"].update(task="os:system"), "no task named"),
+        (lambda config: config["recipe"].update(task="os:system"), "never run because a file names it"),
         (lambda config: config["vocabulary"].reverse(), "vocabulary"),
         (lambda config: config["relations"][0].update(kind="exec"), "relations.0"),
     ],

@@ -73,6 +73,14 @@ _FULL_SLOT = {
     "model.final_norm": False,
     "model.readout_scale": 0.0,
 }
+_ABLATIONS: dict[str, dict[str, Any]] = {
+    "as-designed": {},
+    "random-keys": {"prior.variant": "random"},
+    "no-decoys": {"data.decoys": False},
+    "merged-heads": {"prior.variant": "merged-heads"},
+    "two-layers": {"model.layers": 2},
+    "two-layers-alike": {"model.layers": 2, "prior.variant": "same-layers"},
+}
 _SHORT = {"training.steps": 400, "data.variables": 8}
 
 MASK_CLAIMS = {
@@ -121,17 +129,7 @@ MASK_CLAIMS = {
                 for rate in (0.001, 0.01)
                 for name, own in _CARRIERS.items()
             },
-            **{
-                f"slot-{name}": Arm(FIVE_SEEDS, "default", {**_SHORT, **own})
-                for name, own in {
-                    "as-designed": {},
-                    "random-keys": {"prior.variant": "random"},
-                    "no-decoys": {"data.decoys": False},
-                    "merged-heads": {"prior.variant": "merged-heads"},
-                    "two-layers": {"model.layers": 2},
-                    "two-layers-alike": {"model.layers": 2, "prior.variant": "same-layers"},
-                }.items()
-            },
+            **{f"slot-{name}": Arm(FIVE_SEEDS, "default", {**_SHORT, **own}) for name, own in _ABLATIONS.items()},
         },
         splits=("seen", "unseen"),
         full_arms={name: Arm(ONE_SEED, "full", {"prior.strength": 8.0, **own}) for name, own in _CARRIERS.items()},
