@@ -15,7 +15,7 @@ from rulebound.analysis.certificate import Certifier, collect_cases
 from rulebound.analysis.problems import ProblemGraph
 from rulebound.analysis.window import UnboundedError
 from rulebound.nn.contexts import Contexts, row_bytes
-from rulebound.nn.positions import PositionSettings, PositionTable
+from rulebound.nn.positions import Positions, PositionSettings
 from rulebound.structure.format import Answer, Field, Format
 from rulebound.tasks.addition import Addition
 from rulebound.tasks.machine import Machine
@@ -180,7 +180,7 @@ def test_a_cast_does_not_inherit_the_certificate(adder):
     ("relations", "settings", "reason"),
     [
         (None, {}, "no prior"),
-        ([Offset(0)], {"positions": PositionTable(PositionSettings(scheme="coupled"), 3, 8)}, "position table"),
+        ([Offset(0)], {"positions": Positions(PositionSettings(scheme="coupled"), 3, 8)}, "position table"),
         ([Offset(0)], {"causal": False}, "not causal"),
         ([Offset(0), Other()], {}, "more keys the longer"),
         ([Offset(high=-2)], {}, "more keys the longer"),

@@ -9,7 +9,7 @@ from rulebound import RuleboundError
 from rulebound.nn import decoding
 from rulebound.nn.contexts import Contexts
 from rulebound.nn.decoding import RememberingDecoder, decode, decode_cached, decode_plain
-from rulebound.nn.positions import PositionSettings, PositionTable
+from rulebound.nn.positions import Positions, PositionSettings
 from rulebound.tasks.addition import Addition
 
 NEVER = -1  # random models would often stop at once
@@ -42,7 +42,7 @@ def test_all_ways_of_decoding_agree(format, relations, layers, stop, stretch, se
 @pytest.mark.parametrize("scheme", ["coupled", "absolute"])
 def test_the_cache_agrees_under_position_tables(scheme):
     task = Addition()
-    table = PositionTable(PositionSettings(scheme=scheme, size=300), 1, 8)
+    table = Positions(PositionSettings(scheme=scheme, size=300), 1, 8)
     model = random_model(task, None, 0, positions=table, layers=2)
     (group,) = task.prompts([example.input for example in task.splits([70])[1].draw(Random(0), 3)])
     arguments = (group.coordinates, group.prompt_length, NEVER)

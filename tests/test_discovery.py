@@ -17,10 +17,9 @@ from rulebound.discovery.rows import distinct_rows
 from rulebound.discovery.search import discover, plan_taps
 from rulebound.experiments.discovery_study import corrupt
 from rulebound.experiments.rules import RULES
-from rulebound.structure.coordinates import PADDING
+from rulebound.structure.coordinates import NO_TARGET, PADDING
 from rulebound.structure.plan import Plan
 from rulebound.tasks.discovered import Discovered
-from rulebound.tasks.task import NO_TARGET
 from rulebound.training.batches import as_coordinates, collect_windows
 from rulebound.training.muon import Muon32
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from rulebound import Attention, Example, KeyIn, Offset, Other, Prior, RuleboundError
-from rulebound.nn.positions import PositionSettings, PositionTable
+from rulebound.nn.positions import Positions, PositionSettings
 from rulebound.tasks.addition import Addition
 
 TASK = Addition()
@@ -108,7 +108,7 @@ def test_bad_priors(arguments, cause):
 
 
 def augmented(**settings):
-    table = PositionTable(PositionSettings(scheme="coupled", size=12, random_start=True, **settings), 1, 4)
+    table = Positions(PositionSettings(scheme="coupled", size=12, random_start=True, **settings), 1, 4)
     coordinates = TASK.locate([TASK.draw(Random(seed), 3) for seed in range(400)])
     return coordinates, table.augment(coordinates, torch.Generator().manual_seed(0))
 

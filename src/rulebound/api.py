@@ -201,14 +201,15 @@ def data(
     count: int = 10,
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
+    recipe: str = DEFAULT,
 ) -> Iterator[dict[str, Any]]:
-    """Examples with their `input`, `output`, `tokens`, `segments` and `levels` (one list per level)."""
+    """Examples with their `input`, `output`, `tokens`, `segments` and `levels`, as `recipe` writes them."""
     if task == DISCOVERED:
         raise RuleboundError("The examples of a file are in that file. Name a task; see `rulebound tasks`.")
     name = task if isinstance(task, str) and not _names_object(task) else import_task(task)
-    recipe = bundled_recipe(name).updated(settings or {}).completed()
-    made = recipe.make_task()
-    examples = draw_split(_find_split(made, split, recipe.evaluation.lengths), count, seed)
+    chosen = bundled_recipe(name, recipe).updated(settings or {}).completed()
+    made = chosen.make_task()
+    examples = draw_split(_find_split(made, split, chosen.evaluation.lengths), count, seed)
 
     def records() -> Iterator[dict[str, Any]]:
         for start in range(0, len(examples), 32):
@@ -227,9 +228,9 @@ def data(
 
 
 def _find_split(task: Task, name: str, usual_lengths: Sequence[int]) -> Split:
-    """A split by name. A name that ends in a number asks for that length."""
-    ending = re.split("[-_]", name)[-1]
-    lengths = [int(ending)] if ending.isdecimal() and len(ending) < 12 else usual_lengths[:1]
+    """A split by name. A name that ends in a number asks for that length, or in AxB for those two sizes."""
+    ending = re.search(r"[-_](\d{1,11})(?:x(\d{1,11}))?$", name)
+    lengths = [int(size) for size in ending.groups() if size] if ending else usual_lengths[:1]
     splits = {split.name: split for split in task.splits(lengths)}
     if name not in splits:
         raise RuleboundError(f"There is no split named {quote(name)}.{suggest(name, splits)}")

@@ -173,6 +173,8 @@ class Certifier:
     def _window(self, model: Transformer) -> Window:
         if not isinstance(self.task, ColumnTask) or self.task.machine is None:
             raise UnboundedError("its task gives no state machine over columns to check it against")
+        if self.task.layout.format.spare:
+            raise UnboundedError("its format pads the fields beyond the longest one")
         if reason := why_no_contexts(model):
             raise UnboundedError(reason)
         assert model.prior is not None

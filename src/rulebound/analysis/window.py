@@ -57,7 +57,7 @@ def find_window(prior: Prior, layout: ColumnLayout) -> Window:
             relation = prior.relations[index]
             # Earlier relations take their keys first, so their conditions shape the context even when closed.
             atoms = [atom for earlier in prior.relations[: index + 1] for atom in earlier.atoms()]
-            _check_local(atoms)
+            _check_local(atoms, prior, segments)
             depends_on_edges = any(isinstance(atom, KeyAt) for atom in atoms)
             for probe in relation.probes():
                 keys = _allowed(probe, KeyIn, segments)
@@ -67,7 +67,8 @@ def find_window(prior: Prior, layout: ColumnLayout) -> Window:
                     cells.update((segment, None) for segment in keys)
                     depends_on_edges |= any(isinstance(atom, Offset) for atom in atoms)
                 elif askers:
-                    cells.update(_reached(askers, keys, probe.joins[0][2]))
+                    level, _, step = probe.joins[0]
+                    cells.update(_reached(askers, keys, -step if level == "descending" else step))
             if depends_on_edges:
                 radius = max(radius, _edge_radius(atoms))
         if layer < layers - 1:
@@ -77,9 +78,13 @@ def find_window(prior: Prior, layout: ColumnLayout) -> Window:
     return Window(near, tuple(sorted(anchors)), radius and radius + spread)
 
 
-def _check_local(atoms: list[Relation]) -> None:
+def _check_local(atoms: list[Relation], prior: Prior, segments: set[str]) -> None:
+    local = [{"column"}]
+    # Descending IDs mirror the columns for every token but the opening one.
+    if not any("opening" in _allowed(probe, KeyIn, segments) for one in prior.relations for probe in one.probes()):
+        local.append({"descending"})
     for atom in atoms:
-        if isinstance(atom, Offset) and {atom.level, atom.key_level or atom.level} != {"column"}:
+        if isinstance(atom, Offset) and {atom.level, atom.key_level or atom.level} not in local:
             raise UnboundedError(
                 f"the condition {quote(atom.label)} compares levels other than the column, so its keys do not lie in "
                 f"a fixed window (to mirror a field, set `mirrored` in the format)"

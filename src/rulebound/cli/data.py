@@ -13,7 +13,9 @@ def data(
     count: Annotated[int, typer.Option(help="How many examples.")] = 10,
     seed: Annotated[int, typer.Option(help="Decides the examples.")] = 0,
     assignments: Assignments = None,
+    recipe: Annotated[str, typer.Option(help="Whose format to use.")] = "default",
 ) -> None:
     """Print examples as JSON Lines, with their tokens and position IDs."""
-    for record in rulebound.data(task, split=split, count=count, seed=seed, settings=parse_settings(assignments)):
+    settings = parse_settings(assignments)
+    for record in rulebound.data(task, split=split, count=count, seed=seed, settings=settings, recipe=recipe):
         say_json(record)

@@ -30,7 +30,7 @@ def decoding() -> dict[str, Any]:
     def token_by_token(text: str) -> str:
         (group,) = task.prompts([text])
         (tokens,) = decode_cached(run.model, group.coordinates, group.prompt_length, BOUNDARY, sparse=True)
-        return task.layout.format.decode_answer(tokens, group.width)
+        return task.read(tokens, group.shape)
 
     figures: dict[str, Any] = {}
     for title, family in (("random digits", "length"), ("one carry chain", "carry-chain")):

@@ -7,6 +7,8 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rulebound.nn.distances import rotate
+
 
 def linear(inputs: int, outputs: int, scale: float = 1.0) -> nn.Linear:
     """A bias-free layer whose weights start at N(0, scale^2 / inputs)."""
@@ -73,8 +75,12 @@ class Attention(nn.Module):
         *,
         queries: Float[Tensor, "batch queries width"] | None = None,
         cache: KeyValueCache | None = None,
+        angles: tuple[Tensor, Tensor] | None = None,
     ) -> Float[Tensor, "batch queries width"]:
-        """Let `queries` (by default `hidden` itself) attend to `hidden`, or to the positions of it in `keys`."""
+        """Let `queries` (by default `hidden` itself) attend to `hidden`, or to the positions of it in `keys`.
+
+        `angles` turn the queries and the keys, as in RoPE.
+        """
         value = self._split(self.value(hidden))
         if self.identity_value is not None:
             value = self._widened(value, hidden)
@@ -82,7 +88,7 @@ class Attention(nn.Module):
             # The bias alone decides, so queries and keys need not be computed.
             weights = normalise(bias.expand(len(hidden), self.heads, -1, -1), self.null_score)
             return self._merge(_mix(weights, value, keys))
-        query, key = self._compared(hidden, hidden if queries is None else queries)
+        query, key = self._compared(hidden, hidden if queries is None else queries, angles)
         if cache is not None:
             key, value = cache.extend(key, value)
         if keys is not None:
@@ -100,17 +106,20 @@ class Attention(nn.Module):
         hidden: Float[Tensor, "batch length width"],
         bias: Float[Tensor, "#batch #heads length length"],
         queries: Float[Tensor, "batch length width"] | None = None,
+        angles: tuple[Tensor, Tensor] | None = None,
     ) -> Float[Tensor, "batch heads length length"]:
         """The dense attention weights. A row sums to 1 less what falls on the sink."""
-        query, key = self._compared(hidden, hidden if queries is None else queries)
+        query, key = self._compared(hidden, hidden if queries is None else queries, angles)
         return normalise(query @ key.mT + bias, self.null_score)
 
     def _split(self, projected: Tensor) -> Tensor:
         return projected.unflatten(-1, (self.heads, -1)).transpose(1, 2)
 
-    def _compared(self, hidden: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
+    def _compared(self, hidden: Tensor, queries: Tensor, angles: tuple[Tensor, Tensor] | None) -> tuple[Tensor, Tensor]:
         """Scaled queries, and keys. The identity term is one more stretch of each head's vectors."""
         query, key = self._split(self.query(queries)), self._split(self.key(hidden))
+        if angles is not None:
+            query, key = rotate(query, angles[0]), rotate(key, angles[1])
         query = query * (self.sharpness / math.sqrt(query.shape[-1]))
         if self.identity_score is None:
             return query, key

@@ -26,7 +26,7 @@ _ENTRIES_PER_BATCH = 16_384
 def why_no_contexts(model: Transformer) -> str | None:
     """Why the model's outputs are not a function of such rows, or None if they are."""
     if model.positions is not None:
-        return "it adds a learned position table, so an output depends on its absolute position"
+        return "it has a position table or another position scheme, so an output depends on where its tokens stand"
     if model.prior is None:
         return "it has no prior, so every output sees all earlier tokens"
     if isinstance(model.prior, MaskPrior):

@@ -1,4 +1,4 @@
-"""Greedy decoding, three ways that give the same tokens: plain, with a key-value cache, and by remembered contexts.
+"""Greedy decoding, in ways that give the same tokens: plain, with a key-value cache, and by remembered contexts.
 
 Each takes the coordinates of prompts followed by room for their answers, alike in every row but for the tokens, and
 returns one token for each position from the prompt's last on. A row ends after `stop`.
@@ -17,6 +17,7 @@ from rulebound.errors import RuleboundError
 from rulebound.nn.attention import KeyValueCache
 from rulebound.nn.contexts import MAX_CONTEXT_SIZE, Contexts, row_bytes, why_no_contexts
 from rulebound.nn.transformer import Transformer
+from rulebound.nn.waves import decode_in_waves
 from rulebound.progress import track
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.layout import Layout
@@ -29,20 +30,32 @@ _LARGEST_TABLE = 8192
 _FRAME_BITS = 32
 
 
-def decode(model: Transformer, coordinates: Coordinates, prompt_length: int, stop: int) -> list[list[int]]:
-    """Decode by the fastest way that is exact for this model."""
+def decode(
+    model: Transformer, coordinates: Coordinates, prompt_length: int, stop: int, waves: bool = False
+) -> list[list[int]]:
+    """Decode by the fastest way that is exact for this model. `waves` suit an answer that looks far back at itself."""
     if not model.settings.causal:
         raise RuleboundError("greedy decoding needs a causal model; set model.causal to true.")
     if why_no_contexts(model) is None:
         remembering = RememberingDecoder(model, coordinates)
         if remembering.contexts.size <= MAX_CONTEXT_SIZE:
-            return remembering.decode(prompt_length, stop)
+            if not waves:
+                return remembering.decode(prompt_length, stop)
+            written = decode_in_waves(remembering.contexts, remembering.indexes, coordinates, prompt_length)
+            return [_until(stop, row) for row in written.tolist()]
+    hints = None if model.positions is None else model.positions.hints
+    if hints is not None:
+        coordinates, moved = hints.insert(coordinates)
+        places = [*moved[0, prompt_length - 1 :].tolist(), coordinates.length]
+        prompt_length = places.pop(0) + 1
+        places = [place - prompt_length for place in places]
     rows = max(1, _TOKENS_PER_BATCH // coordinates.length)
-    return [
+    answers = [
         answer
         for start in range(0, len(coordinates.tokens), rows)
         for answer in decode_cached(model, coordinates[start : start + rows, :], prompt_length, stop)
     ]
+    return answers if hints is None else [hints.remove(answer, places) for answer in answers]
 
 
 @torch.no_grad()
@@ -98,7 +111,8 @@ def decode_cached(
         return model.bias(pattern, layer, dtype), pattern.keys
 
     def advance(start: int, end: int) -> Tensor:
-        hidden = model.embed(coordinates[:, start:end])
+        new = coordinates[:, start:end]
+        hidden, angles = model.embed(new), model.angles(new)
         for layer, block in enumerate(model.blocks):
             first = end - 1 if layer == len(caches) - 1 else start
             chunk = first - first % ahead
@@ -106,7 +120,8 @@ def decode_cached(
             bias = bias[:, :, first - chunk : end - chunk]
             if keys is not None:
                 keys = keys[:, first - chunk : end - chunk].clamp(max=end - 1)  # masked slots may point further
-            hidden = block(hidden, slice(first - start, None), bias, keys, caches[layer])
+            bias = model.with_distances(bias, coordinates[:, :end], first, keys, layer)
+            hidden = block(hidden, slice(first - start, None), bias, keys, caches[layer], angles)
         return model.read(hidden)[:, -1].argmax(-1)
 
     for start in range(0, prompt_length, _CHUNK):

@@ -1,7 +1,7 @@
-"""Learned position tables, and the random starts and decoys that train all of their rows."""
+"""Position schemes: the IDs that each gives a token, what it does with them, and how training varies them."""
 
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from jaxtyping import Float, Int
@@ -9,68 +9,153 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from rulebound.errors import RuleboundError
+from rulebound.nn.distances import Alibi, Fire, rotation_angles
+from rulebound.nn.hints import Hints
 from rulebound.settings import Settings
 from rulebound.structure.coordinates import PADDING, Coordinates
 
+_ROPE_FACTORS = 5
+
+
+class Scheme(NamedTuple):
+    """`format` holds the data settings that the scheme was published with."""
+
+    ids: Literal["index", "consecutive", "levels", "runs"]
+    use: Literal["nothing", "table", "rotation", "alibi", "fire"]
+    random_start: bool = False
+    hints: bool = False
+    format: tuple[tuple[str, str], ...] = ()
+
+
+SCHEMES = {
+    "none": Scheme("index", "nothing"),
+    "absolute": Scheme("index", "table"),
+    "random-start": Scheme("consecutive", "table", random_start=True),
+    "hints": Scheme("index", "nothing", hints=True, format=(("padding", "answer"),)),
+    "hints-random-start": Scheme("consecutive", "table", True, hints=True, format=(("padding", "answer"),)),
+    "rope": Scheme("index", "rotation"),
+    "rope-coupled": Scheme("levels", "rotation"),
+    "alibi": Scheme("index", "alibi"),
+    "fire": Scheme("index", "fire"),
+    "abacus": Scheme("runs", "table", random_start=True, format=(("padding", "none"), ("reversal", "all"))),
+    "coupled": Scheme("levels", "table", random_start=True),
+}
+
 
 class PositionSettings(Settings):
-    scheme: Literal["none", "absolute", "coupled"] = "none"
+    scheme: Literal[tuple(SCHEMES)] = "none"  # type: ignore[valid-type]
     size: int = Field(default=202, ge=1, le=1_000_000)
+    hints: int = Field(default=1, ge=1, le=1_000_000)
+    grow: bool = False
+    shared: bool = False
     scale: float = Field(default=1.0, ge=0)
-    random_start: bool = False
+    random_start: bool | None = None
     start_margin: int = Field(default=0, ge=0, le=1_000_000)
     cyclic: bool = False
     decoys: int = Field(default=0, ge=0, le=4096)
 
+    @property
+    def kind(self) -> Scheme:
+        return SCHEMES[self.scheme]
+
+    @property
+    def starts_at_random(self) -> bool:
+        return self.kind.random_start if self.random_start is None else self.random_start
+
     @model_validator(mode="after")
     def _check(self) -> "PositionSettings":
-        if self.scheme != "none" and self.cyclic and not self.random_start:
+        if self.kind.use == "table" and self.cyclic and not self.starts_at_random:
             raise ValueError("cyclic IDs need random_start")
         return self
 
 
-class PositionTable(nn.Module):
-    """One learned row per position ID and level, summed over levels. ID 0 belongs to tokens that have no place."""
+def scheme_ids(scheme: Scheme, coordinates: Coordinates) -> Int[Tensor, "batch length levels"]:
+    """The IDs at a start of 1. ID 0 belongs to tokens that have no place."""
+    if scheme.ids == "levels":
+        return coordinates.levels
+    position = coordinates.positions()
+    if scheme.ids == "runs":
+        symbol = coordinates.is_symbol()
+        goes_on = symbol & (coordinates.segments == coordinates.segments.roll(1, 1))
+        return ((position - (position * ~goes_on).cummax(1).values + 1) * symbol)[..., None]
+    present = coordinates.segments != PADDING
+    if scheme.use != "table":
+        # Counting on through the padding at the end lets rows of different lengths share one bias.
+        return (position - (present.cumsum(1) == 0).sum(1, keepdim=True)).clamp(min=0)[..., None]
+    ids = (present.cumsum(1) - 1) * present
+    if scheme.ids == "consecutive" and "closing" in coordinates.segment_names:
+        ids = ids * (coordinates.segments != coordinates.segment_names.index("closing"))
+    return ids[..., None]
 
-    def __init__(self, settings: PositionSettings, levels: int, width: int) -> None:
+
+class Positions(nn.Module):
+    """A model's position scheme. A table has one learned row per ID and level, and the levels' rows are summed."""
+
+    def __init__(
+        self, settings: PositionSettings, levels: int, width: int, *, heads: int = 1, layers: int = 1, tokens: int = 0
+    ) -> None:
+        """`tokens` is the size of the task's vocabulary, after which the index hints are numbered."""
         super().__init__()
         self.settings = settings
-        count = levels if settings.scheme == "coupled" else 1
+        self.kind = kind = settings.kind
+        count = 0 if kind.use != "table" else levels if kind.ids == "levels" and not settings.shared else 1
         self.tables = nn.ModuleList(nn.Embedding(settings.size + 1, width) for _ in range(count))
         for rows in self.parameters():
             rows.data *= settings.scale
+        distance = {"alibi": Alibi, "fire": Fire}.get(kind.use)
+        self.distances = nn.ModuleList([] if distance is None else [distance(heads) for _ in range(layers)])
+        self.hints = Hints(tokens, settings.hints) if kind.hints else None
 
-    def ids(self, coordinates: Coordinates) -> Int[Tensor, "batch length tables"]:
-        """The rows that the tokens read. Refuses tokens that the table has no row for."""
+    def ids(self, coordinates: Coordinates) -> Int[Tensor, "batch length levels"]:
+        """The IDs that the tokens read. Refuses tokens that a table has no row for."""
         if coordinates.position_ids is not None:
             return coordinates.position_ids
-        ids = coordinates.levels
-        if self.settings.scheme == "absolute":
-            present = coordinates.segments != PADDING
-            ids = ((present.cumsum(1) - 1) * present)[..., None]
+        ids = scheme_ids(self.kind, coordinates)
         lowest, highest = (int(bound) for bound in ids.aminmax())
-        if lowest < 0 or highest > self.settings.size:
+        if self.tables and (lowest < 0 or highest > self.settings.size):
             raise RuleboundError(
                 f"this length needs position ID {lowest if lowest < 0 else highest:,}, but the model's table ends at "
                 f"{self.settings.size:,}. Use shorter inputs, or train with a larger positions.size."
             )
         return ids
 
-    def forward(self, ids: Int[Tensor, "batch length tables"]) -> Float[Tensor, "batch length width"]:
-        embedded = self.tables[0](ids[..., 0])
-        for level in range(1, len(self.tables)):
-            embedded = embedded + self.tables[level](ids[..., level])
-        return embedded
+    def forward(
+        self, hidden: Float[Tensor, "batch length width"], coordinates: Coordinates
+    ) -> Float[Tensor, "batch length width"]:
+        if not self.tables:
+            return hidden
+        rows = [self.tables[level % len(self.tables)](ids) for level, ids in enumerate(self.ids(coordinates).unbind(2))]
+        return hidden + sum(rows[1:], rows[0])
+
+    def angles(self, coordinates: Coordinates, head_width: int) -> Float[Tensor, "batch length pairs"] | None:
+        return rotation_angles(self.ids(coordinates), head_width) if self.kind.use == "rotation" else None
+
+    def bias(
+        self, coordinates: Coordinates, first: int, keys: Int[Tensor, "batch queries slots"] | None, layer: int
+    ) -> Float[Tensor, "#batch heads queries slots"] | None:
+        """What distance adds to the scores of the queries from position `first` on."""
+        if not self.distances:
+            return None
+        ids = self.ids(coordinates)[..., 0]
+        if keys is not None:
+            return self.distances[layer](ids[:, first:, None], ids.gather(1, keys.flatten(1)).view_as(keys))
+        ids = ids[:1] if (ids == ids[:1]).all() else ids
+        return self.distances[layer](ids[:, first:, None], ids[:, None])
 
     def augment(self, coordinates: Coordinates, generator: torch.Generator) -> Coordinates:
-        """Move a training batch to random starts, and put decoys in front of it."""
+        """Move a training batch to random starts and put decoys in front of it, or stretch its coupled rotations."""
         size = self.settings.size
         ids = self.ids(coordinates)
+        if self.kind.use == "rotation" and self.kind.ids == "levels":
+            factors = torch.randint(1, _ROPE_FACTORS + 1, (len(ids), 1, 1), generator=generator)
+            return replace(coordinates, position_ids=ids * factors)
+        if not self.tables:
+            return coordinates
         highest = ids.amax(1, keepdim=True)
         shift = torch.zeros_like(highest)
         if self.settings.cyclic:
             shift = torch.randint(size, highest.shape, generator=generator)
-        elif self.settings.random_start:
+        elif self.settings.starts_at_random:
             # Drawing from a wider range and clamping trains the first and last rows, which few starts would reach.
             margin = self.settings.start_margin
             shift = _below(size - highest + 1 + 2 * margin, highest.shape, generator) - margin
@@ -88,8 +173,7 @@ class PositionTable(nn.Module):
         if int(unused.min()) < 1:
             raise RuleboundError(f"decoys need unused position IDs: set positions.size above {int(highest.max()) + 1}.")
         decoy_ids = highest + 2 + _below(unused, (*shape, ids.shape[2]), generator)
-        # ID 1 is the separators', so this copies only symbols.
-        symbols = (ids > 1).any(-1).flatten().nonzero()[:, 0]
+        symbols = coordinates.is_symbol().flatten().nonzero()[:, 0]
         chosen = symbols[torch.randint(len(symbols), shape, generator=generator)]
         extended = replace(
             coordinates,

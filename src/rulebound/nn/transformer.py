@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from rulebound.errors import RuleboundError
 from rulebound.nn.attention import Attention, KeyValueCache, linear
-from rulebound.nn.positions import PositionTable
+from rulebound.nn.positions import Positions
 from rulebound.nn.prior import MaskPrior, Prior
 from rulebound.nn.readouts import SequenceReadout, Streams
 from rulebound.settings import Settings
@@ -28,6 +28,7 @@ class ModelSettings(Settings):
     heads: int = Field(default=2, ge=1, le=256)
     head_width: int = Field(default=16, ge=1, le=4096)
     feed_forward: int = Field(default=64, ge=0, le=65536)
+    feed_forward_layers: int = Field(default=1, ge=1, le=64)
     activation: Literal["geglu", "gelu", "relu"] = "geglu"
     norm: Literal["rms", "layer", "none"] = "rms"
     norm_after_attention: bool = True
@@ -39,7 +40,7 @@ class ModelSettings(Settings):
     blind_queries: bool = False
     sharpness: float = Field(default=1.0, ge=0)
     query_key_scale: float = Field(default=1.0, ge=0)
-    start: Literal["random", "mimetic", "impulse", "gap-matched"] = "random"
+    start: Literal["random", "mimetic", "impulse", "gap-matched", "constructed"] = "random"
     value_scale: float = Field(default=1.0, ge=0)
     readout: Literal["token", "copy", "pointer"] = "token"
     tied: bool = True
@@ -117,6 +118,8 @@ class Block(nn.Module):
         )
         self.norm_after = settings.make_norm() if settings.norm_after_attention else nn.Identity()
         self.feed_forward = FeedForward(settings) if settings.feed_forward else None
+        further = settings.feed_forward_layers - 1 if settings.feed_forward else 0
+        self.further = nn.ModuleList(FeedForward(settings) for _ in range(further))
 
     def forward(
         self,
@@ -125,21 +128,29 @@ class Block(nn.Module):
         bias: Float[Tensor, "#batch #heads queries slots"],
         keys: Int[Tensor, "batch queries slots"] | None = None,
         cache: KeyValueCache | None = None,
+        angles: Float[Tensor, "batch length pairs"] | None = None,
     ) -> Float[Tensor, "batch queries width"]:
         """Update the tokens that `queries` selects; all tokens serve as keys."""
         normed = self.norm(hidden)
         hidden, asking = hidden[:, queries], normed[:, queries]
         if self.start is not None:
             hidden = asking = self.start.expand_as(hidden)
-        hidden = self.norm_after(hidden + self.attention(normed, bias, keys, queries=asking, cache=cache))
-        return hidden if self.feed_forward is None else hidden + self.feed_forward(hidden)
+        turns = None if angles is None else (angles[:, queries], angles)
+        hidden = self.norm_after(hidden + self.attention(normed, bias, keys, queries=asking, cache=cache, angles=turns))
+        for layer in self.feed_forwards:
+            hidden = hidden + layer(hidden)
+        return hidden
+
+    @property
+    def feed_forwards(self) -> list[nn.Module]:
+        return [] if self.feed_forward is None else [self.feed_forward, *self.further]
 
 
 class Transformer(nn.Module):
     """Reads coordinates and returns the readout's output for each position.
 
     The embedder maps coordinates to vectors and the readout maps final vectors to outputs; any modules that do so
-    will serve. Without a prior every key is open, and without a table the model has no position signal of its own.
+    will serve. Without a prior every key is open, and without `positions` the model has no position signal.
     """
 
     def __init__(
@@ -149,7 +160,7 @@ class Transformer(nn.Module):
         readout: nn.Module,
         *,
         prior: Prior | None = None,
-        positions: PositionTable | None = None,
+        positions: Positions | None = None,
     ) -> None:
         super().__init__()
         if prior is not None and prior.gates.shape[:2] != (settings.layers, settings.heads):
@@ -177,7 +188,7 @@ class Transformer(nn.Module):
         if last == 1 and sparse is None and (outputs := self._last_by_kinds(coordinates)) is not None:
             return outputs
         indexes = self.key_indexes(coordinates, sparse, complete=True)
-        hidden = self.embed(coordinates)
+        hidden, angles = self.embed(coordinates), self.angles(coordinates)
         wanted = 0 if last is None else coordinates.length - last
         reads_all = isinstance(self.readout, SequenceReadout) and self.readout.reads_final
         pattern = None
@@ -187,7 +198,8 @@ class Transformer(nn.Module):
             if pattern is None or indexes or first:
                 pattern = self.pattern(coordinates, coordinates.positions(first), indexes[layer] if indexes else None)
             entering = hidden
-            hidden = block(hidden, slice(first, None), self.bias(pattern, layer, hidden.dtype), pattern.keys)
+            bias = self.with_distances(self.bias(pattern, layer, hidden.dtype), coordinates, first, pattern.keys, layer)
+            hidden = block(hidden, slice(first, None), bias, pattern.keys, angles=angles)
         if isinstance(self.readout, SequenceReadout):
             return self.readout(Streams(coordinates, entering, self.norm(hidden), wanted, self.settings.causal))
         return self.read(hidden)
@@ -211,7 +223,17 @@ class Transformer(nn.Module):
 
     def embed(self, coordinates: Coordinates) -> Float[Tensor, "batch length width"]:
         hidden = self.embedder(coordinates)
-        return hidden if self.positions is None else hidden + self.positions(self.positions.ids(coordinates))
+        return hidden if self.positions is None else self.positions(hidden, coordinates)
+
+    def angles(self, coordinates: Coordinates) -> Float[Tensor, "batch length pairs"] | None:
+        return None if self.positions is None else self.positions.angles(coordinates, self.settings.head_width)
+
+    def with_distances(
+        self, bias: Tensor, coordinates: Coordinates, first: int, keys: Tensor | None, layer: int
+    ) -> Tensor:
+        """The bias of the queries from position `first` on, plus what ALiBi or FIRE adds."""
+        added = None if self.positions is None else self.positions.bias(coordinates, first, keys, layer)
+        return bias if added is None else bias + added.to(bias.dtype)
 
     def read(self, hidden: Float[Tensor, "batch queries width"]) -> Float[Tensor, "batch queries ..."]:
         return self.readout(self.norm(hidden))
@@ -248,12 +270,13 @@ class Transformer(nn.Module):
 
     def attention_weights(self, coordinates: Coordinates) -> Float[Tensor, "layers batch heads length length"]:
         pattern = self.pattern(coordinates, coordinates.positions(), None)
-        hidden = self.embed(coordinates)
+        hidden, angles = self.embed(coordinates), self.angles(coordinates)
+        turns = None if angles is None else (angles, angles)
         weights = []
         for layer, block in enumerate(self.blocks):
             assert isinstance(block, Block)
-            bias = self.bias(pattern, layer, hidden.dtype)
+            bias = self.with_distances(self.bias(pattern, layer, hidden.dtype), coordinates, 0, None, layer)
             asking = None if block.start is None else block.start.expand_as(hidden)
-            weights.append(block.attention.weights(block.norm(hidden), bias, asking))
-            hidden = block(hidden, slice(None), bias)
+            weights.append(block.attention.weights(block.norm(hidden), bias, asking, turns))
+            hidden = block(hidden, slice(None), bias, angles=angles)
         return torch.stack(weights)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from rulebound.errors import RuleboundError, quote
@@ -12,6 +12,12 @@ from rulebound.settings import suggest
 
 PADDING = -1
 """The segment of batch padding. No query ever attends to it."""
+
+NO_TARGET = -100
+"""The target of a position that has no loss."""
+
+MARK_SEGMENTS = ("opening", "separator", "equals", "closing")
+"""The segments of tokens that only stand between symbols. So does any whose name ends in " mark"."""
 
 POSITION = "position"
 """The level that every token has without a layout: its index in the sequence."""
@@ -71,6 +77,11 @@ class Coordinates:
             position_ids=None if self.position_ids is None else self.position_ids.to(device),
             features=None if self.features is None else self.features.to(device),
         )
+
+    def is_symbol(self) -> Bool[Tensor, "batch length"]:
+        """Whether a token is neither a mark nor padding."""
+        symbolic = [name not in MARK_SEGMENTS and not name.endswith(" mark") for name in self.segment_names]
+        return torch.tensor([*symbolic, False], device=self.tokens.device)[self.segments]
 
     def positions(self, start: int = 0, stop: int | None = None) -> Int[Tensor, " count"]:
         return torch.arange(start, self.length if stop is None else stop, device=self.tokens.device)

@@ -9,6 +9,7 @@ import pydantic
 
 from rulebound.errors import RuleboundError, quote
 from rulebound.settings import Settings
+from rulebound.structure.coordinates import MARK_SEGMENTS
 
 BOUNDARY = 0
 """The token `$`, which opens and closes a sequence."""
@@ -16,7 +17,6 @@ BOUNDARY = 0
 EQUALS = 1
 """The token `=`, which ends the prompt."""
 
-MARK_SEGMENTS = ("opening", "separator", "equals", "closing")
 ANSWER_SEGMENT = "answer"
 MALFORMED = "?"
 """Appended to an answer that does not end where the format says, so that it is never taken for a right one."""
@@ -46,7 +46,8 @@ class Field(Settings):
     """One part of the input, and how it lies over the answer.
 
     Write the answer down as people do. The field is flush with its `align` end, back to front if `mirrored`.
-    With a `pad` it is filled up to the longest field's length, at the end that is not flush.
+    With a `pad` it is filled up to the longest field's length, at the end that is not flush. One with a `size` is
+    filled up to that with its first symbol, and cannot be longer. The model reads a `backwards` field from its end.
     """
 
     name: str
@@ -54,6 +55,8 @@ class Field(Settings):
     align: Literal["left", "right"] = "left"
     mirrored: bool = False
     pad: str | None = None
+    size: int | None = pydantic.Field(default=None, ge=1, le=1000)
+    backwards: bool = False
 
     @property
     def pad_side(self) -> str:
@@ -71,6 +74,7 @@ class Answer(Settings):
 
     A shorter answer is filled up with `pad` on `pad_side`. If `closed`, the model must also say where the answer
     ends; otherwise decoding stops after the last column. If `spaced`, symbols are words with spaces between them.
+    Of a `scratchpad` only the symbol written last is the answer.
     """
 
     symbols: tuple[str, ...] = pydantic.Field(min_length=1)
@@ -80,6 +84,7 @@ class Answer(Settings):
     pad: str | None = None
     pad_side: Literal["left", "right"] = "left"
     closed: bool = True
+    scratchpad: bool = False
     spaced: bool = False
 
 
@@ -113,10 +118,14 @@ class Form(Settings):
 
 
 class Format(Form):
-    """Fields joined by separators, then the answer: `$`, field, separator, ..., field, `=`, answer, `$`."""
+    """Fields joined by separators, then the answer: `$`, field, separator, ..., field, `=`, answer, `$`.
+
+    Padded fields get `spare` more pads than the longest one needs.
+    """
 
     fields: tuple[Field, ...] = pydantic.Field(min_length=1)
     answer: Answer
+    spare: int = pydantic.Field(default=0, ge=0, le=16)
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
@@ -186,7 +195,7 @@ class Format(Form):
     def split(self, text: str) -> list[Symbols]:
         """An input's fields, padded."""
         fields = self.read(text)
-        longest = max(map(len, fields))
+        longest = max(map(len, fields)) + self.spare
         lengths = [len(part) if field.pad is None else longest for part, field in zip(fields, self.fields, strict=True)]
         width = self.width(lengths)
         if width < 1:
@@ -201,8 +210,8 @@ class Format(Form):
     def encode_prompt(self, fields: Sequence[Symbols]) -> list[int]:
         tokens = [BOUNDARY]
         ends = [*(self.marks.index(separator, EQUALS + 1) for separator in self.separators), EQUALS]
-        for part, end in zip(fields, ends, strict=True):
-            tokens += map(self.symbol_ids.__getitem__, part)
+        for part, field, end in zip(fields, self.fields, ends, strict=True):
+            tokens += map(self.symbol_ids.__getitem__, part[::-1] if field.backwards else part)
             tokens.append(end)
         return tokens
 
@@ -230,6 +239,7 @@ class Format(Form):
 
     def answer_text(self, written: Sequence[str]) -> str:
         """The natural text of answer symbols that are in writing order."""
+        written = written[-1:] if self.answer.scratchpad else written
         return self.trim(text_of(written[:: 1 if self.answer.direction == "left-to-right" else -1], self.answer.spaced))
 
     def trim(self, text: str) -> str:
@@ -257,4 +267,8 @@ class Format(Form):
                 f"{quote(text)} has {quote(part[place])} as symbol {place + 1} of {field.name}, "
                 f"where only {quote(text_of(field.symbols, self.spaced), 100)} may stand."
             )
-        return part
+        if field.size is None:
+            return part
+        if len(part) > field.size:
+            raise RuleboundError(f"{quote(text)} has {len(part)} symbols for {field.name}, which takes {field.size}.")
+        return filled(part, field.symbols[0], field.pad_side, field.size)

@@ -9,8 +9,8 @@ from jaxtyping import Int
 from torch import Tensor
 
 from rulebound.settings import Settings
-from rulebound.structure.coordinates import PADDING, Coordinates
-from rulebound.structure.format import ANSWER_SEGMENT, BOUNDARY, MARK_SEGMENTS, Format
+from rulebound.structure.coordinates import MARK_SEGMENTS, PADDING, Coordinates
+from rulebound.structure.format import ANSWER_SEGMENT, BOUNDARY, Format
 from rulebound.structure.relation import KeyIn, Offset, Relation
 
 
@@ -38,12 +38,15 @@ class ColumnLayout(Layout):
 
     On the level `column` the answer's k-th written symbol and those over it have k + 1, separators and `=` have 1,
     and `$` has 0. The levels `from_start` and `from_end` count a symbol's place in its own field or in the answer,
-    from 1; other tokens have 0 there. Rows are padded on the right with `$`.
+    from 1; other tokens have 0 there. The level `descending` numbers the columns the other way, down to 1 for the
+    answer's last symbol. Rows are padded on the right with `$`.
     """
 
     kind: Literal["columns"] = "columns"
     format: Format
-    levels: tuple[Literal["column", "from_start", "from_end"], ...] = pydantic.Field(default=("column",), min_length=1)
+    levels: tuple[Literal["column", "descending", "from_start", "from_end"], ...] = pydantic.Field(
+        default=("column",), min_length=1
+    )
 
     @property
     def segment_names(self) -> tuple[str, ...]:
@@ -70,6 +73,9 @@ class ColumnLayout(Layout):
         width = tokens.new_tensor([self.format.width(row) for row in lengths[:, :answer].tolist()])
         lengths[:, answer] = width
         from_end = lengths.gather(1, part) + 1 - from_start
+        if any(field.backwards for field in fields):
+            backwards = is_mark.new_tensor([*(field.backwards for field in fields), False])[part]
+            from_start, from_end = from_end.where(backwards, from_start), from_start.where(backwards, from_end)
         runs_with = is_mark.new_tensor([*map(self.format.runs_with_answer, fields), True])
         starts_with = is_mark.new_tensor([*map(self.format.starts_with_answer, fields), True])
         shift = (width[:, None] - lengths).masked_fill(starts_with, 0)
@@ -89,10 +95,12 @@ class ColumnLayout(Layout):
             "from_start": from_start.masked_fill_(is_mark | unplaced, 0),
             "from_end": from_end.masked_fill_(is_mark | unplaced, 0),
         }
+        if "descending" in self.levels:
+            levels["descending"] = (width[:, None] + 2 - column).masked_fill_(unplaced, 0)
         stacked = torch.stack([levels[name] for name in self.levels], dim=-1)
         return Coordinates(tokens, segments, stacked, self.segment_names, self.level_names)
 
 
-def column_relation(segment: str, place: int) -> Relation:
+def column_relation(segment: str, place: int, descending: bool = False) -> Relation:
     """A segment's symbol `place` columns after the one being written. The query is the token before that one."""
-    return KeyIn(segment) & Offset(place + 1)
+    return KeyIn(segment) & (Offset(-place - 1, level="descending") if descending else Offset(place + 1))

@@ -1,26 +1,27 @@
 """Adding two decimal numbers, in the format of Cho et al. (2024): `$653+049=2070$`."""
 
-import decimal
 from collections.abc import Sequence
 from random import Random
 from string import digits
 
 import pydantic
 
+from rulebound.nn.transformer import Transformer
+from rulebound.settings import Settings
 from rulebound.structure.format import Answer, Field, Format
 from rulebound.structure.layout import ColumnLayout
 from rulebound.structure.relation import KeyIn, Offset
-from rulebound.tasks.columns import ColumnSettings, ColumnTask, Draw
+from rulebound.tasks.columns import ColumnTask, Draw, formatted
+from rulebound.tasks.constructions import construct_addition
 from rulebound.tasks.machine import Column, Machine
+from rulebound.tasks.numbers import DIGITS, add, random_digits, random_number
 from rulebound.tasks.task import Example, Split
+from rulebound.tasks.written import FormatSettings
 
-_DIGITS = tuple(digits)
 _TO_NINE = str.maketrans(digits, digits[::-1])
-# Unlike int, Decimal converts from and to text in linear time and has no limit on digits.
-_EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX)
 
 
-class AdditionSettings(ColumnSettings):
+class AdditionSettings(FormatSettings):
     chain_share: float = pydantic.Field(default=0.2, ge=0, le=1)
     leading_zeros: bool = True
 
@@ -35,7 +36,7 @@ class Addition(ColumnTask):
 
     settings_type = AdditionSettings
     settings: AdditionSettings
-    machine = Machine(start=0, step=add_column)
+    machine: Machine | None = Machine(start=0, step=add_column)
     relations = (
         KeyIn("opening", name="opening"),
         Offset(high=-2, name="far behind"),
@@ -46,16 +47,25 @@ class Addition(ColumnTask):
     )
     layout = ColumnLayout(
         format=Format(
-            fields=tuple(Field(name=name, symbols=_DIGITS, align="right", pad="0") for name in ("a", "b")),
+            fields=tuple(Field(name=name, symbols=DIGITS, align="right", pad="0") for name in ("a", "b")),
             separators=("+",),
-            answer=Answer(symbols=_DIGITS, direction="right-to-left", extra=1, pad="0"),
+            answer=Answer(symbols=DIGITS, direction="right-to-left", extra=1, pad="0"),
         )
     )
 
+    def __init__(self, settings: Settings | None = None) -> None:
+        super().__init__(settings)
+        self.layout = ColumnLayout(format=formatted(self.layout.format, self.settings.reversal, self.settings.padding))
+        if self.settings.reversal == "none":
+            self.machine = None
+
+    def construct(self, model: Transformer) -> None:
+        construct_addition(model, self.vocabulary, self.layout == Addition.layout)
+
     def draw(self, random: Random, length: int) -> Example:
-        longer = _digits(random, length) if self.settings.leading_zeros else _number(random, length)
+        longer = random_digits(random, length) if self.settings.leading_zeros else random_number(random, length)
         # Of the 2n - 1 pairs of lengths whose maximum is n, one is equal.
-        shorter = _number(random, random.randrange(2 * length - 1) // 2 + 1)
+        shorter = random_number(random, random.randrange(2 * length - 1) // 2 + 1)
         if random.random() < self.settings.chain_share:
             rate = random.random()
             pairs = zip(longer.translate(_TO_NINE), shorter.zfill(length), strict=True)
@@ -70,12 +80,12 @@ class Addition(ColumnTask):
 
 
 def _equal_lengths(random: Random, length: int) -> Example:
-    return _problem(_number(random, length), _number(random, length))
+    return _problem(random_number(random, length), random_number(random, length))
 
 
 def _carry_chain(random: Random, length: int) -> Example:
     """The units carry, and every other column sums to 9."""
-    head = _digits(random, length - 1)
+    head = random_digits(random, length - 1)
     unit = random.randint(1, 9)
     return _problem(f"{head}{unit}", f"{head.translate(_TO_NINE)}{random.randint(10 - unit, 9)}")
 
@@ -85,7 +95,9 @@ def _nines(random: Random, length: int) -> Example:
 
 
 def _uneven(random: Random, length: int) -> Example:
-    return _in_either_order(random, _number(random, length), _number(random, random.randint(1, max(1, length - 1))))
+    return _in_either_order(
+        random, random_number(random, length), random_number(random, random.randint(1, max(1, length - 1)))
+    )
 
 
 def _in_either_order(random: Random, first: str, second: str) -> Example:
@@ -93,12 +105,4 @@ def _in_either_order(random: Random, first: str, second: str) -> Example:
 
 
 def _problem(first: str, second: str) -> Example:
-    return Example(f"{first}+{second}", str(_EXACT.add(decimal.Decimal(first), decimal.Decimal(second))))
-
-
-def _digits(random: Random, length: int) -> str:
-    return "".join(random.choices(digits, k=length))
-
-
-def _number(random: Random, length: int) -> str:
-    return random.choice(digits[length > 1 :]) + _digits(random, length - 1)
+    return Example(f"{first}+{second}", add(first, second))

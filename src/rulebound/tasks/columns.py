@@ -1,56 +1,35 @@
 """The base of tasks whose answer is written column by column under the input."""
 
 from abc import abstractmethod
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from random import Random
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
-import numpy as np
-import torch
-from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 
-from rulebound.nn.attention import linear
-from rulebound.nn.decoding import decode
-from rulebound.nn.transformer import ModelSettings, TokenEmbedder, Transformer
-from rulebound.settings import Settings
-from rulebound.structure.coordinates import Coordinates
-from rulebound.structure.format import ANSWER_SEGMENT, BOUNDARY, Symbols
+from rulebound.nn.transformer import Transformer
+from rulebound.structure.coordinates import NO_TARGET, Coordinates
+from rulebound.structure.format import ANSWER_SEGMENT, Format
 from rulebound.structure.layout import ColumnLayout, column_relation
 from rulebound.structure.relation import Relation
 from rulebound.tasks.machine import Machine
-from rulebound.tasks.task import NO_TARGET, TRAINING_SPLIT, Batch, Example, Split, Task, blaming, next_token_loss
-
-_TOKENS_PER_GROUP = 4_000_000
+from rulebound.tasks.task import TRAINING_SPLIT, Batch, Example, Split, blaming
+from rulebound.tasks.written import LengthSettings, WrittenTask, padded
 
 Draw = Callable[[Random, int], Example]
 """Draws one problem of a given length."""
 
 
-class ColumnSettings(Settings):
-    max_length: int = Field(default=10, ge=1, le=2000)
-
-
-class Prompts(NamedTuple):
-    """Inputs of one shape, with room for their answers."""
-
-    indices: list[int]
-    coordinates: Coordinates
-    prompt_length: int
-    width: int
-
-
-class ColumnTask(Task):
+class ColumnTask(WrittenTask):
     """A subclass gives a `layout` and `draw`. With a `machine` too, its models can be certified.
 
     `window` lists the columns that an answer symbol may depend on, counted from its own in writing order. Unless the
     subclass gives `relations`, there is one for each field in each of them, and one for each earlier answer symbol.
     """
 
-    settings_type: ClassVar[type[ColumnSettings]] = ColumnSettings
-    settings: ColumnSettings
+    settings_type: ClassVar[type[LengthSettings]] = LengthSettings
+    settings: LengthSettings
     layout: ColumnLayout
     machine: Machine | None = None
     window: Sequence[int] = (-1, 0)
@@ -60,7 +39,8 @@ class ColumnTask(Task):
         format = self.layout.format
         cells = [(field.name, place) for field in format.fields for place in self.window]
         cells += [(ANSWER_SEGMENT, place) for place in self.window if place < 0]
-        return [column_relation(segment, place).named(f"{segment} {place:+}") for segment, place in cells]
+        descending = "column" not in self.layout.levels
+        return [column_relation(segment, place, descending).named(f"{segment} {place:+}") for segment, place in cells]
 
     @abstractmethod
     def draw(self, random: Random, length: int) -> Example:
@@ -92,17 +72,12 @@ class ColumnTask(Task):
         return max(map(len, self.layout.format.split(text)))
 
     def locate(self, examples: Sequence[Example]) -> Coordinates:
-        format = self.layout.format
         rows = []
         for index, example in enumerate(examples):
             with blaming(index):
-                fields = format.split(example.input)
-                width = format.width([len(part) for part in fields])
-                rows.append(format.encode_prompt(fields) + format.encode_answer(example.output, width))
-        tokens = np.full((len(rows), max(map(len, rows))), BOUNDARY, dtype=np.int64)
-        for padded, row in zip(tokens, rows, strict=True):
-            padded[: len(row)] = row
-        return self.layout.locate(torch.from_numpy(tokens))
+                prompt, shape = self.encode(example.input)
+                rows.append(prompt + self.target(example, shape))
+        return self.layout.locate(padded(rows))
 
     def batch(self, examples: Sequence[Example]) -> Batch:
         whole = self.locate(examples)
@@ -112,43 +87,21 @@ class ColumnTask(Task):
         first = int(scored.any(0).nonzero()[0])
         return Batch(whole[:, :-1], whole.tokens.masked_fill(~scored, NO_TARGET)[:, first:])
 
-    def make_ends(self, settings: ModelSettings) -> tuple[nn.Module, nn.Module]:
-        size = len(self.vocabulary)
-        segments = len(self.layout.segment_names) if settings.embed_segments else 0
-        return TokenEmbedder(size, settings.width, segments), linear(settings.width, size, settings.readout_scale)
+    def encode(self, text: str) -> tuple[list[int], tuple[int, ...]]:
+        fields = self.layout.format.split(text)
+        return self.layout.format.encode_prompt(fields), tuple(map(len, fields))
 
-    def loss(self, model: Transformer, batch: Batch) -> Tensor:
-        return next_token_loss(model, batch)
+    def room(self, shape: tuple[int, ...]) -> int:
+        return self.layout.format.width(shape) + self.layout.format.answer.closed
 
-    def prompts(self, inputs: Sequence[str]) -> Iterator[Prompts]:
-        """Check all inputs, then group them by shape. The room for an answer is computed from its prompt."""
-        format = self.layout.format
-        shapes: dict[tuple[int, ...], dict[int, list[Symbols]]] = defaultdict(dict)
-        for index, text in enumerate(inputs):
-            with blaming(index):
-                fields = format.split(text)
-            shapes[tuple(map(len, fields))][index] = fields
-        for lengths, members in shapes.items():
-            width = format.width(lengths)
-            prompt_length = sum(lengths) + len(lengths) + 1
-            length = prompt_length + width - (not format.answer.closed)
-            rows = max(1, _TOKENS_PER_GROUP // length)
-            everyone = list(members)
-            for start in range(0, len(everyone), rows):
-                indices = everyone[start : start + rows]
-                # Any symbol will do as a placeholder: the layout does not read which one it is.
-                tokens = np.full((len(indices), length), len(self.vocabulary) - 1, dtype=np.int64)
-                tokens[:, :prompt_length] = [format.encode_prompt(members[index]) for index in indices]
-                yield Prompts(indices, self.layout.locate(torch.from_numpy(tokens)), prompt_length, width)
+    def target(self, example: Example, shape: tuple[int, ...]) -> list[int]:
+        return self.layout.format.encode_answer(example.output, self.layout.format.width(shape))
 
-    def predict(self, model: Transformer, inputs: Sequence[str]) -> list[str]:
-        answers = [""] * len(inputs)
-        for group in self.prompts(inputs):
-            with blaming(group.indices[0]):
-                written = decode(model, group.coordinates, group.prompt_length, BOUNDARY)
-            for index, tokens in zip(group.indices, written, strict=True):
-                answers[index] = self.layout.format.decode_answer(tokens, group.width)
-        return answers
+    def place(self, tokens: Tensor, shape: tuple[int, ...]) -> Coordinates:
+        return self.layout.locate(tokens)
+
+    def read(self, written: list[int], shape: tuple[int, ...]) -> str:
+        return self.layout.format.decode_answer(written, self.layout.format.width(shape))
 
     def score(self, model: Transformer, examples: Sequence[Example]) -> dict[str, float]:
         for index, example in enumerate(examples):
@@ -158,6 +111,19 @@ class ColumnTask(Task):
         trim = self.layout.format.trim
         right = sum(answer == trim(example.output) for answer, example in zip(answers, examples, strict=True))
         return {"exact_match": right / len(examples)}
+
+
+def formatted(format: Format, reversal: str | None, padding: str | None = None) -> Format:
+    """An ablation of a format that pads its operands and writes its answer units first."""
+    content = format.model_dump()
+    for field in content["fields"]:
+        field["backwards"] = reversal == "all"
+        field["pad"] = None if padding == "none" else field["pad"]
+    if reversal == "none":
+        content["answer"]["direction"] = "left-to-right"
+    if padding == "answer":
+        content["spare"], content["answer"]["extra"] = format.answer.extra, 0
+    return Format.model_validate(content)
 
 
 def _repeat(draw: Draw, length: int, random: Random, count: int) -> list[Example]:

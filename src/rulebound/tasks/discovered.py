@@ -6,15 +6,16 @@ from unicodedata import normalize
 
 from rulebound.errors import RuleboundError
 from rulebound.nn.transformer import Transformer
-from rulebound.tasks.columns import ColumnSettings, ColumnTask
+from rulebound.tasks.columns import ColumnTask
 from rulebound.tasks.task import TRAINING_SPLIT, Example, Split
+from rulebound.tasks.written import LengthSettings
 
 DISCOVERED = "examples"
 _EXCERPT_ROWS = 100
 _EXCERPT_SYMBOLS = 100_000
 
 
-class DiscoveredSettings(ColumnSettings):
+class DiscoveredSettings(LengthSettings):
     rows_sha256: str = ""
 
 

@@ -16,13 +16,14 @@ from rulebound.settings import Settings
 from rulebound.structure.format import Answer, Field, Format
 from rulebound.structure.layout import ColumnLayout
 from rulebound.structure.masks import column_mask
-from rulebound.tasks.columns import ColumnSettings, ColumnTask
+from rulebound.tasks.columns import ColumnTask
 from rulebound.tasks.task import TRAINING_SPLIT, VALIDATION_SPLIT, Example, Split, blaming
+from rulebound.tasks.written import LengthSettings
 
 _HELD_OUT = 2000
 
 
-class LowDataSettings(ColumnSettings):
+class LowDataSettings(LengthSettings):
     max_length: int = pydantic.Field(default=3, ge=2, le=9)
     pairs: int = pydantic.Field(default=300, ge=1, le=1_000_000)
     mask: Literal["columns", "digits", "places", "products"] = "columns"

@@ -15,17 +15,30 @@ from rulebound.structure.layout import ColumnLayout, Layout
 from rulebound.tasks.addition import Addition
 from rulebound.tasks.boolean.gotu import GOTU_TASKS
 from rulebound.tasks.columns import ColumnTask
+from rulebound.tasks.copying import Copy, Reverse
 from rulebound.tasks.discovered import DISCOVERED, Discovered
 from rulebound.tasks.images import Images
 from rulebound.tasks.logic.tasks import Chains, Horn, SimpleLogic
 from rulebound.tasks.low_data import LowDataAddition, LowDataMultiplication
 from rulebound.tasks.machine import Machine
+from rulebound.tasks.minesweeper import Minesweeper
+from rulebound.tasks.multi_addition import MultiAddition
+from rulebound.tasks.multiplication import Multiplication
+from rulebound.tasks.nx2 import Nx2
+from rulebound.tasks.parity import Parity
 from rulebound.tasks.task import Example, Task
 from rulebound.tasks.templatic import Templatic
 from rulebound.tasks.text import Text
 
 TASKS: dict[str, type[Task]] = {
     "addition": Addition,
+    "copy": Copy,
+    "reverse": Reverse,
+    "parity": Parity,
+    "multiplication-nx2": Nx2,
+    "minesweeper": Minesweeper,
+    "multi-addition": MultiAddition,
+    "multiplication": Multiplication,
     "templatic": Templatic,
     "chains": Chains,
     "horn": Horn,

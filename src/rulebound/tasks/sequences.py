@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from rulebound.nn.decoding import decode_cached
 from rulebound.nn.transformer import ModelSettings, TiedReadout, TokenEmbedder, Transformer
-from rulebound.structure.coordinates import Coordinates
+from rulebound.structure.coordinates import NO_TARGET, Coordinates
 from rulebound.structure.format import ANSWER_SEGMENT
 from rulebound.structure.words import BLANK, TURN, WordLayout
-from rulebound.tasks.task import NO_TARGET, Batch, Example, Task, blaming, next_token_loss
+from rulebound.tasks.task import Batch, Example, Task, blaming, next_token_loss
 
 _TOKENS_PER_GROUP = 4096
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from rulebound.errors import InputError, RuleboundError
 from rulebound.nn.transformer import ModelSettings, Transformer
 from rulebound.settings import Settings
-from rulebound.structure.coordinates import Coordinates
+from rulebound.structure.coordinates import NO_TARGET, Coordinates
 from rulebound.structure.layout import Layout
 from rulebound.structure.relation import Relation
 
@@ -25,8 +25,6 @@ VALIDATION_SPLIT = "validation"
 
 LOSSES = {"mse": 0.01, "bits_per_byte": math.inf}
 """Metrics for which less is better, each with the most that counts as fitting the training data."""
-
-NO_TARGET = -100
 
 
 class Example(NamedTuple):
@@ -52,6 +50,7 @@ class Split:
     """A named set of test problems. Splits of one `family` differ only in `length`, and are plotted as one curve.
 
     One that is not `scored` only shows a kind of training row. Splits that are `drawn_as` one name share their seed.
+    A problem with two `sizes` has the larger as its length.
     """
 
     name: str
@@ -60,6 +59,7 @@ class Split:
     length: int | None = None
     scored: bool = True
     drawn_as: str | None = None
+    sizes: tuple[int, int] | None = None
 
 
 class Task(ABC):
@@ -100,6 +100,10 @@ class Task(ABC):
     def mask(self, settings: ModelSettings) -> Tensor | None:
         """The wanted pairs (layers, heads, queries, keys), if the task's prior is a full mask and not relations."""
         return None
+
+    def construct(self, model: Transformer) -> None:
+        """Set hand-built weights."""
+        raise RuleboundError("model.start: only addition and multiplication-nx2 have constructed weights.")
 
     def derived(self) -> dict[str, Any]:
         """Settings that follow from the data's, by dotted key. They are worked out once, for a new run."""

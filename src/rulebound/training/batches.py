@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from rulebound.errors import RuleboundError, quote
-from rulebound.structure.coordinates import PADDING, POSITION, Coordinates
+from rulebound.structure.coordinates import NO_TARGET, PADDING, POSITION, Coordinates
 from rulebound.structure.pattern import KeyIndex
 from rulebound.structure.relation import AfterSameSymbol
-from rulebound.tasks.task import NO_TARGET, Batch, Example, Task
+from rulebound.tasks.task import Batch, Example, Task
 from rulebound.training.recipe import Recipe
 
 _SYMBOLS_PER_CHUNK = 50_000

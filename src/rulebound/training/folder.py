@@ -16,6 +16,7 @@ from rulebound.settings import Settings
 from rulebound.structure.clauses import ClauseLayout
 from rulebound.structure.fixed import FixedLayout
 from rulebound.structure.layout import ColumnLayout
+from rulebound.structure.pieces import BoardLayout, ProductsLayout, SumsLayout
 from rulebound.structure.relation import StoredRelation
 from rulebound.structure.words import WordLayout
 from rulebound.tasks.discovered import Discovered
@@ -35,6 +36,8 @@ CHECKPOINT = "checkpoint.safetensors"
 LAYOUT = "layout.toml"
 _LOCK = ".lock"
 
+StoredLayout = ColumnLayout | WordLayout | ClauseLayout | FixedLayout | BoardLayout | SumsLayout | ProductsLayout
+
 
 class Config(Settings):
     """`config.json`. A run keeps its own layout and relations, so a task's later defaults cannot change it."""
@@ -44,7 +47,7 @@ class Config(Settings):
     seed: int = pydantic.Field(ge=0, lt=2**63)
     recipe: Recipe
     vocabulary: tuple[str, ...]
-    layout: ColumnLayout | WordLayout | ClauseLayout | FixedLayout = pydantic.Field(discriminator="kind")
+    layout: StoredLayout = pydantic.Field(discriminator="kind")
     relations: tuple[StoredRelation, ...]
     examples: tuple[Example, ...] = ()
 

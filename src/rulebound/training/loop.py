@@ -139,6 +139,8 @@ class Trainer:
             coordinates, targets, _ = self._batches.draw(random, pool, fed)
             if self.model.positions is not None:
                 generator = torch.Generator().manual_seed(random.getrandbits(63))
+                if (hints := self.model.positions.hints) is not None:
+                    coordinates, targets = hints.insert_with_targets(coordinates, targets, generator)
                 coordinates = self.model.positions.augment(coordinates, generator)
         except RuleboundError as error:
             reason = error.reason if isinstance(error, InputError) else error

@@ -4,18 +4,19 @@ import math
 from random import Random
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rulebound.analysis.persistence import wanted_mass
 from rulebound.errors import RuleboundError, quote
 from rulebound.nn import initialisers
 from rulebound.nn.attention import Attention
-from rulebound.nn.positions import PositionTable
+from rulebound.nn.positions import Positions
 from rulebound.nn.prior import MaskPrior, Prior
 from rulebound.nn.symbols import SymbolRows
 from rulebound.nn.transformer import TokenEmbedder, Transformer
 from rulebound.structure.masks import vary_mask
 from rulebound.tasks.task import Task
+from rulebound.tasks.written import WrittenTask
 from rulebound.training.recipe import Recipe
 
 
@@ -45,13 +46,24 @@ def build_model(recipe: Recipe, task: Task, seed: int, plain: bool = False) -> T
             )
         positions = None
         if recipe.positions.scheme != "none":
-            positions = PositionTable(recipe.positions, len(task.layout.level_names), settings.width)
-        model = Transformer(settings, *task.make_ends(settings), prior=prior, positions=positions)
-        if settings.start != "random" and not plain:
+            sizes = {"heads": settings.heads, "layers": settings.layers, "tokens": len(task.vocabulary)}
+            positions = Positions(recipe.positions, len(task.layout.level_names), settings.width, **sizes)
+        model = Transformer(settings, *_make_ends(recipe, task), prior=prior, positions=positions)
+        if settings.start == "constructed" and not plain:
+            task.construct(model)
+        elif settings.start != "random" and not plain:
             _start_queries_and_keys(model, task, wanted, recipe.prior.strength)
     if (rows := symbol_policy(recipe, task, model, seed, 0)) is not None:
         rows.redraw()
     return model
+
+
+def _make_ends(recipe: Recipe, task: Task) -> tuple[nn.Module, nn.Module]:
+    if not recipe.positions.kind.hints:
+        return task.make_ends(recipe.model)
+    if not isinstance(task, WrittenTask):
+        raise RuleboundError(f"positions.scheme: index hints name columns, and the task {recipe.task} has none.")
+    return task.make_ends(recipe.model, recipe.positions.hints)
 
 
 def _check_aims(recipe: Recipe, task: Task) -> None:

@@ -7,9 +7,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from rulebound.analysis.evaluation import draw_split
 from rulebound.errors import RuleboundError, quote
 from rulebound.files import read_text
-from rulebound.nn.positions import PositionSettings
+from rulebound.nn.hints import Hints, hint_numbers
+from rulebound.nn.positions import PositionSettings, scheme_ids
 from rulebound.nn.symbols import SymbolSettings
 from rulebound.nn.transformer import ModelSettings
 from rulebound.settings import Settings, suggest
@@ -91,14 +93,17 @@ class Recipe(Settings):
     @model_validator(mode="after")
     def _check_size(self) -> Self:
         model = self.model
-        rows = model.layers * (4 * model.heads * model.head_width + 3 * model.feed_forward)
-        rows += 0 if self.positions.scheme == "none" else self.positions.size
+        rows = model.layers * (4 * model.heads * model.head_width + 3 * model.feed_forward * model.feed_forward_layers)
+        rows += self.positions.size if self.positions.kind.use == "table" else 0
         if rows * model.width > MAX_PARAMETERS:
             raise ValueError(
                 f"a model of about {rows * model.width:,} parameters exceeds the limit of {MAX_PARAMETERS:,}"
             )
         if self.training.pool and not self.sees_windows:
-            raise ValueError("training.pool needs one layer, a prior and no position table; set it to 0")
+            raise ValueError(
+                "training.pool needs one layer, a prior and no position scheme; set it to 0, or compare schemes and "
+                "depths from the recipe coupled or vanilla"
+            )
         return self
 
     @property
@@ -128,8 +133,27 @@ class Recipe(Settings):
         return recipe.model_copy(update={"data": recipe.make_task(place).settings.model_dump(mode="json")})
 
     def completed(self) -> "Recipe":
-        """With the settings that the task derives from its data."""
-        return self.updated(self.make_task().derived())
+        """With the settings that follow from the position scheme and from the task's data."""
+        task = self.make_task()
+        data = task.settings.model_dump()
+        unset = {f"data.{key}": value for key, value in self.positions.kind.format if data.get(key, "") is None}
+        recipe = self.updated(unset | task.derived())
+        return recipe.updated(recipe._room()) if self.positions.grow else recipe
+
+    def _room(self) -> dict[str, int]:
+        """The table and the hints that the longest problems need, in training or in testing."""
+        task, positions = self.make_task(), self.positions
+        size, hints = positions.size, positions.hints
+        if positions.kind.use != "table" and not positions.kind.hints:
+            return {}
+        longest = max((*self.evaluation.lengths, self.data.get("max_length", 0)))
+        for split in task.splits([longest] if longest else []):
+            coordinates = task.batch(draw_split(split, 1, 0)).coordinates
+            if positions.kind.hints:
+                hints = max(hints, int(hint_numbers(coordinates)[0].max()) + 1)
+                coordinates = Hints(0, hints).insert(coordinates)[0]
+            size = max(size, int(scheme_ids(positions.kind, coordinates).max()))
+        return {"positions.size": size, "positions.hints": hints}
 
     def with_data(self, overrides: Mapping[str, Any]) -> "Recipe":
         """Like `updated`, for a model that exists already: only the problems can change."""

@@ -228,7 +228,9 @@ def _check_lengths(model: Transformer, task: Task, lengths: Sequence[int]) -> No
         return
     for split in task.splits(sorted(lengths)[-1:]):
         try:
-            model.positions.ids(task.batch(evaluation.draw_split(split, 1, 0)).coordinates)
+            coordinates = task.batch(evaluation.draw_split(split, 1, 0)).coordinates
+            hints = model.positions.hints
+            model.positions.ids(coordinates if hints is None else hints.insert(coordinates)[0])
         except RuleboundError as error:
             raise RuleboundError(f"The split {split.name} (see evaluation.lengths) cannot be used: {error}") from None
 

@@ -1,0 +1,55 @@
+"""Position signals that depend on how far apart two tokens are: RoPE, ALiBi and FIRE."""
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor, nn
+
+_ROPE_BASE = 10_000.0
+_FIRE_WIDTH = 32
+_FIRE_THRESHOLD = 32.0
+
+
+def rotation_angles(ids: Int[Tensor, "batch length levels"], head_width: int) -> Float[Tensor, "batch length pairs"]:
+    """Pair i turns by its ID times 10000^(-2i / head_width). Several levels take the pairs in turn."""
+    pairs = torch.arange(head_width // 2, device=ids.device)
+    return ids[..., pairs % ids.shape[2]] * _ROPE_BASE ** (-2 * pairs / head_width)
+
+
+def rotate(
+    vectors: Float[Tensor, "batch heads length head_width"], angles: Float[Tensor, "#batch length pairs"]
+) -> Float[Tensor, "batch heads length head_width"]:
+    pairs = angles.shape[2]
+    first, second, rest = vectors.tensor_split([pairs, 2 * pairs], dim=-1)
+    cosine, sine = (part[:, None].to(vectors.dtype) for part in (angles.cos(), angles.sin()))
+    return torch.cat([first * cosine - second * sine, first * sine + second * cosine, rest], -1)
+
+
+class Alibi(nn.Module):
+    """Head h of H loses 2^(-8h / H) for each token of distance (Press et al. 2021)."""
+
+    def __init__(self, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+
+    def forward(
+        self, queries: Int[Tensor, "#batch queries 1"], keys: Int[Tensor, "#batch #queries keys"]
+    ) -> Float[Tensor, "#batch heads queries keys"]:
+        slopes = 2.0 ** (-8 * torch.arange(1, self.heads + 1, device=keys.device) / self.heads)
+        return -slopes[:, None, None] * (queries - keys).abs()[:, None]
+
+
+class Fire(nn.Module):
+    """Adds MLP(psi(i - j) / psi(max(L, i))) with psi(x) = log(|cx| + 1), and learns c and L (Li et al. 2023)."""
+
+    def __init__(self, heads: int) -> None:
+        super().__init__()
+        self.scale = nn.Parameter(torch.tensor(0.1))
+        self.threshold = nn.Parameter(torch.tensor(1.0))
+        self.network = nn.Sequential(nn.Linear(1, _FIRE_WIDTH), nn.ReLU(), nn.Linear(_FIRE_WIDTH, heads))
+
+    def forward(
+        self, queries: Int[Tensor, "#batch queries 1"], keys: Int[Tensor, "#batch #queries keys"]
+    ) -> Float[Tensor, "#batch heads queries keys"]:
+        reach = torch.maximum(queries, (self.threshold * _FIRE_THRESHOLD).abs())
+        share = (self.scale * (queries - keys)).abs().log1p() / ((self.scale * reach).abs().log1p() + 1e-6)
+        return self.network(share[..., None].to(self.scale.dtype)).permute(0, 3, 1, 2)
