@@ -50,6 +50,7 @@ def formats(draw):
             symbols=("0", "1"),
             align=draw(st.sampled_from(["left", "right"])),
             mirrored=draw(st.booleans()),
+            backwards=draw(st.booleans()),
             pad=draw(st.sampled_from([None, "0"])) if width_of == "longest" else None,
         )
         for name in names

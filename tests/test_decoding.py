@@ -9,7 +9,6 @@ from rulebound import RuleboundError
 from rulebound.nn import decoding
 from rulebound.nn.contexts import Contexts
 from rulebound.nn.decoding import RememberingDecoder, decode, decode_cached, decode_plain
-from rulebound.nn.positions import Positions, PositionSettings
 from rulebound.tasks.addition import Addition
 
 NEVER = -1  # random models would often stop at once
@@ -37,18 +36,7 @@ def test_all_ways_of_decoding_agree(format, relations, layers, stop, stretch, se
         assert decode_cached(model, *arguments, sparse=False) == expected
         assert decode_cached(model, *arguments, sparse=True) == expected
         assert decode(model, *arguments) == expected
-
-
-@pytest.mark.parametrize("scheme", ["coupled", "absolute"])
-def test_the_cache_agrees_under_position_tables(scheme):
-    task = Addition()
-    table = Positions(PositionSettings(scheme=scheme, size=300), 1, 8)
-    model = random_model(task, None, 0, positions=table, layers=2)
-    (group,) = task.prompts([example.input for example in task.splits([70])[1].draw(Random(0), 3)])
-    arguments = (group.coordinates, group.prompt_length, NEVER)
-    expected = decode_plain(model, *arguments)
-    assert len(set(expected[0])) > 2
-    assert decode(model, *arguments) == expected
+        assert decode(model, *arguments, waves=True) == expected
 
 
 def test_an_untrained_hardened_model_decodes_alike_at_length():

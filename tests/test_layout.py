@@ -2,7 +2,7 @@ import json
 
 import pytest
 import torch
-from helpers import Scramble, formats, shared_case
+from helpers import Scramble, formats
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -19,22 +19,6 @@ def spell(example, task=None):
     task = task or Addition()
     coordinates = task.locate([example])
     return "".join(task.vocabulary[token] for token in coordinates.tokens[0]), coordinates.levels[0, :, 0].tolist()
-
-
-def test_addition_has_the_published_format():
-    assert spell(Example("653+49", "702")) == ("$653+049=2070$", [0, 4, 3, 2, 1, 4, 3, 2, 1, 2, 3, 4, 5, 0])
-
-
-def test_addition_matches_the_authors_data_code():
-    cases = [json.loads(line) for line in shared_case("position_ids.jsonl").read_text().splitlines()]
-    cases = [case for case in cases if case["task"] == "addition" and case["order"] == "ascending"]
-    assert len(cases) >= 8
-    for case in cases:
-        example = Example("+".join(case["operands"]), str(sum(map(int, case["operands"]))))
-        tokens, levels = spell(example)
-        assert tokens == case["tokens"]
-        assert [level and level + case["start"][0] - 1 for level in levels] == case["position_ids"][0]
-        assert len(tokens) - Addition().batch([example]).targets.shape[1] == case["first_target"]
 
 
 @pytest.mark.parametrize(

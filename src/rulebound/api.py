@@ -221,7 +221,7 @@ def data(
                     **example._asdict(),
                     "tokens": [made.vocabulary[token] for token in coordinates.tokens[row, present].tolist()],
                     "segments": [coordinates.segment_names[one] for one in coordinates.segments[row, present].tolist()],
-                    "levels": coordinates.levels[row, present].T.tolist(),
+                    "levels": coordinates.levels[row, present, : coordinates.id_levels].T.tolist(),
                 }
 
     return records()

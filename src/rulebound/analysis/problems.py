@@ -115,6 +115,8 @@ class ProblemGraph:
                 cells, fields = zip(*choice, strict=True)
                 if self._possible is not None and _shape(zone, fields) not in self._possible:
                     continue
+                if self._contradicts(state.anchors, fields):
+                    continue
                 machine, answer = state.machine, None
                 if zone == Zone.ANSWER or any(cell is not None for cell in cells):
                     result = self.machine.step(machine, cells)
@@ -123,6 +125,13 @@ class ProblemGraph:
                     machine = result[0]
                     answer = self._checked(result[1], cells) if zone == Zone.ANSWER else None
                 yield Tile(zone, cells, answer, state.anchors), _State(zone, fields, machine, state.anchors)
+
+    def _contradicts(self, guesses: tuple[str | int | None, ...], fields: Sequence[_Progress]) -> bool:
+        """Whether a symbol near a field's first column has been read, and is not the guessed one."""
+        return any(
+            anchor.kind == "first" and _anchored(anchor, fields[anchor.field]) not in (None, guess)
+            for anchor, guess in zip(self.anchors, guesses, strict=True)
+        )
 
     def _checked(self, symbol: str, cells: Column) -> str:
         if symbol not in self.format.answer.symbols:

@@ -56,10 +56,10 @@ def _noted(run: dict[str, Any], key: str) -> Any:
 
 
 def _say_arms(arms: dict[str, Any], programs: dict[str, Any], claim: Claim) -> None:
-    splits = [split for split in claim.splits if all(split in arm["median"] for arm in arms.values())]
+    splits = [split for split in claim.splits if any(split in arm["median"] for arm in arms.values())]
 
-    def scores(by_split: dict[str, dict[str, float]]) -> list[float]:
-        return [next(iter(by_split[split].values())) for split in splits]
+    def scores(by_split: dict[str, dict[str, float]]) -> list[float | None]:
+        return [next(iter(by_split[split].values())) if split in by_split else None for split in splits]
 
     rows: list[list[object]] = [
         [f"program {name}", None, *scores(program["splits"]), None, None] for name, program in programs.items()

@@ -2,10 +2,10 @@
 
 from itertools import product
 
+from rulebound.experiments.coupling_claims import COUPLING_CLAIMS, FIRST_PAPER
 from rulebound.experiments.mask_claims import MASK_CLAIMS
 from rulebound.experiments.studies import FIVE_SEEDS, ONE_SEED, Arm, Claim
 
-_COUPLING_PAPER = "Cho et al. 2024, arXiv 2405.20671"
 _PRODUCTION_PAPER = "Smolensky et al. 2024, arXiv 2410.17498"
 _UNSEEN_PAPER = "Lazić et al. 2026, arXiv 2604.21632"
 _UNSEEN_FINDINGS = (
@@ -30,9 +30,9 @@ CLAIMS = {
         full_arms={"coupled-full": Arm(range(100, 108))},
         splits=("train", "length-10", "length-20", "length-50", "length-100", "length-200"),
         published=(
-            ("Coupled positions, trained on up to 10 digits: median above 95% up to 70 digits.", _COUPLING_PAPER),
-            ("Coupled positions, trained on up to 30 digits: median above 95% up to 200 digits.", _COUPLING_PAPER),
-            ("Those runs have width 512, see 50 million examples, and take up to 10 GPU-hours each.", _COUPLING_PAPER),
+            ("Coupled positions, trained on up to 10 digits: median above 95% up to 70 digits.", FIRST_PAPER),
+            ("Coupled positions, trained on up to 30 digits: median above 95% up to 200 digits.", FIRST_PAPER),
+            ("Those runs have width 512, see 50 million examples, and take up to 10 GPU-hours each.", FIRST_PAPER),
         ),
     ),
     "templatic": Claim(
@@ -97,4 +97,5 @@ CLAIMS = {
         study="discovery_study:discovery",
     ),
     **MASK_CLAIMS,
+    **COUPLING_CLAIMS,
 }

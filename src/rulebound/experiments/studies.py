@@ -13,6 +13,7 @@ Result = TypeVar("Result")
 
 
 FIVE_SEEDS = range(100, 105)
+THREE_SEEDS = range(100, 103)
 ONE_SEED = range(100, 101)
 
 

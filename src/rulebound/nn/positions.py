@@ -72,7 +72,7 @@ class PositionSettings(Settings):
 def scheme_ids(scheme: Scheme, coordinates: Coordinates) -> Int[Tensor, "batch length levels"]:
     """The IDs at a start of 1. ID 0 belongs to tokens that have no place."""
     if scheme.ids == "levels":
-        return coordinates.levels
+        return coordinates.levels[..., : coordinates.id_levels]
     position = coordinates.positions()
     if scheme.ids == "runs":
         symbol = coordinates.is_symbol()
@@ -179,7 +179,7 @@ class Positions(nn.Module):
             coordinates,
             tokens=torch.cat([coordinates.tokens.flatten()[chosen], coordinates.tokens], 1),
             segments=torch.cat([coordinates.segments.flatten()[chosen], coordinates.segments], 1),
-            levels=torch.cat([decoy_ids.expand(*shape, coordinates.levels.shape[2]), coordinates.levels], 1),
+            levels=torch.cat([decoy_ids[..., :1].expand(*shape, coordinates.levels.shape[2]), coordinates.levels], 1),
         )
         return extended, torch.cat([decoy_ids, ids], 1)
 

@@ -14,6 +14,7 @@ from rulebound.structure.coordinates import POSITION, Coordinates
 from rulebound.tasks.discovered import Discovered
 from rulebound.tasks.logic.proving import LogicTask
 from rulebound.tasks.task import Example, Task
+from rulebound.tasks.two_sizes import TwoSizeTask
 
 MAX_HEADS = 32
 _EXAMPLE_LENGTHS = (3, 2, 1)
@@ -76,7 +77,7 @@ def read_attention(model: Transformer, task: Task) -> AttentionExample | None:
         return _attend(model, task, example) if len(example.input) <= _LONGEST_ROW else None
     if isinstance(task, LogicTask):
         return _attend(model, task, min(task.sample(Random(0), 8), key=lambda row: abs(len(row.input) - 200)))
-    for length in _EXAMPLE_LENGTHS:
+    for length in _EXAMPLE_LENGTHS[isinstance(task, TwoSizeTask) :]:
         splits = task.splits([length])
         split = next((split for split in splits if split.length == length), splits[0])
         with suppress(RuleboundError):
@@ -87,13 +88,19 @@ def read_attention(model: Transformer, task: Task) -> AttentionExample | None:
 @torch.no_grad()
 def _attend(model: Transformer, task: Task, example: Example) -> AttentionExample:
     coordinates = task.locate([example]).to(next(model.parameters()).device)
+    if model.positions is not None and model.positions.hints is not None:
+        coordinates = model.positions.hints.insert(coordinates)[0]
     weights = model.attention_weights(coordinates)[:, 0].flatten(0, 1).float().nan_to_num()
     heads = [
         HeadWeights(*divmod(index, model.settings.heads), rows.tolist(), (1 - rows.sum(1)).clamp(min=0).tolist())
         for index, rows in enumerate(weights[:MAX_HEADS])
     ]
-    absolute = model.positions is not None and model.positions.settings.scheme == "absolute"
-    id_names = (POSITION,) if absolute else coordinates.level_names
+    absolute = model.positions is not None and model.positions.kind.ids != "levels"
+    id_names = (
+        (POSITION,)
+        if absolute
+        else coordinates.level_names[: None if model.positions is None else coordinates.id_levels]
+    )
     tokens = _tokens(model, task, coordinates)
     return AttentionExample(example, tokens, id_names, coordinates.level_names, heads, len(weights) - len(heads))
 
@@ -101,7 +108,8 @@ def _attend(model: Transformer, task: Task, example: Example) -> AttentionExampl
 def _tokens(model: Transformer, task: Task, coordinates: Coordinates) -> list[Token]:
     read = coordinates.levels if model.positions is None else model.positions.ids(coordinates)
     columns = (values[0].tolist() for values in (coordinates.tokens, coordinates.segments, read, coordinates.levels))
+    words = (*task.vocabulary, *(f"h{hint}" for hint in range(1, coordinates.length)))
     return [
-        Token(task.vocabulary[token], coordinates.segment_names[segment], ids, levels)
+        Token(words[token], coordinates.segment_names[segment], ids, levels)
         for token, segment, ids, levels in zip(*columns, strict=True)
     ]

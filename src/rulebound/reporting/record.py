@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from rulebound.analysis.certificate import identify
@@ -64,7 +65,15 @@ class Record:
 
     @property
     def lone_scores(self) -> list[Score]:
-        return [score for score in self.scores.values() if score.family is None]
+        return [
+            score for score in self.scores.values() if score.family is None and score.split not in self.sizes.values()
+        ]
+
+    @cached_property
+    def sizes(self) -> dict[tuple[int, int], str]:
+        """The names of the splits that have two sizes."""
+        splits = self.run.task.splits(self.settings["evaluation.lengths"])
+        return {split.sizes: split.name for split in splits if split.sizes and split.name in self.scores}
 
     @property
     def losses(self) -> list[tuple[int, float]]:

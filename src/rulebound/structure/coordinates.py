@@ -33,6 +33,7 @@ class Coordinates:
     `segments` index `segment_names`, with -1 for padding. The last axis of `levels` follows `level_names`.
     `position_ids` stand in for the levels in a position table only, so random starts never disturb a relation.
     `features` are for an embedder that reads more than tokens, such as the pixels of patches.
+    If `id_levels` is given, only that many levels are position IDs, and the rest serve relations alone.
     """
 
     tokens: Int[Tensor, "batch length"]
@@ -42,6 +43,7 @@ class Coordinates:
     level_names: tuple[str, ...] = ("column",)
     position_ids: Int[Tensor, "batch length levels"] | None = None
     features: Float[Tensor, "batch length features"] | None = None
+    id_levels: int | None = None
 
     def __post_init__(self) -> None:
         shape = tuple(self.tokens.shape)

@@ -29,6 +29,11 @@ class Layout(Settings, ABC):
     @abstractmethod
     def level_names(self) -> tuple[str, ...]: ...
 
+    @property
+    def id_levels(self) -> int:
+        """How many of the levels are position IDs."""
+        return len(self.level_names)
+
     @abstractmethod
     def locate(self, tokens: Int[Tensor, "batch length"]) -> Coordinates: ...
 
@@ -39,7 +44,7 @@ class ColumnLayout(Layout):
     On the level `column` the answer's k-th written symbol and those over it have k + 1, separators and `=` have 1,
     and `$` has 0. The levels `from_start` and `from_end` count a symbol's place in its own field or in the answer,
     from 1; other tokens have 0 there. The level `descending` numbers the columns the other way, down to 1 for the
-    answer's last symbol. Rows are padded on the right with `$`.
+    answer's last symbol. `relation_levels` are no position IDs. Rows are padded on the right with `$`.
     """
 
     kind: Literal["columns"] = "columns"
@@ -47,6 +52,7 @@ class ColumnLayout(Layout):
     levels: tuple[Literal["column", "descending", "from_start", "from_end"], ...] = pydantic.Field(
         default=("column",), min_length=1
     )
+    relation_levels: tuple[Literal["from_start", "from_end"], ...] = ()
 
     @property
     def segment_names(self) -> tuple[str, ...]:
@@ -54,7 +60,11 @@ class ColumnLayout(Layout):
 
     @property
     def level_names(self) -> tuple[str, ...]:
-        return self.levels
+        return (*self.levels, *self.relation_levels)
+
+    @property
+    def id_levels(self) -> int:
+        return len(self.levels)
 
     def locate(self, tokens: Int[Tensor, "batch length"]) -> Coordinates:
         fields = self.format.fields
@@ -97,8 +107,8 @@ class ColumnLayout(Layout):
         }
         if "descending" in self.levels:
             levels["descending"] = (width[:, None] + 2 - column).masked_fill_(unplaced, 0)
-        stacked = torch.stack([levels[name] for name in self.levels], dim=-1)
-        return Coordinates(tokens, segments, stacked, self.segment_names, self.level_names)
+        stacked = torch.stack([levels[name] for name in self.level_names], dim=-1)
+        return Coordinates(tokens, segments, stacked, self.segment_names, self.level_names, id_levels=self.id_levels)
 
 
 def column_relation(segment: str, place: int, descending: bool = False) -> Relation:

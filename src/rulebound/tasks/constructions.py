@@ -46,8 +46,8 @@ def construct_nx2(model: Transformer, vocabulary: Sequence[str], published_forma
 
     def column(row: int) -> Terms:
         """The units of one row, the tens of the next and the hundreds of the one after."""
-        own = [(1.0, rows[row]), *scaled(-10, place(row, 10))]
-        return [*own, *place(row + 1, 10), *scaled(-10, place(row + 1, 100)), *place(row + 2, 100)]
+        own = [(1.0, rows[row]), *scaled(-10.0, place(row, 10))]
+        return [*own, *place(row + 1, 10), *scaled(-10.0, place(row + 1, 100)), *place(row + 2, 100)]
 
     current, previous = wiring.compute(1, 1, [column(0), column(1)])
     excess = previous - wiring.digit
@@ -71,7 +71,7 @@ def _answer(wiring: Wiring, layer: int, depth: int, total: Tensor, decades: int,
     """Write the units of `total`, or `$` where `end` is positive."""
 
     def equals(value: int) -> Terms:
-        return _reaches(wiring.one, total, value) + scaled(-1, _reaches(wiring.one, total, value + 1))
+        return _reaches(wiring.one, total, value) + scaled(-1.0, _reaches(wiring.one, total, value + 1))
 
     logits = [[term for decade in range(decades) for term in equals(digit + 10 * decade)] for digit in range(10)]
     wiring.read_out("0123456789$", wiring.compute(layer, depth, [*logits, end]))

@@ -47,7 +47,7 @@ def build_model(recipe: Recipe, task: Task, seed: int, plain: bool = False) -> T
         positions = None
         if recipe.positions.scheme != "none":
             sizes = {"heads": settings.heads, "layers": settings.layers, "tokens": len(task.vocabulary)}
-            positions = Positions(recipe.positions, len(task.layout.level_names), settings.width, **sizes)
+            positions = Positions(recipe.positions, task.layout.id_levels, settings.width, **sizes)
         model = Transformer(settings, *_make_ends(recipe, task), prior=prior, positions=positions)
         if settings.start == "constructed" and not plain:
             task.construct(model)
