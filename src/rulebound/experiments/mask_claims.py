@@ -140,7 +140,7 @@ MASK_CLAIMS = {
     "low-data": Claim(
         description="Addition from 300 pairs and multiplication from 1,000: masks, vanilla and query-key starts.",
         arms={
-            **_prefixed("add", _rivals("low-data-addition", {"columns": {}}, ("gap-matched",))),
+            **_prefixed("add", _rivals("low-data-addition", {"columns": {}}, ("mimetic", "impulse", "gap-matched"))),
             **_prefixed(
                 "multiply",
                 _rivals(
