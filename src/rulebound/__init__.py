@@ -1,22 +1,29 @@
 """Transformers that follow rules beyond their training data, with evidence.
 
-The names in `__all__` are the public API. They load on first use, so importing the package does not import torch.
+The public API is the names in `__all__`, and those from `pretrained` below, which need the extra hf and so stay out of
+`import *`. They load on first use, so importing the package does not import torch.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rulebound.errors import InputError, NoRuleError, RuleboundError, RuleboundWarning
+from rulebound.errors import InputError, NoRuleError, RuleboundError, RuleboundWarning, UnsafeRepairError
 from rulebound.version import __version__
 
 if TYPE_CHECKING:
     from rulebound.analysis.certificate import Certificate
     from rulebound.analysis.collapse import measure_collapse
-    from rulebound.api import bench, data, evaluate, list_tasks, load, report, reproduce, train
+    from rulebound.api import audit, bench, data, evaluate, list_tasks, load, repair, report, reproduce, train
     from rulebound.nn.attention import Attention
     from rulebound.nn.prior import MaskPrior, Prior
     from rulebound.nn.symbols import SymbolRows
     from rulebound.nn.transformer import ModelSettings, Transformer
+    from rulebound.pretrained.adapters import load_adapter as load_adapter
+    from rulebound.pretrained.adapters import save_adapter as save_adapter
+    from rulebound.pretrained.attaching import attach as attach
+    from rulebound.pretrained.callbacks import SymbolCallback as SymbolCallback
+    from rulebound.pretrained.collating import Collator as Collator
+    from rulebound.pretrained.spreading import add_symbols as add_symbols
     from rulebound.progress import show_progress
     from rulebound.reporting.explorer import explore
     from rulebound.structure.coordinates import Coordinates
@@ -60,7 +67,9 @@ __all__ = [
     "SymbolRows",
     "Task",
     "Transformer",
+    "UnsafeRepairError",
     "__version__",
+    "audit",
     "bench",
     "column_mask",
     "data",
@@ -72,6 +81,7 @@ __all__ = [
     "measure_collapse",
     "neighbour_mask",
     "partner_mask",
+    "repair",
     "report",
     "reproduce",
     "show_progress",
@@ -83,11 +93,16 @@ __all__ = [
 _HOMES = {
     "analysis.certificate": ("Certificate",),
     "analysis.collapse": ("measure_collapse",),
-    "api": ("bench", "data", "evaluate", "list_tasks", "load", "report", "reproduce", "train"),
+    "api": ("audit", "bench", "data", "evaluate", "list_tasks", "load", "repair", "report", "reproduce", "train"),
     "nn.attention": ("Attention",),
     "nn.prior": ("MaskPrior", "Prior"),
     "nn.symbols": ("SymbolRows",),
     "nn.transformer": ("ModelSettings", "Transformer"),
+    "pretrained.adapters": ("load_adapter", "save_adapter"),
+    "pretrained.attaching": ("attach",),
+    "pretrained.callbacks": ("SymbolCallback",),
+    "pretrained.collating": ("Collator",),
+    "pretrained.spreading": ("add_symbols",),
     "progress": ("show_progress",),
     "reporting.explorer": ("explore",),
     "structure.coordinates": ("Coordinates",),

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -144,17 +144,28 @@ def evaluate(
     """Scores by split, of a trained run or of a PSL program: a file, a bundled name or a compiled folder.
 
     A program meets the problems of the task `templatic`, the very ones that a run of that task meets. `settings`
-    replaces `data.*` keys. `backend` and `max_length` are those of `psl.load`.
+    replaces `data.*` keys. `backend` and `max_length` are those of `psl.load`. With `task="templatic"`, a source that
+    is neither is a pretrained causal model: a folder, or a name on the hub.
     """
-    if not _is_program(source):
+    pretrained = _is_pretrained(source, task)
+    if pretrained and (backend is not None or max_length is not None):
+        raise RuleboundError(f"{source}: this is a pretrained model; --backend and --max-length are for PSL programs.")
+    if not pretrained and not _is_program(source):
         run = Run(source, task)
         if backend is not None or max_length is not None:
             raise RuleboundError(f"{source}: this is a trained run; --backend and --max-length are for PSL programs.")
         columns = {"input_column": input_column, "output_column": output_column}
         return run.evaluate(lengths, data=data, count=count, seed=seed, settings=settings, **columns)
     recipe = bundled_recipe("templatic").with_data(settings or {})
-    program = psl.load(source, backend, max_length=max_length)
+    program = os.fspath(source) if pretrained else psl.load(source, backend, max_length=max_length)
     return evaluate_program(program, recipe, lengths, data_file(data, input_column, output_column), count, seed)
+
+
+def _is_pretrained(source: PathLike, task: object) -> bool:
+    if is_folder(source):
+        content = read_json(Path(source, files.CONFIG))
+        return isinstance(content, dict) and "model_type" in content
+    return task == "templatic" and not is_bundled(source) and not _is_file(source)
 
 
 def _is_program(source: PathLike) -> bool:
@@ -165,7 +176,9 @@ def _is_program(source: PathLike) -> bool:
         return True
     if not os.path.exists(source):  # noqa: PTH110 (unlike Path.exists, this takes a name of any length)
         hint = suggest(str(source), psl.bundled_programs())
-        raise RuleboundError(f"{source}: no such run, file or bundled program.{hint}")
+        raise RuleboundError(
+            f"{source}: no such run, file or bundled program.{hint} A model on the hub needs --task templatic."
+        )
     return not Path(source).is_dir()
 
 
@@ -266,3 +279,42 @@ def bench(name: str | None = None, *, data: PathLike | None = None) -> dict[str,
         raise RuleboundError("--data is for the benchmark psl.")
     path = None if data is None else Path(data)
     return {one: benchmarks.run_benchmark(one, path) for one in (benchmarks.BENCHMARKS if name is None else [name])}
+
+
+def audit(
+    model: PathLike,
+    *,
+    ids: str | Iterable[int] | None = None,
+    data: PathLike | None = None,
+    out: PathLike | None = None,
+) -> dict[str, Any]:
+    """Find the collapsed embedding rows of a Hugging Face model, given as a folder or a name on the hub.
+
+    `ids` are further rows to measure, `data` a text file to count flagged tokens in, and `out` an HTML page to write.
+    """
+    from rulebound.pretrained.auditing import audit_model  # needs the extra hf
+
+    result = audit_model(model, ids, None if data is None else Path(data))
+    if out is not None:
+        from rulebound.reporting.page import render_audit
+
+        write_page(Path(out), render_audit(result))
+    return result
+
+
+def repair(
+    model: PathLike,
+    *,
+    ids: str | Iterable[int],
+    out: PathLike,
+    text: PathLike | None = None,
+    tolerance: float = 1e-3,
+    seed: int = 0,
+) -> dict[str, Any]:
+    """Write a copy of a Hugging Face model in which the rows `ids` are spread out, and return the measured effect.
+
+    Raises `UnsafeRepairError` if more than `tolerance` of the probability moves on the held-out half of `text`.
+    """
+    from rulebound.pretrained.repairing import repair_model  # needs the extra hf
+
+    return repair_model(model, ids, Path(out), None if text is None else Path(text), tolerance, seed)

@@ -1,5 +1,7 @@
 """The errors that bad input raises, and safe quoting of users' text inside them."""
 
+from typing import Any
+
 
 class RuleboundError(ValueError):
     """Bad input. The message names the cause and the place; the command prints it and exits with 2."""
@@ -19,6 +21,17 @@ class InputError(RuleboundError):
 
 class NoRuleError(RuleboundError):
     """The verdict `refused`: no rule was found in a file of examples, and no run written. The command exits with 1."""
+
+
+class UnsafeRepairError(RuleboundError):
+    """New rows would disturb ordinary text, so nothing was changed. The command exits with 1."""
+
+    def __init__(self, reason: str, effect: dict[str, Any]) -> None:
+        super().__init__(reason, effect)
+        self.effect = effect
+
+    def __str__(self) -> str:
+        return str(self.args[0])
 
 
 class RuleboundWarning(UserWarning):

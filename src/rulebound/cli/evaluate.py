@@ -11,7 +11,9 @@ from rulebound.cli.output import say_json, say_scores
 def evaluate(
     run: Annotated[
         str,
-        typer.Argument(metavar="RUN", help="A run's folder, or a PSL program: a file, a name or a compiled folder."),
+        typer.Argument(
+            metavar="RUN", help="A run's folder, a PSL program, or a pretrained model with --task templatic."
+        ),
     ],
     data: Annotated[Path | None, typer.Option(help="A file of examples to score.")] = None,
     input_column: InputColumn = None,
@@ -25,7 +27,7 @@ def evaluate(
     max_length: Annotated[int | None, typer.Option(help="The most cells that a softmax model takes.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score a run on its task's test splits, a program on those of templatic, or either on a file."""
+    """Score a run on its task's test splits, a program or pretrained model on those of templatic, or any on a file."""
     settings = parse_settings(assignments)
     splits = rulebound.evaluate(
         run,

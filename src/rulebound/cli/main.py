@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from rulebound.cli import bench, certify, data, evaluate, predict, psl, report, reproduce, tasks, train
+from rulebound.cli import bench, certify, data, evaluate, predict, pretrained, psl, report, reproduce, tasks, train
 from rulebound.cli.output import note
 from rulebound.errors import RuleboundError, RuleboundWarning
 from rulebound.progress import show_progress
@@ -33,6 +33,8 @@ app.command("tasks")(tasks.tasks)
 app.command("data")(data.data)
 app.command("reproduce")(reproduce.reproduce)
 app.command("bench")(bench.bench)
+app.command("audit")(pretrained.audit)
+app.command("repair")(pretrained.repair)
 app.add_typer(psl.app, name="psl")
 
 

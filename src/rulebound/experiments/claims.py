@@ -96,6 +96,18 @@ CLAIMS = {
         description="Layouts found in files of short examples: verdicts, and tests at length 1,000.",
         study="discovery_study:discovery",
     ),
+    "collapse": Claim(
+        description="Collapsed rows in five pretrained models, symbols added to three, and recovery by fine-tuning.",
+        study="collapse_study:collapse",
+        published=(
+            ("Gemma 3's 99 unused tokens have a mean cosine of 0.78 at 1B, against 0.09 for used ones.", _UNSEEN_PAPER),
+            ("Fine-tuning it to 90% takes about 5,000 steps with them, and under 500 with words.", _UNSEEN_PAPER),
+        ),
+    ),
+    "attach": Claim(
+        description="Pythia-70m fine-tuned on short sums, with coupled positions and gates and without.",
+        study="attach_study:fine_tuning",
+    ),
     **MASK_CLAIMS,
     **COUPLING_CLAIMS,
 }

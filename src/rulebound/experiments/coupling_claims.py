@@ -30,7 +30,7 @@ _SMALL: dict[str, Any] = {
     "training.optimiser": "muon32",
     "evaluation.lengths": [5, 6, 8, 10, 20],
 }
-_STEPS = {"addition": 2000, "copy": 600}
+_STEPS = {"addition": 1500, "copy": 600}
 _ABLATED: dict[str, Any] = {
     "model.head_width": 16,
     "positions.size": 1,

@@ -57,7 +57,7 @@ class SymbolRows:
         self.matrices = list({id(matrix): matrix for matrix in map(_matrix, listed)}.values())
         if not self.matrices:
             raise RuleboundError("Give at least one nn.Embedding or nn.Linear.")
-        self.ids = torch.tensor(sorted(set(map(_row_number, ids))), dtype=torch.long)
+        self.ids = torch.tensor(sorted(set(map(row_number, ids))), dtype=torch.long)
         size = min(len(matrix) for matrix in self.matrices)
         if not len(self.ids) or self.ids[0] < 0 or self.ids[-1] >= size:
             raise RuleboundError(f"Name at least one row, and only rows from 0 to {size - 1:,}.")
@@ -116,7 +116,7 @@ class SymbolRows:
             matrix[self.ids] = self._kept[index].to(matrix)
 
 
-def _row_number(row: object) -> int:
+def row_number(row: object) -> int:
     """Refuse what torch would silently round to another row: the entries of a mask, and fractions."""
     value = row.tolist() if hasattr(row, "tolist") else row
     if isinstance(value, bool) or not hasattr(value, "__index__"):

@@ -39,14 +39,25 @@ def render_report(
     # A folder that is named twice must not count twice in a median.
     records = [Record(run) for run in {run.path.resolve(): run for run in runs}.values()]
     template = _environment().get_template({0: "page.html", 1: "run.html"}.get(len(records), "comparison.html"))
-    page = template.render(
-        records=records,
-        groups=group_records(records),
-        title=title,
-        published=published,
-        programs=programs,
-        tables=tables,
+    return _encodable(
+        template.render(
+            records=records,
+            groups=group_records(records),
+            title=title,
+            published=published,
+            programs=programs,
+            tables=tables,
+        )
     )
+
+
+def render_audit(audit: Mapping[str, Any]) -> str:
+    return _encodable(
+        _environment().get_template("audit.html").render(audit=audit, programs=None, published=(), tables=())
+    )
+
+
+def _encodable(page: str) -> str:
     # A folder's name may hold bytes that are not text, and the page must still be writable as UTF-8.
     return page.encode(errors="backslashreplace").decode()
 
@@ -62,6 +73,7 @@ def _environment() -> jinja2.Environment:
     environment.filters.update(
         percent=_percent,
         score=_score,
+        shown=repr,
         whole="{:,.0f}".format,
         seconds="{:,.1f}".format,
         number="{:.4g}".format,

@@ -1,0 +1,132 @@
+"""A task's problems in a pretrained model's tokens: one token for each symbol, so that columns exist."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import pydantic
+import torch
+from jaxtyping import Int
+from torch import Tensor
+
+from rulebound.errors import RuleboundError, quote
+from rulebound.structure.coordinates import NO_TARGET, Coordinates
+from rulebound.structure.format import BOUNDARY, EQUALS
+from rulebound.structure.layout import ColumnLayout, Layout
+from rulebound.structure.pieces import ProductsLayout, SumsLayout
+from rulebound.tasks.registry import task_type
+from rulebound.tasks.sequences import flush_right
+from rulebound.tasks.task import Example, Task, blaming
+from rulebound.tasks.written import WrittenTask
+
+_ROWS_PER_BATCH = 32
+
+
+class TokenLayout(Layout):
+    """A task's layout over another vocabulary: the task's token i has the id `ids[i]` there."""
+
+    kind: Literal["tokens"] = "tokens"
+    inner: ColumnLayout | SumsLayout | ProductsLayout = pydantic.Field(discriminator="kind")
+    ids: tuple[int, ...] = pydantic.Field(min_length=3)
+
+    @property
+    def segment_names(self) -> tuple[str, ...]:
+        return self.inner.segment_names
+
+    @property
+    def level_names(self) -> tuple[str, ...]:
+        return self.inner.level_names
+
+    def locate(self, tokens: Int[Tensor, "batch length"]) -> Coordinates:
+        known, own = (tokens[..., None] == tokens.new_tensor(self.ids)).max(-1)
+        in_prompt = (own == EQUALS).cumsum(1) == 0
+        if (foreign := in_prompt & ~known).any():
+            row, place = foreign.nonzero()[0].tolist()
+            raise RuleboundError(
+                f"Token {place + 1} of row {row + 1} has the id {int(tokens[row, place])}, which is none of the task's "
+                f"symbols. A tokenizer may merge digits, so encode problems with the Collator."
+            )
+        if in_prompt[:, -1].any() or (own[:, 0] != BOUNDARY).any():
+            raise RuleboundError("A prompt must start with $ and end with =. Encode problems with the Collator.")
+        # Whatever else a model writes takes a symbol's place.
+        return self.inner.locate(own.masked_fill(~known, len(self.ids) - 1))
+
+
+class Collator:
+    """Turns examples into a Trainer's batches, and inputs into answers. Its `layout` is the one to attach."""
+
+    def __init__(self, task: str | Task, tokenizer: Any) -> None:
+        made = task_type(task)() if isinstance(task, str) else task
+        if not (isinstance(made, WrittenTask) and isinstance(made.layout, ColumnLayout | SumsLayout | ProductsLayout)):
+            raise RuleboundError("A Collator needs a task whose tokens show its columns, such as a ColumnTask.")
+        self.task = made
+        ids = [_single_token(tokenizer, symbol) for symbol in made.vocabulary]
+        if twice := [symbol for symbol, token in zip(made.vocabulary, ids, strict=True) if ids.count(token) > 1]:
+            raise RuleboundError(f"The tokenizer gives {quote(twice[0])} and {quote(twice[1])} one id.")
+        self.layout = TokenLayout(inner=made.layout, ids=tuple(ids))
+        self.stop = ids[BOUNDARY]
+
+    def __call__(self, rows: Sequence[Example | Mapping[str, str]]) -> dict[str, Tensor]:
+        """`input_ids`, `attention_mask` and `labels`, with a loss on the answers only."""
+        prompts, answers = [], []
+        for index, row in enumerate(rows):
+            with blaming(index):
+                example = _example(row)
+                prompt, shape = self.task.encode(example.input)
+                prompts.append(prompt)
+                answers.append(self.task.target(example, shape))
+        batch = self._padded([prompt + answer for prompt, answer in zip(prompts, answers, strict=True)])
+        labels = flush_right([[self.layout.ids[token] for token in answer] for answer in answers], NO_TARGET)
+        missing = batch["input_ids"].shape[1] - labels.shape[1]
+        return {**batch, "labels": torch.nn.functional.pad(labels, (missing, 0), value=NO_TARGET)}
+
+    def prompts(self, inputs: Sequence[str]) -> dict[str, Tensor]:
+        """Left-padded `input_ids` and `attention_mask` for `generate`, which should end at the id `stop`."""
+        return self._padded([prompt for prompt, _ in self._encoded(inputs)])
+
+    def predict(self, model: Any, inputs: Sequence[str]) -> list[str]:
+        """Greedy answers over the model's whole vocabulary, as natural text."""
+        if isinstance(inputs, str):
+            raise RuleboundError("Give a list of inputs.")
+        encoded, own = self._encoded(inputs), {token: index for index, token in enumerate(self.layout.ids)}
+        answers, training = [], model.training
+        greedy = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "use_cache": True}
+        model.eval()
+        for start in range(0, len(encoded), _ROWS_PER_BATCH):
+            prompts, shapes = zip(*encoded[start : start + _ROWS_PER_BATCH], strict=True)
+            batch = {name: part.to(model.device) for name, part in self._padded(prompts).items()}
+            room = max(map(self.task.room, shapes))
+            rows = model.generate(
+                **batch, max_new_tokens=room, eos_token_id=self.stop, pad_token_id=self.stop, **greedy
+            )
+            for row, shape in zip(rows[:, batch["input_ids"].shape[1] :].tolist(), shapes, strict=True):
+                written = [own.get(token, EQUALS) for token in row[: self.task.room(shape)]]
+                answers.append(self.task.read(written, shape))
+        model.train(training)
+        return answers
+
+    def _encoded(self, inputs: Sequence[str]) -> list[tuple[list[int], Any]]:
+        encoded = []
+        for index, text in enumerate(inputs):
+            with blaming(index):
+                encoded.append(self.task.encode(text))
+        return encoded
+
+    def _padded(self, rows: Sequence[Sequence[int]]) -> dict[str, Tensor]:
+        tokens = flush_right(rows, -1)
+        return {"input_ids": torch.tensor(self.layout.ids)[tokens.clamp(min=0)], "attention_mask": (tokens >= 0).long()}
+
+
+def _example(row: Example | Mapping[str, str]) -> Example:
+    if not isinstance(row, Mapping):
+        return Example(*row)
+    if not {"input", "output"} <= row.keys():
+        raise RuleboundError("a row needs an input and an output. In a Trainer, set remove_unused_columns=False.")
+    return Example(str(row["input"]), str(row["output"]))
+
+
+def _single_token(tokenizer: Any, symbol: str) -> int:
+    token = tokenizer.convert_tokens_to_ids(symbol)
+    ids = tokenizer.encode(symbol, add_special_tokens=False) if token in (None, tokenizer.unk_token_id) else [token]
+    if len(ids) != 1 or ids[0] == tokenizer.unk_token_id:
+        raise RuleboundError(f"The tokenizer has no single token for {quote(symbol)}. Add one with add_symbols.")
+    return int(ids[0])

@@ -1,0 +1,189 @@
+"""Re-spreading chosen embedding rows of a model in memory, and measuring what that does to ordinary text."""
+
+import copy
+import re
+import warnings
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rulebound.errors import RuleboundError, RuleboundWarning, UnsafeRepairError, quote
+from rulebound.files import read_text
+
+TOLERANCE = 1e-3
+_SAMPLE = 4096
+_LOUD_DIRECTIONS = 8
+_PASSAGE_TOKENS = 64
+_MAX_PASSAGES = 64
+_LEAST_TO_CENTRE = 8
+
+
+def spread_rows(used: Tensor, count: int, generator: torch.Generator, hidden: Tensor | None = None) -> Tensor:
+    """New rows with the covariance and the spread of the `used` ones, around their mean.
+
+    Output rows avoid the main directions of the final `hidden` states, or they would take every prediction.
+    """
+    mean = used.mean(0)
+    centred = used - mean
+    directions = torch.randn(count, len(used), generator=generator) @ centred
+    if hidden is not None:
+        loud = torch.linalg.svd(hidden, full_matrices=False).Vh[: min(_LOUD_DIRECTIONS, used.shape[1] // 4)]
+        directions -= directions @ loud.T @ loud
+    if count >= _LEAST_TO_CENTRE:
+        directions -= directions.mean(0)
+    return mean + functional.normalize(directions, dim=1) * centred.square().sum(1).mean().sqrt()
+
+
+class Trial:
+    """A model on two halves of a text: one to calibrate a change on, and one held out to judge it."""
+
+    def __init__(self, model: Any, tokenizer: Any, text: str | None, tolerance: float) -> None:
+        if not 0 < tolerance <= 1:
+            raise RuleboundError(f"The tolerance must be above 0 and at most 1, not {tolerance}.")
+        if getattr(model, "is_quantized", False):
+            raise RuleboundError("The model is quantised. Change the model that it was made from.")
+        if not hasattr(model, "get_output_embeddings") or model.get_output_embeddings() is None:
+            raise RuleboundError(f"{type(model).__name__} has no language-model head, so no effect can be measured.")
+        self.model, self.tolerance = model, tolerance
+        self.text = read_text(Path(__file__).with_name("prose.txt")) if text is None else text
+        passages = _passages(tokenizer, self.text)
+        if len(passages) < 2:
+            raise RuleboundError("The text is too short. Give at least two paragraphs, or a few hundred words.")
+        if max(map(max, passages)) >= len(self.matrices["input"]):
+            raise RuleboundError("The tokenizer has tokens that the model has no rows for.")
+        self.held_out = passages[1::2]
+        self.hidden = torch.cat([self._run(passage)[0] for passage in passages[::2]])
+        self.before = [self._run(passage)[1] for passage in self.held_out]
+
+    @property
+    def matrices(self) -> dict[str, Tensor]:
+        first, last = self.model.get_input_embeddings().weight, self.model.get_output_embeddings().weight
+        return {"input": first.data} if first is last else {"input": first.data, "output": last.data}
+
+    def respread(self, ids: Sequence[int], used: int, seed: int, dtype: torch.dtype | None = None) -> dict[str, Any]:
+        """Draw the rows `ids` like the other ones below `used`, rounded to `dtype`. An unsafe change is undone."""
+        generator = torch.Generator().manual_seed(seed % 2**63)
+        others = torch.tensor(sorted(set(range(used)).difference(ids)), dtype=torch.long)
+        if len(others) < 2:
+            raise RuleboundError("Leave at least two rows as they are, for the new ones to be modelled on.")
+        sample = others[torch.randperm(len(others), generator=generator)[:_SAMPLE]]
+        matrices = self.matrices
+        kept = {side: matrix[list(ids)] for side, matrix in matrices.items()}
+        try:
+            for side, matrix in matrices.items():
+                hidden = self.hidden if side == "output" or len(matrices) == 1 else None
+                rows = spread_rows(matrix[sample].float().cpu(), len(ids), generator, hidden)
+                matrix[list(ids)] = rows.to(dtype or matrix.dtype).to(matrix)
+            return self._judge(ids)
+        except BaseException:
+            for side, matrix in matrices.items():
+                matrix[list(ids)] = kept[side]
+            raise
+
+    def _judge(self, ids: Sequence[int]) -> dict[str, Any]:
+        variation = mass = 0.0
+        changed = 0
+        for passage, before in zip(self.held_out, self.before, strict=True):
+            after = self._run(passage)[1]
+            before = functional.pad(before, (0, after.shape[1] - before.shape[1]))
+            variation = max(variation, float((after - before).abs().sum(1).nan_to_num(2).max()) / 2)
+            mass = max(mass, float(after[:, list(ids)].sum(1).nan_to_num(1).max()))
+            changed += int((after.argmax(1) != before.argmax(1)).sum())
+        effect = {
+            "safe": variation <= self.tolerance and (not changed or self.tolerance > TOLERANCE),
+            "ids": list(ids),
+            "positions": sum(map(len, self.before)),
+            "changed_predictions": changed,
+            "max_total_variation": variation,
+            "max_probability": mass,
+            "tolerance": self.tolerance,
+        }
+        if not effect["safe"]:
+            raise UnsafeRepairError(
+                f"Nothing was changed: on held-out text the new rows move up to {variation:.2g} of the probability, "
+                f"where the tolerance is {self.tolerance:g}, and change {changed} greedy predictions. Name only unused "
+                f"tokens, try another seed, or raise the tolerance.",
+                effect,
+            )
+        return effect
+
+    @torch.no_grad()
+    def _run(self, passage: list[int]) -> tuple[Tensor, Tensor]:
+        """What the output rows are multiplied with, and the probabilities, at each position."""
+        model, states = self.model, []
+        tokens = torch.tensor([passage], device=self.matrices["input"].device)
+        extra = {"labels": tokens} if model.config.is_encoder_decoder else {}
+        modes = {module: module.training for module in model.modules()}
+        with model.get_output_embeddings().register_forward_pre_hook(lambda _, given: states.append(given[0])):
+            try:
+                logits = model.eval()(input_ids=tokens, attention_mask=torch.ones_like(tokens), **extra).logits
+            finally:
+                for module, mode in modes.items():
+                    module.training = mode
+        if not states:
+            raise RuleboundError(f"{type(model).__name__} does not call its output embeddings, so it is unsupported.")
+        return states[0][0].float().cpu(), logits[0].float().softmax(-1).cpu()
+
+
+def _passages(tokenizer: Any, text: str) -> list[list[int]]:
+    paragraphs = [part for part in re.split(r"\n\s*\n", text[: 2**20]) if part.strip()]
+    pieces = (
+        tokens[start : start + _PASSAGE_TOKENS]
+        for tokens in (tokenizer(part, verbose=False)["input_ids"] for part in paragraphs[:_MAX_PASSAGES])
+        for start in range(0, len(tokens), _PASSAGE_TOKENS)
+    )
+    return list(pieces)[:_MAX_PASSAGES]
+
+
+def add_symbols(
+    model: Any,
+    tokenizer: Any,
+    names: Iterable[str],
+    *,
+    text: str | None = None,
+    tolerance: float = TOLERANCE,
+    seed: int = 0,
+) -> list[int]:
+    """Add tokens whose rows the model can tell apart, and return their ids. No other row changes.
+
+    If predictions on `text` would move by more than `tolerance`, this raises `UnsafeRepairError` and leaves the model
+    and the tokenizer as they were.
+    """
+    names = _checked(names, tokenizer)
+    trial = Trial(model, tokenizer, text, tolerance)
+    extended = copy.deepcopy(tokenizer)
+    extended.add_tokens(names)
+    ids: list[int] = extended.convert_tokens_to_ids(names)
+    if len(set(ids)) < len(ids) or set(ids) & set(tokenizer.get_vocab().values()):
+        raise RuleboundError("The tokenizer does not keep these names apart from each other or from its own tokens.")
+    if inside := [name for name in names if name in trial.text]:
+        message = f"{quote(inside[0])} occurs in ordinary text, which will be split differently from now on."
+        warnings.warn(message, RuleboundWarning, stacklevel=2)
+    # A matrix often has spare rows already, and new tokens take those first.
+    size = len(trial.matrices["input"])
+    try:
+        if max(ids) >= size:
+            model.resize_token_embeddings(max(ids) + 1, mean_resizing=False)
+        trial.respread(ids, min(size, len(tokenizer)), seed)
+    except BaseException:
+        if max(ids) >= size:
+            model.resize_token_embeddings(size, mean_resizing=False)
+        raise
+    tokenizer.add_tokens(names)
+    return ids
+
+
+def _checked(names: Iterable[str], tokenizer: Any) -> list[str]:
+    listed = [] if isinstance(names, str) else list(names)
+    if not listed or not all(isinstance(name, str) and name.strip() for name in listed):
+        raise RuleboundError('Give a list of names, none of them blank, such as ["<a>", "<b>"].')
+    known = set(tokenizer.get_vocab())
+    for name in listed:
+        if name in known:
+            raise RuleboundError(f"{quote(name)} is a token already, or is named twice. To redraw a row, use repair.")
+        known.add(name)
+    return listed
