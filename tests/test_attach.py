@@ -2,7 +2,7 @@
 
 import copy
 import json
-from typing import Literal
+from typing import ClassVar, Literal
 
 import pytest
 import torch
@@ -23,8 +23,8 @@ class Runs(Layout):
     """Counts the tokens since the last RESET, two to an ID."""
 
     kind: Literal["runs"] = "runs"
-    segment_names: tuple[str, ...] = ("all",)
-    level_names: tuple[str, ...] = ("column", "other")
+    segment_names: ClassVar = ("all",)
+    level_names: ClassVar = ("column", "other")
 
     def locate(self, tokens):
         position = torch.arange(tokens.shape[1])

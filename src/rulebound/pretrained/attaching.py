@@ -71,6 +71,7 @@ class Structure(nn.Module):
                 "A layout needs all tokens so far, and some are only in the cache. Use generate(), with the whole "
                 "prompt and without prefill_chunk_size."
             )
+        assert coordinates.position_ids is not None
         ids = coordinates.position_ids[:, cached:, 0]
         if self.training and self.random_start and not cached:
             ids = ids + torch.randint(self.random_start + 1, (len(ids), 1), device=ids.device) * (ids > 0)

@@ -17,11 +17,10 @@ from rulebound.files import decode_text, read_bytes
 from rulebound.nn.attention import linear
 from rulebound.nn.transformer import ModelSettings, TokenEmbedder, Transformer
 from rulebound.settings import Settings
-from rulebound.structure.coordinates import Coordinates
+from rulebound.structure.coordinates import NO_TARGET, Coordinates
 from rulebound.structure.fixed import FixedLayout
 from rulebound.structure.masks import window_mask
 from rulebound.tasks.task import (
-    NO_TARGET,
     TRAINING_SPLIT,
     VALIDATION_SPLIT,
     Batch,
