@@ -243,3 +243,20 @@ def test_every_recipe_takes_a_step(name):
         recipe = recipe.updated({"model.width": 16, "model.feed_forward": 16} if "full" in recipe.name else {})
         task = recipe.make_task()
         assert task.loss(build_model(recipe, task, 0), task.draw_batch(Random(0), 2)).isfinite()
+
+
+@pytest.mark.parametrize("setting", ["reversal=all", "padding=none", "scratchpad=false"])
+def test_an_evaluation_cannot_change_the_format(setting, command, tmp_path):
+    quick = {"evaluation.lengths": [2], "evaluation.count": 1, "data.max_length": 2}
+    # The table must also hold the five operands of training, which are more than any length here.
+    quick |= {"positions.scheme": "absolute", "positions.size": 1, "training.steps": 8, "training.batch_size": 1}
+    rulebound.train("multi-addition", recipe="coupled", out=tmp_path, settings=quick)
+    outcome = command("eval", tmp_path, "--set", f"data.{setting}")
+    assert (outcome.code, "part of the format" in outcome.err) == (2, True)
+
+
+def test_leading_zeros_do_not_count_towards_a_fields_size():
+    task = rulebound.tasks.nx2.Nx2()
+    assert task.encode("3*0024") == task.encode("3*24")
+    with pytest.raises(rulebound.RuleboundError, match="takes 2"):
+        task.encode("3*0124")

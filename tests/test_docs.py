@@ -3,6 +3,7 @@ import re
 import pytest
 from helpers import ROOT
 
+from rulebound.experiments.grids import points, read_sweep
 from rulebound.tasks.registry import TASKS
 from rulebound.training.recipe import Recipe, read_recipe
 
@@ -22,6 +23,11 @@ def test_the_python_examples_run(page, tmp_path, monkeypatch):
 def test_the_recipe_example_loads(tmp_path):
     (tmp_path / "mine.toml").write_text(blocks(ROOT / "docs" / "recipes.md", "toml")[0])
     assert read_recipe(tmp_path / "mine.toml").prior.harden
+
+
+def test_the_sweep_example_loads(tmp_path):
+    (file := tmp_path / "schemes.toml").write_text(blocks(ROOT / "docs" / "scale.md", "toml")[0])
+    assert len(points(read_sweep(file), file, None)) == 4
 
 
 def test_every_setting_is_documented():

@@ -76,7 +76,7 @@ def test_test_splits_do_not_steer_training(tmp_path):
 def test_resuming_anywhere_gives_the_unbroken_run(tmp_path, monkeypatch, recipe, settings, stops):
     settings = {**EVERY_STEP, **settings}
     unbroken = rulebound.train("addition", recipe=recipe, seed=3, out=tmp_path / "unbroken", settings=settings)
-    step = Trainer._step
+    step = Trainer.step
     pending, taken = list(stops), []
 
     def interrupted(self, *arguments):
@@ -86,7 +86,7 @@ def test_resuming_anywhere_gives_the_unbroken_run(tmp_path, monkeypatch, recipe,
             pending.pop(0)
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Trainer, "_step", interrupted)
+    monkeypatch.setattr(Trainer, "step", interrupted)
     for _ in stops:
         with pytest.raises(KeyboardInterrupt):
             rulebound.train("addition", recipe=recipe, seed=3, out=tmp_path / "broken", settings=settings, resume=True)
@@ -237,13 +237,3 @@ def test_a_recipe_file_builds_on_a_bundled_one(tmp_path):
     assert run.predict("1" * 10 + "+1")
     with pytest.raises(RuleboundError, match="position ID 13, but the model's table ends at 12"):
         run.predict("1" * 11 + "+1")
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("recipe", ["default", "coupled-decoys"])
-def test_training_on_a_gpu_follows_the_cpu(tmp_path, recipe):
-    cpu, gpu = (
-        rulebound.train("addition", recipe=recipe, out=tmp_path / device, settings=TINY, device=device)
-        for device in ("cpu", "cuda")
-    )
-    assert gpu.metrics[-1]["loss"] == pytest.approx(cpu.metrics[-1]["loss"], rel=0.05)

@@ -84,7 +84,7 @@ def test_policies_survive_resuming(policy, tmp_path, monkeypatch):
     settings |= {"symbols.policy": policy, "symbols.every": 3}
     monkeypatch.setattr("rulebound.api.report", lambda run: None)
     whole = rulebound.train("chains", out=tmp_path / "whole", settings=settings)
-    step = Trainer._step
+    step = Trainer.step
 
     def interrupted(self, *arguments):
         if self.progress.step == 4:
@@ -92,7 +92,7 @@ def test_policies_survive_resuming(policy, tmp_path, monkeypatch):
         step(self, *arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Trainer, "_step", interrupted)
+        patch.setattr(Trainer, "step", interrupted)
         rulebound.train("chains", out=tmp_path / "broken", settings=settings)
     resumed = rulebound.train("chains", out=tmp_path / "broken", resume=True)
     assert (resumed.path / "model.safetensors").read_bytes() == (whole.path / "model.safetensors").read_bytes()

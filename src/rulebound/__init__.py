@@ -13,7 +13,20 @@ from rulebound.version import __version__
 if TYPE_CHECKING:
     from rulebound.analysis.certificate import Certificate
     from rulebound.analysis.collapse import measure_collapse
-    from rulebound.api import audit, bench, data, evaluate, list_tasks, load, repair, report, reproduce, train
+    from rulebound.api import (
+        audit,
+        bench,
+        data,
+        evaluate,
+        export,
+        list_tasks,
+        load,
+        repair,
+        report,
+        reproduce,
+        sweep,
+        train,
+    )
     from rulebound.nn.attention import Attention
     from rulebound.nn.prior import MaskPrior, Prior
     from rulebound.nn.symbols import SymbolRows
@@ -76,6 +89,7 @@ __all__ = [
     "draw_mask",
     "evaluate",
     "explore",
+    "export",
     "list_tasks",
     "load",
     "measure_collapse",
@@ -86,6 +100,7 @@ __all__ = [
     "reproduce",
     "show_progress",
     "slot_mask",
+    "sweep",
     "train",
     "window_mask",
 ]
@@ -93,7 +108,10 @@ __all__ = [
 _HOMES = {
     "analysis.certificate": ("Certificate",),
     "analysis.collapse": ("measure_collapse",),
-    "api": ("audit", "bench", "data", "evaluate", "list_tasks", "load", "repair", "report", "reproduce", "train"),
+    "api": (
+        *("audit", "bench", "data", "evaluate", "export", "list_tasks"),
+        *("load", "repair", "report", "reproduce", "sweep", "train"),
+    ),
     "nn.attention": ("Attention",),
     "nn.prior": ("MaskPrior", "Prior"),
     "nn.symbols": ("SymbolRows",),

@@ -10,10 +10,12 @@ from rulebound import psl
 from rulebound.analysis.evaluation import Scores, data_file, draw_split
 from rulebound.discovery.learning import Request, learn
 from rulebound.errors import RuleboundError, quote
-from rulebound.experiments import benchmarks, reproductions
+from rulebound.experiments import benchmarks, reproductions, sweeps
+from rulebound.experiments.grids import read_sweep
 from rulebound.experiments.programs import evaluate_program
 from rulebound.experiments.studies import Options
 from rulebound.files import read_json, write_page
+from rulebound.launch import launched_ranks, leads
 from rulebound.psl.sources import is_bundled, is_folder
 from rulebound.settings import suggest
 from rulebound.structure.coordinates import PADDING
@@ -22,6 +24,7 @@ from rulebound.tasks.examples import read_examples
 from rulebound.tasks.registry import TASKS, import_task, is_imported
 from rulebound.tasks.task import TRAINING_SPLIT, Split, Task
 from rulebound.training import folder as files
+from rulebound.training.export import export_run
 from rulebound.training.folder import Config
 from rulebound.training.recipe import DEFAULT, Recipe, bundled_recipe, read_recipe, recipe_names
 from rulebound.training.run import Run, train_run
@@ -54,6 +57,8 @@ def train(
     whatever is not given is taken from the run in `out`, and whatever is given must agree with it.
     """
     if not isinstance(source, type) and _is_examples(source):
+        if launched_ranks() > 1:
+            raise RuleboundError(f"{source}: a file of examples is learned by one process. Run this without torchrun.")
         path = Path(source)
         folder = Path("runs", f"{path.stem}-{seed or 0}") if out is None else Path(out)
         if seed is None and resume and files.is_started(folder):
@@ -85,11 +90,11 @@ def train(
             chosen = stored.recipe
         asked = {"recipe": chosen.updated(settings or {}).completed(), "seed": stored.seed if seed is None else seed}
         config = stored.model_copy(update=asked)
-    return _with_report(train_run(config, folder, device=device, resume=resume, overwrite=overwrite))
+    return _with_report(train_run(config, folder, device=device, resume=resume, overwrite=overwrite, together=True))
 
 
 def _with_report(run: Run) -> Run:
-    if not (run.path / files.REPORT).exists():
+    if leads() and not (run.path / files.REPORT).exists():
         report(run)
     return run
 
@@ -259,15 +264,43 @@ def reproduce(
     settings: Mapping[str, Any] | None = None,
     device: str = "cpu",
     jobs: int = 1,
+    slurm: PathLike | None = None,
 ) -> dict[str, Any]:
     """Run a claim's arms over seeds, and write a report that compares them. Finished runs in `out` are kept.
 
     The result has `published`, `report`, `programs` with the `splits` of each compiled one, and `arms`: for each, its
     `runs`, the `median` of each split, and whether it `fitted` its training distribution. Other measurements are in
-    `tables`, each with `title`, `columns` and `rows`.
+    `tables`, each with `title`, `columns` and `rows`. `slurm` is a TOML file with a sweep's table of that name.
     """
     folder = Path("runs", f"reproduce-{name}{'-full' * full}") if out is None else Path(out)
-    return reproductions.reproduce(name, Options(full, seeds, folder, settings or {}, device, jobs))
+    cluster = None if slurm is None else read_sweep(Path(slurm)).slurm
+    return reproductions.reproduce(name, Options(full, seeds, folder, settings or {}, device, jobs, cluster))
+
+
+def sweep(
+    file: PathLike,
+    *,
+    out: PathLike | None = None,
+    jobs: int = 1,
+    slurm: bool = False,
+    device: str = "cpu",
+    task: str | type[Task] | None = None,
+) -> dict[str, Any]:
+    """Train the grid of settings and seeds in a TOML file. Finished runs in `out` are kept, and others resumed.
+
+    The result has `runs`, each with its `error` or `figures`; `arms`, with each figure's `median`, `min` and `max`; the
+    number that `failed`; and the paths of the `table` and the `report`. `task` is a task of your own.
+    """
+    folder = Path("runs", f"sweep-{Path(file).stem}") if out is None else Path(out)
+    return sweeps.sweep(Path(file), folder, device, jobs, slurm, task)
+
+
+def export(
+    run: Run | PathLike, *, out: PathLike | None = None, overwrite: bool = False, task: str | type[Task] | None = None
+) -> dict[str, Any]:
+    """Write a run's model as ONNX, by default to `model.onnx` in its folder, and return how well onnxruntime agrees."""
+    opened = run if isinstance(run, Run) else Run(run, task)
+    return export_run(opened, opened.path / "model.onnx" if out is None else Path(out), overwrite)
 
 
 def bench(name: str | None = None, *, data: PathLike | None = None) -> dict[str, Any]:
@@ -278,7 +311,7 @@ def bench(name: str | None = None, *, data: PathLike | None = None) -> dict[str,
     if data is not None and name != "psl":
         raise RuleboundError("--data is for the benchmark psl.")
     path = None if data is None else Path(data)
-    return {one: benchmarks.run_benchmark(one, path) for one in (benchmarks.BENCHMARKS if name is None else [name])}
+    return benchmarks.run_benchmarks() if name is None else {name: benchmarks.run_benchmark(name, path)}
 
 
 def audit(

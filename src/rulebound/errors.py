@@ -38,6 +38,10 @@ class RuleboundWarning(UserWarning):
     """Something that a user should know, though the work goes on. The command prints it to standard error."""
 
 
+def missing_extra(what: str, extra: str) -> RuleboundError:
+    return RuleboundError(f'{what} needs the extra {extra}. In rulebound\'s folder, run: pip install ".[{extra}]"')
+
+
 def quote(text: str, limit: int = 40) -> str:
     """Quote text for a message, with control characters escaped and the middle of a long text left out."""
     if len(text) > limit:

@@ -4,6 +4,7 @@ import codecs
 import json
 import os
 import re
+import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -96,6 +97,13 @@ def parse_json(text: str, place: str) -> Any:
 
 def read_json(path: Path) -> Any:
     return parse_json(read_text(path), str(path))
+
+
+def read_toml(path: Path, what: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path, 2**20))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise RuleboundError(f"{path}: not a TOML {what}: {error}.") from error
 
 
 def read_versioned(path: Path, what: str, newest: int) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from rulebound.errors import printable
+from rulebound.launch import leads
 
 _LINE_EVERY_SECONDS = 10.0
 _display: ContextVar[Progress | None] = ContextVar("display", default=None)
@@ -39,7 +40,7 @@ def show_progress() -> Iterator[None]:
 def track(description: str, total: int) -> Iterator[Callable[[int], None]]:
     """Announce `total` units of work, and yield the function that counts finished ones."""
     display = _display.get()
-    if display is None:
+    if display is None or not leads() or not total:
         yield lambda amount: None
     elif display.console.is_terminal:
         bar = display.add_task(printable(description), total=total)

@@ -84,7 +84,7 @@ def evaluate_as_asked(
     """Score the file `data` as the split `data`; and the task's splits, unless a file but no length is given."""
     if lengths is not None and not (isinstance(lengths, Sequence) and all(isinstance(one, int) for one in lengths)):
         raise RuleboundError(f"The lengths must be a list of whole numbers, such as [50]; got {quote(repr(lengths))}.")
-    if lengths and not any(split.length for split in task.splits(lengths)):
+    if lengths and all(split.length is None for split in task.splits(lengths)):
         raise RuleboundError("--length: this task's problems have one size.")
     scores = {}
     if data is not None:

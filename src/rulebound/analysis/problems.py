@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from rulebound.analysis.window import Anchor
 from rulebound.errors import RuleboundError
+from rulebound.progress import track
 from rulebound.structure.format import Format
 from rulebound.tasks.machine import Column, Machine
 
@@ -75,19 +76,22 @@ class ProblemGraph:
         prefixes: list[tuple[Tile, ...]] = [()] * len(states)
         edges: list[list[tuple[Tile, int]]] = []
         explored = 0
-        for number, state in enumerate(states):  # the list grows while it is read: a breadth-first search
-            edges.append([])
-            for tile, following in self._moves(state):
-                if following not in numbers:
-                    numbers[following] = len(states)
-                    states.append(following)
-                    prefixes.append((*prefixes[number], tile))
-                    # Each path is kept whole, so a machine that counts without bound must run into the limit early.
-                    explored += len(prefixes[-1])
-                edges[number].append((tile, numbers[following]))
-                explored += 1
-                if explored > limit:
-                    raise TooManyError
+        with track("Certifying: exploring problems, up to the limit", limit) as advance:
+            for number, state in enumerate(states):  # the list grows while it is read: a breadth-first search
+                edges.append([])
+                before = explored
+                for tile, following in self._moves(state):
+                    if following not in numbers:
+                        numbers[following] = len(states)
+                        states.append(following)
+                        prefixes.append((*prefixes[number], tile))
+                        # Each path is kept whole, so a machine that counts without bound must reach the limit early.
+                        explored += len(prefixes[-1])
+                    edges[number].append((tile, numbers[following]))
+                    explored += 1
+                    if explored > limit:
+                        raise TooManyError
+                advance(explored - before)
         self.suffix = _suffixes(edges, [number for number, state in enumerate(states) if self._is_end(state)])
         self.shapes: set[Hashable] = {_shape(states[number].zone, states[number].fields) for number in self.suffix}
         self.prefix = {number: path for number, path in enumerate(prefixes) if number in self.suffix}

@@ -7,13 +7,15 @@ import rulebound
 from rulebound.cli.options import AsJson
 from rulebound.cli.output import say, say_json, say_table
 
+_NAMES = "training, target, compile, decoding, peer-decoding, attention, prior, psl or audit"
+
 
 def bench(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Without one, run them all.")] = None,
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help=f"{_NAMES}. Without one, run them all.")] = None,
     data: Annotated[Path | None, typer.Option(help="For psl: a file of one-shot templatic problems.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Time the fast paths against their references."""
+    """Time the fast paths against their references and other libraries."""
     results = rulebound.bench(name, data=data)
     if as_json:
         say_json(results)

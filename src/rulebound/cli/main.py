@@ -9,7 +9,21 @@ from typing import Annotated
 
 import typer
 
-from rulebound.cli import bench, certify, data, evaluate, predict, pretrained, psl, report, reproduce, tasks, train
+from rulebound.cli import (
+    bench,
+    certify,
+    data,
+    evaluate,
+    export,
+    predict,
+    pretrained,
+    psl,
+    report,
+    reproduce,
+    sweep,
+    tasks,
+    train,
+)
 from rulebound.cli.output import note
 from rulebound.errors import RuleboundError, RuleboundWarning
 from rulebound.progress import show_progress
@@ -32,6 +46,8 @@ app.command("report")(report.report)
 app.command("tasks")(tasks.tasks)
 app.command("data")(data.data)
 app.command("reproduce")(reproduce.reproduce)
+app.command("sweep")(sweep.sweep)
+app.command("export")(export.export)
 app.command("bench")(bench.bench)
 app.command("audit")(pretrained.audit)
 app.command("repair")(pretrained.repair)

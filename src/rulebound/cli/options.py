@@ -16,6 +16,7 @@ InputColumn = Annotated[str | None, typer.Option(help="The file's column of inpu
 OutputColumn = Annotated[str | None, typer.Option(help="The file's column of outputs.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print exactly one JSON object.")]
 Device = Annotated[str, typer.Option(help="Where to train: cpu, cuda, cuda:N, mps or auto.")]
+Jobs = Annotated[int, typer.Option(help="How many runs to train at once.")]
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in training.steps=500.")
 ]

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 import rulebound
-from rulebound.cli.options import AsJson, Assignments, Device, parse_settings
+from rulebound.cli.options import AsJson, Assignments, Device, Jobs, parse_settings
 from rulebound.cli.output import say, say_json, say_table
 from rulebound.experiments.claims import CLAIMS
 from rulebound.experiments.studies import Claim
@@ -18,7 +18,8 @@ def reproduce(
     out: Annotated[Path | None, typer.Option(help="The runs' folder. [default: runs/reproduce-NAME]")] = None,
     assignments: Assignments = None,
     device: Device = "cpu",
-    jobs: Annotated[int, typer.Option(help="How many runs to train at once.")] = 1,
+    jobs: Jobs = 1,
+    slurm: Annotated[Path | None, typer.Option(help="Submit the runs, with this TOML file's table slurm.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a claim's arms over seeds; print published beside measured."""
@@ -30,7 +31,9 @@ def reproduce(
             say_table(["name", "description"], listing.items())
         return
     settings = parse_settings(assignments)
-    result = rulebound.reproduce(name, full=full, seeds=seeds, out=out, settings=settings, device=device, jobs=jobs)
+    result = rulebound.reproduce(
+        name, full=full, seeds=seeds, out=out, settings=settings, device=device, jobs=jobs, slurm=slurm
+    )
     if as_json:
         say_json(result)
         return

@@ -7,6 +7,7 @@ import rulebound
 from rulebound.cli.options import AsJson, Assignments, Device, InputColumn, OutputColumn, parse_settings
 from rulebound.cli.output import note, say, say_json, say_scores, say_table
 from rulebound.errors import NoRuleError
+from rulebound.launch import leads
 
 
 def train(
@@ -56,6 +57,8 @@ def train(
     except KeyboardInterrupt:
         note("Interrupted. Repeat the command with --resume to go on.")
         raise typer.Exit(130) from None
+    if not leads():
+        return
     if as_json:
         say_json(run.results)
     elif "verdict" in run.results:
@@ -83,6 +86,8 @@ def _summarise(results: dict[str, Any], certifiable: bool) -> None:
     say(
         f"\nTrained {results['parameters']:,} parameters on {results['examples_seen']:,} examples "
         f"in {results['train_cpu_seconds']:.1f} CPU-seconds."
+        if results["steps"]
+        else f"\nThe {results['parameters']:,} parameters keep their first values; nothing was trained."
     )
     if feedback := results["feedback"]:
         say(

@@ -9,7 +9,8 @@ import pydantic
 import torch
 
 from rulebound.analysis.evaluation import draw_split
-from rulebound.experiments.studies import ONE_SEED, Options, Table, run_all
+from rulebound.experiments.studies import ONE_SEED, Options, Table
+from rulebound.experiments.workers import run_all
 from rulebound.nn.prior import Prior
 from rulebound.pretrained.attaching import attach
 from rulebound.pretrained.collating import Collator
@@ -37,7 +38,7 @@ class Plan(Settings):
 
     model: str = "EleutherAI/pythia-70m"
     length: int = pydantic.Field(default=3, ge=1, le=100)
-    steps: int = pydantic.Field(default=400, ge=1)
+    steps: int = pydantic.Field(default=500, ge=1)
     batch_size: int = pydantic.Field(default=24, ge=1)
     learning_rate: float = pydantic.Field(default=2e-4, gt=0)
     count: int = pydantic.Field(default=100, ge=1)

@@ -1,15 +1,18 @@
 """Benchmarks: each sets a fast path beside its reference in one process, and checks that they agree."""
 
 import tempfile
+import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from random import Random
 from typing import Any
 
-from rulebound.errors import RuleboundError, quote
+from rulebound.errors import RuleboundError, RuleboundWarning, quote
+from rulebound.experiments.attention_benchmark import attention, prior
 from rulebound.experiments.program_benchmark import programs
-from rulebound.experiments.timing import timed
+from rulebound.experiments.timing import peak_mib, timed
+from rulebound.experiments.training_benchmark import compiling, decoding_beside_peers, target, training
 from rulebound.nn.decoding import decode_cached
 from rulebound.settings import suggest
 from rulebound.structure.format import BOUNDARY
@@ -48,12 +51,40 @@ def decoding() -> dict[str, Any]:
             "speed_up_at_10000": seconds["reference"] / seconds[10_000],
             "growth_10000_to_100000": seconds[100_000] / seconds[10_000],
             "growth_100000_to_1000000": seconds[1_000_000] / seconds[100_000],
+            "peak_mib_at_1000000": peak_mib(cases[1_000_000]),
             "all_right": list(answers.values()) == expected,
         }
     return figures
 
 
-BENCHMARKS: dict[str, Callable[[], dict[str, Any]]] = {"decoding": decoding, "psl": programs}
+def _audit() -> dict[str, Any]:
+    from rulebound.experiments.audit_benchmark import audit  # needs the extra hf
+
+    return audit()
+
+
+BENCHMARKS: dict[str, Callable[[], dict[str, Any]]] = {
+    "training": training,
+    "target": target,
+    "compile": compiling,
+    "decoding": decoding,
+    "peer-decoding": lambda: {"100 digits": decoding_beside_peers()},
+    "attention": attention,
+    "prior": prior,
+    "psl": programs,
+    "audit": _audit,
+}
+
+
+def run_benchmarks() -> dict[str, Any]:
+    """All that this installation can run."""
+    results = {}
+    for name in BENCHMARKS:
+        try:
+            results[name] = run_benchmark(name)
+        except RuleboundError as error:
+            warnings.warn(f"Left out {name}: {error}", RuleboundWarning, stacklevel=1)
+    return results
 
 
 def run_benchmark(name: str, data: Path | None = None) -> dict[str, Any]:

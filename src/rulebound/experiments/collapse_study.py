@@ -9,7 +9,8 @@ import torch
 
 from rulebound.analysis.evaluation import draw_split
 from rulebound.errors import UnsafeRepairError
-from rulebound.experiments.studies import THREE_SEEDS, Options, Table, run_all
+from rulebound.experiments.studies import THREE_SEEDS, Options, Table
+from rulebound.experiments.workers import run_all
 from rulebound.pretrained.auditing import audit_model
 from rulebound.pretrained.sources import Source, load_model, load_tokenizer, quietly
 from rulebound.pretrained.spreading import add_symbols, spread_rows

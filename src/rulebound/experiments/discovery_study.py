@@ -10,7 +10,8 @@ from typing import Any
 from rulebound.discovery.learning import Request, learn
 from rulebound.errors import NoRuleError
 from rulebound.experiments import rules
-from rulebound.experiments.studies import Options, Table, run_all
+from rulebound.experiments.studies import Options, Table
+from rulebound.experiments.workers import run_all
 from rulebound.files import read_json, write_atomically, write_json
 from rulebound.tasks.discovered import DISCOVERED
 from rulebound.tasks.examples import read_examples

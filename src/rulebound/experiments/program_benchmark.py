@@ -7,7 +7,7 @@ from random import Random
 from typing import Any
 
 from rulebound import psl
-from rulebound.experiments.timing import timed
+from rulebound.experiments.timing import peak_mib, timed
 from rulebound.psl.dat import DAT
 from rulebound.psl.dat_dense import DenseDAT
 from rulebound.psl.execution import MAX_ROUNDS
@@ -46,6 +46,7 @@ def _engine(examples: list[Example]) -> dict[str, Any]:
         "seconds_per_prompt": seconds["engine"] / len(prompts),
         "naive_seconds_per_prompt": seconds["naive"] / len(prompts),
         "speed_up": seconds["naive"] / seconds["engine"],
+        "peak_mib": peak_mib(fast),
         "all_right": answers["engine"] == answers["naive"] == [example.output for example in examples],
     }
 
@@ -64,6 +65,7 @@ def _dat(example: Example) -> dict[str, Any]:
         "seconds": seconds["sparse"],
         "dense_seconds": seconds["dense"],
         "speed_up": seconds["dense"] / seconds["sparse"],
+        "peak_mib": peak_mib(cases["sparse"]),
         "megabytes": sum(tensor.nbytes for tensor in model.state_dict().values()) / 1e6,
         "dense_megabytes": sum(tensor.nbytes for layer in matrices.values() for tensor in layer.values()) / 1e6,
         "all_right": set(answers.values()) == {example.output},

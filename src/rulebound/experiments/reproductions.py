@@ -2,9 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from functools import partial
 from importlib import import_module
-from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -13,14 +11,15 @@ from rulebound.analysis.evaluation import fits
 from rulebound.errors import RuleboundError, quote
 from rulebound.experiments.claims import CLAIMS
 from rulebound.experiments.programs import evaluate_program
-from rulebound.experiments.studies import Claim, Options, Table, run_all
+from rulebound.experiments.studies import Claim, Options, Table
+from rulebound.experiments.sweeps import LOGS, Job, train_all
+from rulebound.experiments.workers import Cluster, Failure
 from rulebound.files import write_atomically
 from rulebound.settings import suggest
 from rulebound.tasks.task import LOSSES, TRAINING_SPLIT, VALIDATION_SPLIT
 from rulebound.training import folder as files
-from rulebound.training.folder import Config
 from rulebound.training.recipe import Recipe, bundled_recipe
-from rulebound.training.run import Run, train_run
+from rulebound.training.run import Run
 
 _TUNING_SEED = 0
 _TUNING_SPLITS = (TRAINING_SPLIT, VALIDATION_SPLIT)
@@ -70,7 +69,7 @@ def _train_arms(claim: Claim, options: Options) -> tuple[dict[str, list[Run]], l
         recipes, table = _tune(recipes, claim.trials, options)
         tables.append(table)
     jobs = {
-        name: [(f"{name}-{seed}", recipe, seed) for seed in options.seeds or arms[name].seeds]
+        name: [(f"{name}-{seed}", recipe, seed) for seed in dict.fromkeys(options.seeds or arms[name].seeds)]
         for name, recipe in recipes.items()
     }
     return _train_groups(jobs, options), tables
@@ -99,16 +98,17 @@ def _tune(
 
 def _train_groups(groups: Mapping[str, list[tuple[str, Recipe, int]]], options: Options) -> dict[str, list[Run]]:
     jobs = [
-        (options.folder / folder, Config.new(recipe.updated(options.settings), seed))
+        Job(options.folder / folder, recipe.updated(options.settings), seed)
         for members in groups.values()
         for folder, recipe, seed in members
     ]
-    run_all(partial(_train_one, options.device), jobs, options.jobs)
-    return {name: [Run(options.folder / folder) for folder, _, _ in members] for name, members in groups.items()}
-
-
-def _train_one(device: str, job: tuple[Path, Config]) -> None:
-    train_run(job[1], job[0], device=device, resume=True)
+    cluster = None if options.slurm is None else Cluster(options.slurm, options.folder / LOGS)
+    runs = {}
+    for job, outcome in zip(jobs, train_all(jobs, options.device, options.jobs, cluster), strict=True):
+        if isinstance(outcome, Failure):
+            raise RuleboundError(f"The run {job.folder.name} failed: {outcome.reason}")
+        runs[job.folder] = outcome
+    return {name: [runs[options.folder / folder] for folder, _, _ in members] for name, members in groups.items()}
 
 
 def _summary(runs: list[Run]) -> dict[str, Any]:

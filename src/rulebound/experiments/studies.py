@@ -1,16 +1,9 @@
-"""What a reproduction consists of, and running its jobs side by side."""
+"""What a reproduction consists of."""
 
-import multiprocessing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
-
-from rulebound.progress import track
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
-
+from typing import Any
 
 FIVE_SEEDS = range(100, 105)
 THREE_SEEDS = range(100, 103)
@@ -56,6 +49,7 @@ class Options:
     settings: Mapping[str, Any]
     device: str
     jobs: int
+    slurm: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -64,18 +58,3 @@ class Table:
     columns: Sequence[str]
     rows: Sequence[Sequence[Any]]
     note: str = ""
-
-
-def run_all(work: Callable[[Job], Result], jobs: Sequence[Job], processes: int) -> list[Result]:
-    results = []
-    with track("Runs", len(jobs)) as advance:
-        if processes == 1 or not jobs:
-            for job in jobs:
-                results.append(work(job))
-                advance(1)
-            return results
-        with multiprocessing.get_context("spawn").Pool(min(processes, len(jobs))) as pool:
-            for result in pool.imap(work, jobs):
-                results.append(result)
-                advance(1)
-    return results

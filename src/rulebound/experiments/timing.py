@@ -1,8 +1,11 @@
-"""Timing several cases fairly within one process."""
+"""Timing several cases fairly within one process, and their peak memory."""
 
+import ctypes
+import gc
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from statistics import median
 from typing import TypeVar
 
@@ -25,3 +28,20 @@ def timed(cases: Mapping[Key, Callable[[], Result]], rounds: int = 3) -> tuple[d
                 calls += 1
             times[key].append((time.process_time() - start) / calls)
     return {key: median(seconds) for key, seconds in times.items()}, results
+
+
+def peak_mib(work: Callable[[], object]) -> float | None:
+    """How far one call raises the process's resident memory above its start. Only Linux with glibc can say."""
+    gc.collect()
+    try:
+        ctypes.CDLL("libc.so.6").malloc_trim(0)  # or the call could reuse freed memory unseen
+        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    except OSError:
+        return None
+    before = _peak()
+    work()
+    return (_peak() - before) / 1024
+
+
+def _peak() -> int:
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])

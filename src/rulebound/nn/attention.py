@@ -9,6 +9,8 @@ from torch.nn import functional
 
 from rulebound.nn.distances import rotate
 
+_BLOCK = 64
+
 
 def linear(inputs: int, outputs: int, scale: float = 1.0) -> nn.Linear:
     """A bias-free layer whose weights start at N(0, scale^2 / inputs)."""
@@ -86,7 +88,7 @@ class Attention(nn.Module):
             value = self._widened(value, hidden)
         elif self.sharpness == 0 and cache is None:
             # The bias alone decides, so queries and keys need not be computed.
-            weights = normalise(bias.expand(len(hidden), self.heads, -1, -1), self.null_score)
+            weights = normalise(bias.expand(hidden.shape[0], self.heads, -1, -1), self.null_score)
             return self._merge(_mix(weights, value, keys))
         query, key = self._compared(hidden, hidden if queries is None else queries, angles)
         if cache is not None:
@@ -94,9 +96,10 @@ class Attention(nn.Module):
         if keys is not None:
             scores = (query[:, :, :, None] * _gather(key, keys)).sum(-1)
             mixed = _mix(normalise(scores + bias, self.null_score), value, keys)
-        elif bias.requires_grad or self.null_score is not None:
-            # Torch's fused kernel gives no gradient for a bias, and its fallback is slower than this.
-            mixed = normalise(query @ key.mT + bias, self.null_score) @ value
+        elif bias.requires_grad or self.null_score is not None or torch.compiler.is_exporting():
+            # Torch's fused kernel gives no gradient for a bias, and its fallback is slower than either of these.
+            blocks = query.is_cpu and not torch.compiler.is_compiling() and query.shape[2] > _BLOCK
+            mixed = (attend_in_blocks if blocks else attend)(query, key, value, bias, self.null_score)
         else:
             mixed = functional.scaled_dot_product_attention(query, key, value, bias, scale=1.0)
         return self._merge(mixed)
@@ -134,6 +137,24 @@ class Attention(nn.Module):
             return self.output(mixed.transpose(1, 2).flatten(2))
         mixed, own = mixed.tensor_split([-self.output.out_features], dim=-1)
         return self.output(mixed.transpose(1, 2).flatten(2)) + (own * self.identity_value[:, None, None]).sum(1)
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, null_score: Tensor | None) -> Tensor:
+    return normalise(query @ key.mT + bias, null_score) @ value
+
+
+def attend_in_blocks(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, null_score: Tensor | None) -> Tensor:
+    """The same for a few queries at a time, without the keys after their last open one or a sink that none needs."""
+    key, value = key.contiguous(), value.contiguous()
+    parts = []
+    for asking, own in zip(query.split(_BLOCK, 2), bias.split(_BLOCK, 2), strict=True):
+        known = own.detach()
+        seen = (known.amax((0, 1, 2)) != -torch.inf).nonzero()
+        end = int(seen[-1]) + 1 if len(seen) else 1
+        scores = asking @ key[:, :, :end].mT + own[..., :end]
+        sinkless = null_score is None and known.amax(3).min() > -torch.inf
+        parts.append((scores.softmax(-1) if sinkless else normalise(scores, null_score)) @ value[:, :, :end])
+    return torch.cat(parts, 2)
 
 
 def normalise(scores: Float[Tensor, "batch heads queries slots"], null_score: Tensor | None) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 from jaxtyping import Float, Int
 from pydantic import Field, model_validator
 from torch import Tensor, nn
+from torch.compiler import is_exporting
 
 from rulebound.errors import RuleboundError
 from rulebound.nn.distances import Alibi, Fire, rotation_angles
@@ -77,7 +78,10 @@ def scheme_ids(scheme: Scheme, coordinates: Coordinates) -> Int[Tensor, "batch l
     if scheme.ids == "runs":
         symbol = coordinates.is_symbol()
         goes_on = symbol & (coordinates.segments == coordinates.segments.roll(1, 1))
-        return ((position - (position * ~goes_on).cummax(1).values + 1) * symbol)[..., None]
+        starts = position * ~goes_on
+        # ONNX has no running maximum.
+        latest = (starts[:, None] * (position <= position[:, None])).amax(2) if is_exporting() else starts.cummax(1)[0]
+        return ((position - latest + 1) * symbol)[..., None]
     present = coordinates.segments != PADDING
     if scheme.use != "table":
         # Counting on through the padding at the end lets rows of different lengths share one bias.
@@ -111,8 +115,10 @@ class Positions(nn.Module):
         if coordinates.position_ids is not None:
             return coordinates.position_ids
         ids = scheme_ids(self.kind, coordinates)
+        if not self.tables or is_exporting():
+            return ids
         lowest, highest = (int(bound) for bound in ids.aminmax())
-        if self.tables and (lowest < 0 or highest > self.settings.size):
+        if lowest < 0 or highest > self.settings.size:
             raise RuleboundError(
                 f"this length needs position ID {lowest if lowest < 0 else highest:,}, but the model's table ends at "
                 f"{self.settings.size:,}. Use shorter inputs, or train with a larger positions.size."
@@ -139,7 +145,7 @@ class Positions(nn.Module):
         ids = self.ids(coordinates)[..., 0]
         if keys is not None:
             return self.distances[layer](ids[:, first:, None], ids.gather(1, keys.flatten(1)).view_as(keys))
-        ids = ids[:1] if (ids == ids[:1]).all() else ids
+        ids = ids[:1] if not is_exporting() and (ids == ids[:1]).all() else ids
         return self.distances[layer](ids[:, first:, None], ids[:, None])
 
     def augment(self, coordinates: Coordinates, generator: torch.Generator) -> Coordinates:

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
 import torch
 from jaxtyping import Bool, Float
@@ -11,9 +12,9 @@ from torch.nn import functional
 
 from rulebound.errors import RuleboundError, quote
 from rulebound.settings import suggest
-from rulebound.structure.coordinates import PADDING, Coordinates
+from rulebound.structure.coordinates import PADDING, TOKEN, Coordinates
 from rulebound.structure.pattern import KeyIndex, Pattern, dense_pattern
-from rulebound.structure.relation import AfterSameSymbol, Other, Relation, SameSymbol
+from rulebound.structure.relation import AfterSameSymbol, KeyAt, KeyIn, Offset, Other, QueryIn, Relation, SameSymbol
 
 
 class Prior(nn.Module):
@@ -83,6 +84,15 @@ class Prior(nn.Module):
         atoms = (atom for relation in self.relations for atom in relation.atoms())
         return any(isinstance(atom, SameSymbol | AfterSameSymbol) for atom in atoms)
 
+    @cached_property
+    def reads_layout_only(self) -> bool:
+        """Whether segments and levels alone decide the pattern. Of a user's own relation that is not known."""
+        return all(
+            type(atom) in (KeyIn, QueryIn, KeyAt, Offset, Other) and TOKEN not in vars(atom).values()
+            for relation in self.relations
+            for atom in relation.atoms()
+        )
+
     def open_relations(self, layer: int) -> list[bool]:
         """For each relation, whether any head of the layer still has it."""
         return self.open[layer].any(0).tolist()
@@ -134,6 +144,6 @@ class MaskPrior(Prior):
         if coordinates.length > self.length:
             raise RuleboundError(f"the mask is for {self.length} tokens, and this input has {coordinates.length}.")
         # Without padding all rows share one pattern, and so one bias.
-        rows = slice(None if (coordinates.segments == PADDING).any() else 1)
+        rows = slice(None if torch.compiler.is_exporting() or (coordinates.segments == PADDING).any() else 1)
         hidden = super().pattern(coordinates[rows, :], queries, causal).relations > 0
         return Pattern(torch.where(hidden, self.length**2, queries[:, None] * self.length + coordinates.positions()))

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from rulebound.errors import RuleboundError
 from rulebound.nn.attention import Attention, KeyValueCache, linear
+from rulebound.nn.norms import RMSNorm
 from rulebound.nn.positions import Positions
 from rulebound.nn.prior import MaskPrior, Prior
 from rulebound.nn.readouts import SequenceReadout, Streams
@@ -49,7 +50,7 @@ class ModelSettings(Settings):
     def make_norm(self) -> nn.Module:
         if self.norm == "none":
             return nn.Identity()
-        return (nn.RMSNorm if self.norm == "rms" else nn.LayerNorm)(self.width, eps=1e-6)
+        return (RMSNorm if self.norm == "rms" else nn.LayerNorm)(self.width, eps=1e-6)
 
 
 class TokenEmbedder(nn.Module):
@@ -188,6 +189,7 @@ class Transformer(nn.Module):
         if last == 1 and sparse is None and (outputs := self._last_by_kinds(coordinates)) is not None:
             return outputs
         indexes = self.key_indexes(coordinates, sparse, complete=True)
+        related = coordinates[:1, :] if not indexes and self._share_pattern(coordinates) else coordinates
         hidden, angles = self.embed(coordinates), self.angles(coordinates)
         wanted = 0 if last is None else coordinates.length - last
         reads_all = isinstance(self.readout, SequenceReadout) and self.readout.reads_final
@@ -196,13 +198,20 @@ class Transformer(nn.Module):
             # No later layer reads the last one, so it computes only the outputs that are asked for.
             first = wanted if layer == len(self.blocks) - 1 and not reads_all else 0
             if pattern is None or indexes or first:
-                pattern = self.pattern(coordinates, coordinates.positions(first), indexes[layer] if indexes else None)
+                pattern = self.pattern(related, coordinates.positions(first), indexes[layer] if indexes else None)
             entering = hidden
             bias = self.with_distances(self.bias(pattern, layer, hidden.dtype), coordinates, first, pattern.keys, layer)
             hidden = block(hidden, slice(first, None), bias, pattern.keys, angles=angles)
         if isinstance(self.readout, SequenceReadout):
             return self.readout(Streams(coordinates, entering, self.norm(hidden), wanted, self.settings.causal))
         return self.read(hidden)
+
+    def _share_pattern(self, coordinates: Coordinates) -> bool:
+        """Whether all rows have one pattern, as problems of one length do, so that one bias serves them all."""
+        if torch.compiler.is_compiling() or (self.prior is not None and not self.prior.reads_layout_only):
+            return False
+        read = [coordinates.segments] if self.prior is None else [coordinates.segments, coordinates.levels]
+        return all(torch.equal(part, part[:1].expand_as(part)) for part in read)
 
     def _last_by_kinds(self, coordinates: Coordinates) -> Tensor | None:
         """The last outputs of one layer over many short rows, embedding each pair of a token and a segment once."""

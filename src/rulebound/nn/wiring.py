@@ -33,7 +33,7 @@ class Wiring:
         if not (plain and published_format and positions is not None and positions.settings.scheme == "coupled"):
             raise RuleboundError(
                 "model.start: constructed weights need the published format, coupled positions, ReLU, and no norm, "
-                "prior or null key. Start from the recipe constructed."
+                "prior or null key. Use the recipe constructed, and leave those settings as it has them."
             )
         assert isinstance(model.embedder, TokenEmbedder)
         self.model = model

@@ -8,7 +8,7 @@ from statistics import median
 from rulebound.analysis.evaluation import fits
 from rulebound.reporting.record import Record
 
-_WITHOUT_EFFECT = ("description", "training.log_every", "training.checkpoint_seconds")
+_WITHOUT_EFFECT = ("description", "training.log_every", "training.checkpoint_seconds", "training.tensorboard")
 
 
 @dataclass(frozen=True)

@@ -124,7 +124,7 @@ class Points:
 
     def _gather(self, key: tuple[str, str], values: Tensor) -> Tensor:
         if key not in self._gathered:
-            positions = self.positions.expand(len(values), -1, -1)
+            positions = self.positions.expand(values.shape[0], -1, -1)
             self._gathered[key] = values.gather(1, positions.flatten(1)).view(positions.shape)
         return self._gathered[key]
 

@@ -269,6 +269,8 @@ class Format(Form):
             )
         if field.size is None:
             return part
+        if field.pad_side == "left" and set(part[: -field.size]) == {field.symbols[0]}:
+            part = part[-field.size :]
         if len(part) > field.size:
             raise RuleboundError(f"{quote(text)} has {len(part)} symbols for {field.name}, which takes {field.size}.")
         return filled(part, field.symbols[0], field.pad_side, field.size)

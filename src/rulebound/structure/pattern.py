@@ -33,7 +33,7 @@ def _first_match(relations: Sequence[Relation], query: Points, key: Points, caus
     visible = key.segments != PADDING
     if causal:
         visible = visible & (key.positions <= query.positions)
-    first = visible.new_full((len(visible), query.positions.shape[1], visible.shape[2]), masked, dtype=torch.long)
+    first = visible.new_full((visible.shape[0], query.positions.shape[1], visible.shape[2]), masked, dtype=torch.long)
     for index in reversed(range(masked)):
         first.masked_fill_(relations[index].holds(query, key), index)
     return first.masked_fill_(~visible, masked)

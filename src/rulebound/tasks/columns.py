@@ -2,10 +2,12 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from random import Random
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
+import torch
 from torch import Tensor
 
 from rulebound.nn.transformer import Transformer
@@ -13,12 +15,23 @@ from rulebound.structure.coordinates import NO_TARGET, Coordinates
 from rulebound.structure.format import ANSWER_SEGMENT, Format
 from rulebound.structure.layout import ColumnLayout, column_relation
 from rulebound.structure.relation import Relation
+from rulebound.structure.rows import RowEncoder
 from rulebound.tasks.machine import Machine
 from rulebound.tasks.task import TRAINING_SPLIT, Batch, Example, Split, blaming
 from rulebound.tasks.written import LengthSettings, WrittenTask, padded
 
 Draw = Callable[[Random, int], Example]
 """Draws one problem of a given length."""
+
+_MAX_SHAPES = 256
+
+
+class _Shapes(NamedTuple):
+    """One row of each shape that a layout has met."""
+
+    layout: ColumnLayout
+    encoder: RowEncoder
+    batches: dict[tuple[int, ...], Batch]
 
 
 class ColumnTask(WrittenTask):
@@ -59,6 +72,31 @@ class ColumnTask(WrittenTask):
         lengths = range(1, self.settings.max_length + 1)
         length = random.choices(lengths, [2 * length - 1 for length in lengths])[0]
         return [self.draw(random, length) for _ in range(count)]
+
+    def draw_batch(self, random: Random, count: int) -> Batch:
+        """The same as `batch` gives, but problems of one shape are encoded together and located once."""
+        examples = self.sample(random, count)
+        steps = ("batch", "locate", "encode", "target")
+        plain = type(self.layout) is ColumnLayout and all(
+            getattr(type(self), step) is getattr(ColumnTask, step) for step in steps
+        )
+        if plain and self._shapes.layout is not self.layout:
+            del self._shapes
+        if not plain or (encoded := self._shapes.encoder.encode(examples)) is None:
+            return self.batch(examples)
+        tokens, shape, known = torch.from_numpy(encoded[0]), encoded[1], self._shapes.batches
+        if shape not in known:
+            if len(known) >= _MAX_SHAPES:
+                known.clear()
+            known[shape] = self.batch(examples[:1])
+        one, targets, _ = known[shape]
+        segments, levels = one.segments.repeat(len(tokens), 1), one.levels.repeat(len(tokens), 1, 1)
+        coordinates = replace(one, tokens=tokens[:, :-1], segments=segments, levels=levels)
+        return Batch(coordinates, tokens[:, -targets.shape[1] :].clone())
+
+    @cached_property
+    def _shapes(self) -> _Shapes:
+        return _Shapes(self.layout, RowEncoder(self.layout.format), {})
 
     def splits(self, lengths: Sequence[int]) -> list[Split]:
         splits = [Split(TRAINING_SPLIT, lambda random, count: [self.sample(random, 1)[0] for _ in range(count)])]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any, ClassVar, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from rulebound.errors import InputError, RuleboundError
@@ -135,6 +136,10 @@ class Task(ABC):
     @abstractmethod
     def loss(self, model: Transformer, batch: Batch) -> Tensor: ...
 
+    def loss_terms(self, batch: Batch) -> int:
+        """How many terms `loss` is the mean of. Ranks that share a batch weight their parts by it."""
+        return batch.targets.numel() if batch.targets.is_floating_point() else int((batch.targets != NO_TARGET).sum())
+
     @abstractmethod
     def predict(self, model: Transformer, inputs: Sequence[str]) -> list[str]:
         """The model's answers. A bad input raises `InputError` with its index."""
@@ -146,7 +151,7 @@ class Task(ABC):
 
 def next_token_loss(model: Transformer, batch: Batch) -> Tensor:
     logits = model(batch.coordinates, last=batch.targets.shape[1])
-    scores = logits.flatten(0, 1).log_softmax(-1)
+    scores = logits.flatten(0, 1).log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
     if batch.tolerance:
         scores = ((scores.exp() + batch.tolerance) / (1 + batch.tolerance)).log()
     return nn.functional.nll_loss(scores, batch.targets.flatten(), ignore_index=NO_TARGET)

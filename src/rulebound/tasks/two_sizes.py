@@ -65,6 +65,8 @@ class TwoSizeTask(WrittenTask):
         return {token: index for index, token in enumerate(self.vocabulary)}
 
     def examples(self, sizes: tuple[int, int], random: Random, count: int, training: bool = False) -> list[Example]:
+        if min(sizes) < 1:
+            raise RuleboundError(f"A size must be at least 1, not {min(sizes)}.")
         if sizes[0] * sizes[1] > MAX_TOKENS:
             raise RuleboundError(f"A problem of size {sizes[0]}x{sizes[1]} exceeds the limit of {MAX_TOKENS:,} tokens.")
         inputs = [self.draw(random, sizes, training) for _ in range(count)]

@@ -18,6 +18,9 @@ from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.format import BOUNDARY
 from rulebound.tasks.task import Batch, Example, Task, blaming, next_token_loss
 
+FORMAT_SETTINGS = ("reversal", "padding", "scratchpad")
+"""The data settings that change how a problem is written, and so cannot change after training."""
+
 _TOKENS_PER_GROUP = 4_000_000
 
 

@@ -34,6 +34,7 @@ RESULTS = "results.json"
 REPORT = "report.html"
 CHECKPOINT = "checkpoint.safetensors"
 LAYOUT = "layout.toml"
+BOARD = "tensorboard"
 _LOCK = ".lock"
 
 StoredLayout = ColumnLayout | WordLayout | ClauseLayout | FixedLayout | BoardLayout | SumsLayout | ProductsLayout
@@ -111,6 +112,7 @@ class Results(Settings):
     parameters: int
     train_cpu_seconds: float
     device: str
+    ranks: int = 1
     splits: dict[str, dict[str, int | float]]
     certificate: Certificate
     feedback: Feedback | None = None
@@ -147,6 +149,8 @@ def claim(folder: Path, *, resume: bool, overwrite: bool) -> Iterator[None]:
             # The settings stay until new ones replace them, so the folder is a run at every moment.
             for name in (RESULTS, REPORT, WEIGHTS, METRICS, CHECKPOINT, LAYOUT):
                 (folder / name).unlink(missing_ok=True)
+            for events in folder.glob(f"{BOARD}/events.out.tfevents.*"):
+                events.unlink()
         yield
     finally:
         with suppress(OSError):

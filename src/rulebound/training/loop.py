@@ -3,6 +3,7 @@
 import copy
 import math
 import time
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from random import Random
@@ -28,9 +29,12 @@ from rulebound.structure.coordinates import Coordinates
 from rulebound.tasks.columns import ColumnTask
 from rulebound.tasks.task import Batch, Example, Task
 from rulebound.training.batches import Batches
+from rulebound.training.board import Log, board
 from rulebound.training.model import build_model, symbol_policy, wanted_pairs
 from rulebound.training.optimiser import Optimiser, schedule
+from rulebound.training.ranks import Ranks
 from rulebound.training.recipe import Recipe
+from rulebound.training.stepping import Ahead, Draw, Objective, draws_ahead, moved, share_of, tuned
 
 _COUNTEREXAMPLES_PER_ROUND = 256
 _WATCHED_ROWS = 16
@@ -61,13 +65,22 @@ class Progress(Settings):
 class Trainer:
     """Trains for the recipe's steps. Then, while the certificate fails and rounds are left, feeds its failures back."""
 
-    def __init__(self, recipe: Recipe, task: Task, seed: int, device: torch.device, checkpoint: Path | None) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        task: Task,
+        seed: int,
+        device: torch.device,
+        checkpoint: Path | None,
+        ranks: Ranks | None = None,
+    ) -> None:
         self._clock = time.process_time()
         self.recipe = recipe
         self.task = task
         self.seed = seed
         self.device = device
         self.checkpoint = checkpoint
+        self.ranks = ranks or Ranks()
         self.model = build_model(recipe, task, seed).to(device)
         self.optimiser = Optimiser(self.model, recipe.training)
         self.progress = Progress()
@@ -75,26 +88,37 @@ class Trainer:
         self._save_after = time.monotonic() + recipe.training.checkpoint_seconds
         self._rows: SymbolRows | None = None
         self._wanted = wanted_pairs(recipe, task, seed)
-        self._batches = Batches(recipe, task, seed)
+        self.batches = Batches(recipe, task, seed)
+        self._objective = self.ranks.wrap(Objective(self.model, task, recipe.training.precision))
+        self._next: Draw = Ahead(self.draw, device.type == "cuda") if draws_ahead(device) else self.draw
+        self._log: Log = lambda entry: None
 
-    def train(self) -> Certificate:
+    def train(self, board_folder: Path | None = None) -> Certificate:
         """Train to the end, from the checkpoint if there is one, and return the final weights' certificate."""
         if self.checkpoint is not None and self.checkpoint.exists():
             self._restore(self.checkpoint)
         self._rows = symbol_policy(self.recipe, self.task, self.model, self.seed, self.progress.step)
+        if self.ranks.mean(torch.tensor(float(self.progress.step), dtype=torch.float64)) != self.progress.step:
+            raise RuleboundError(f"{self.checkpoint}: the ranks see different checkpoints. They need a shared folder.")
         certifier = Certifier(self.task)
         rounds = self.progress.rounds
-        while True:
-            self._train_stage()
-            model = copy.deepcopy(self.model).cpu()
-            certificate, weak = certifier.check(model)
-            self._count_time()
-            short = [example for example in weak if self._is_short(example)][:_COUNTEREXAMPLES_PER_ROUND]
-            if not short or len(rounds) >= self.recipe.feedback.rounds:
-                return certificate
-            if not rounds:
-                self.before_feedback = model
-            rounds.append(Round(step=self.progress.step, certificate=certificate, counterexamples=short))
+        with board(board_folder if self.ranks.leads else None, self.progress.step + 1) as self._log:
+            while True:
+                with tuned(self.model, self.recipe.training):
+                    self._train_stage()
+                self.ranks.align(self.model)
+                latest = Round.model_validate_json(self.ranks.decide(lambda: self._check(certifier).model_dump_json()))
+                self._count_time()
+                if not latest.counterexamples or len(rounds) >= self.recipe.feedback.rounds:
+                    return latest.certificate
+                if not rounds:
+                    self.before_feedback = copy.deepcopy(self.model).cpu()
+                rounds.append(latest)
+
+    def _check(self, certifier: Certifier) -> Round:
+        certificate, weak = certifier.check(copy.deepcopy(self.model).cpu())
+        short = [example for example in weak if self._is_short(example)][:_COUNTEREXAMPLES_PER_ROUND]
+        return Round(step=self.progress.step, certificate=certificate, counterexamples=short)
 
     def _is_short(self, example: Example) -> bool:
         assert isinstance(self.task, ColumnTask)
@@ -111,9 +135,9 @@ class Trainer:
             advance(progress.step - start)
             while progress.step < start + steps:
                 self._reshape()
-                self._step(scale * schedule(progress.step - start, steps, training), pool)
+                self.step(scale * schedule(progress.step - start, steps, training), pool)
                 advance(1)
-                if self.checkpoint is not None and time.monotonic() >= self._save_after:
+                if self.checkpoint is not None and self.ranks.leads and time.monotonic() >= self._save_after:
                     self._save(self.checkpoint)
         self._reshape()
         if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
@@ -124,6 +148,7 @@ class Trainer:
         recipe, prior = self.recipe, self.model.prior
         done = self.progress.step / recipe.training.steps if recipe.training.steps else 1.0
         if recipe.prior.harden and done >= recipe.prior.harden_at and prior is not None and not prior.hardened:
+            self.ranks.align(self.model)
             prior.harden_()
         begin, end = recipe.training.sharpen
         remaining = 0.0 if done >= end else 1.0 if done <= begin else (end - done) / (end - begin)
@@ -131,12 +156,15 @@ class Trainer:
             if isinstance(module, Attention):
                 module.sharpness = recipe.model.sharpness + remaining * (1 - recipe.model.sharpness)
 
-    def _step(self, rate: float, pool: list[Example]) -> None:
-        progress, training = self.progress, self.recipe.training
-        random = Random(f"train/{self.seed}/{progress.step}")
-        fed = math.ceil(self.recipe.feedback.share * training.batch_size) if pool else 0
+    def _fed(self, pool: Sequence[Example]) -> int:
+        return math.ceil(self.recipe.feedback.share * self.recipe.training.batch_size) if pool else 0
+
+    def draw(self, step: int, pool: Sequence[Example] = ()) -> Batch:
+        """A step's whole batch, which is the same on every rank."""
+        training = self.recipe.training
+        random = Random(f"train/{self.seed}/{step}")
         try:
-            coordinates, targets, _ = self._batches.draw(random, pool, fed)
+            coordinates, targets, _ = self.batches.draw(random, pool, self._fed(pool))
             if self.model.positions is not None:
                 generator = torch.Generator().manual_seed(random.getrandbits(63))
                 if (hints := self.model.positions.hints) is not None:
@@ -144,10 +172,15 @@ class Trainer:
                 coordinates = self.model.positions.augment(coordinates, generator)
         except RuleboundError as error:
             reason = error.reason if isinstance(error, InputError) else error
-            raise RuleboundError(f"Training step {progress.step + 1}: {reason}") from None
-        tolerance = training.tolerance * (progress.step >= _TOLERANT_FROM * training.steps)
-        loss = self.task.loss(self.model, Batch(coordinates.to(self.device), targets.to(self.device), tolerance))
-        value = loss.item()
+            raise RuleboundError(f"Training step {step + 1}: {reason}") from None
+        return Batch(coordinates, targets, training.tolerance * (step >= _TOLERANT_FROM * training.steps))
+
+    def step(self, rate: float, pool: Sequence[Example] = ()) -> None:
+        progress, training = self.progress, self.recipe.training
+        batch, weight = share_of(self._next(progress.step, pool), self.task, self.ranks)
+        loss = self._objective(moved(batch, self.device))
+        loss = loss if weight == 1 else loss * weight
+        value = self.ranks.mean(loss)
         if not math.isfinite(value):
             raise self._diverged(f"the loss is {'NaN' if math.isnan(value) else value}")
         logged = not progress.step or (progress.step + 1) % training.log_every == 0
@@ -155,9 +188,10 @@ class Trainer:
         watched = self._collapse() | self._persistence() if logged else {}
         self.optimiser.step(loss, rate, self._rows)
         progress.step += 1
-        progress.counterexamples_seen += fed
+        progress.counterexamples_seen += self._fed(pool)
         if logged:
             progress.metrics.append({"step": progress.step, "loss": value, "rate": rate, **watched})
+            self._log(progress.metrics[-1])
 
     def _persistence(self) -> dict[str, float]:
         if self._wanted is None:

@@ -68,6 +68,8 @@ def _make_ends(recipe: Recipe, task: Task) -> tuple[nn.Module, nn.Module]:
 
 def _check_aims(recipe: Recipe, task: Task) -> None:
     labels = [relation.label for relation in task.relations]
+    if recipe.data.get("scratchpad") is False and not set(labels).issuperset(sum(recipe.prior.aims, ())):
+        raise RuleboundError("data.scratchpad: this recipe's heads are aimed at the scratchpad. Use --recipe coupled.")
     for name in (name for layer in recipe.prior.layer_aims for head in layer for name in head):
         if name not in labels:
             raise RuleboundError(

@@ -1,6 +1,5 @@
 """Recipes: the settings of a model and its training, from TOML files and `--set`."""
 
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -9,7 +8,7 @@ from pydantic import Field, model_validator
 
 from rulebound.analysis.evaluation import draw_split
 from rulebound.errors import RuleboundError, quote
-from rulebound.files import read_text
+from rulebound.files import read_toml
 from rulebound.nn.hints import Hints, hint_numbers
 from rulebound.nn.positions import PositionSettings, scheme_ids
 from rulebound.nn.symbols import SymbolSettings
@@ -22,6 +21,7 @@ DEFAULT = "default"
 MAX_PARAMETERS = 2_000_000_000
 _BUNDLED = Path(__file__).parent.parent / "recipes"
 _CUSTOM = "custom"
+FREE_ON_RESUME = ("description", "training.compile", "training.tensorboard")
 
 Rate = Annotated[float, Field(ge=0, le=1e30)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -58,6 +58,9 @@ class TrainingSettings(Settings):
     decay: Literal["cosine", "linear"] = "cosine"
     final_rate: Share = 0.02
     sharpen: tuple[Share, Share] = (0.0, 0.0)
+    precision: Literal["float32", "bfloat16"] = "float32"
+    compile: bool = False
+    tensorboard: bool = False
     threads: int = Field(default=1, ge=1, le=1024)
     log_every: int = Field(default=10, ge=1)
     checkpoint_seconds: float = Field(default=2.0, ge=0)
@@ -124,7 +127,7 @@ class Recipe(Settings):
             raise RuleboundError(
                 f"Settings must be a dict such as {{'training.steps': 500}}, not {type(overrides).__name__}."
             )
-        for key, value in _flatten(overrides).items():
+        for key, value in flatten(overrides).items():
             if key not in known:
                 raise RuleboundError(f"{place}: unknown setting {quote(key)}.{suggest(key, known)}")
             table, name = key.split(".", 1)
@@ -146,7 +149,7 @@ class Recipe(Settings):
         size, hints = positions.size, positions.hints
         if positions.kind.use != "table" and not positions.kind.hints:
             return {}
-        longest = max((*self.evaluation.lengths, self.data.get("max_length", 0)))
+        longest = max((*self.evaluation.lengths, *(self.data.get(key, 0) for key in ("max_length", "max_operands"))))
         for split in task.splits([longest] if longest else []):
             coordinates = task.batch(draw_split(split, 1, 0)).coordinates
             if positions.kind.hints:
@@ -158,13 +161,13 @@ class Recipe(Settings):
     def with_data(self, overrides: Mapping[str, Any]) -> "Recipe":
         """Like `updated`, for a model that exists already: only the problems can change."""
         recipe = self.updated(overrides)
-        for key in _flatten(overrides):
+        for key in flatten(overrides):
             if not key.startswith("data."):
                 raise RuleboundError(f"--set: only data.* settings apply to an evaluation, not {quote(key)}.")
         return recipe
 
     def flattened(self) -> dict[str, Any]:
-        return _flatten(self.model_dump(mode="json"))
+        return flatten(self.model_dump(mode="json"))
 
 
 def _recipe_files(task: str) -> dict[str, Path]:
@@ -185,7 +188,7 @@ def bundled_recipe(task: str, name: str = DEFAULT) -> Recipe:
     if not is_imported(task):
         return recipe
     made = recipe.make_task()
-    own = _flatten(made.recipe)
+    own = flatten(made.recipe)
     if not recipe.prior.enabled:
         return recipe.updated({key: value for key, value in own.items() if key.startswith("data.")}, f"{task}.recipe")
     aims = own.get("prior.aims", [[relation.label] for relation in made.relations])
@@ -197,10 +200,7 @@ def read_recipe(path: Path, task: str | None = None) -> Recipe:
 
     A `task` stands in for the one that the file names.
     """
-    try:
-        content = tomllib.loads(read_text(path, 2**20))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise RuleboundError(f"{path}: not a TOML recipe: {error}.") from error
+    content = read_toml(path, "recipe")
     base = content.pop("base", None)
     heading = {key: content.pop(key) for key in ("task", "name", "description") if key in content}
     recipe = Recipe.parse({"name": path.stem, **heading, **({"task": task} if task else {})}, str(path))
@@ -210,7 +210,7 @@ def read_recipe(path: Path, task: str | None = None) -> Recipe:
     return recipe.updated(content, str(path))
 
 
-def _flatten(content: Mapping[str, Any]) -> dict[str, Any]:
+def flatten(content: Mapping[str, Any]) -> dict[str, Any]:
     flat = {}
     for key, value in content.items():
         flat.update(

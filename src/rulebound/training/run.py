@@ -4,7 +4,7 @@ import copy
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, overload
@@ -17,6 +17,7 @@ from rulebound.analysis.certificate import MAX_CONTEXTS, Certificate, Certifier
 from rulebound.analysis.verdict import Verdict
 from rulebound.errors import InputError, RuleboundError, quote
 from rulebound.files import read_json, read_text, write_atomically, write_json
+from rulebound.launch import launched_ranks
 from rulebound.nn.readouts import SequenceReadout
 from rulebound.nn.transformer import Transformer
 from rulebound.nn.weights import load_weights, read_tensors
@@ -24,10 +25,14 @@ from rulebound.tasks.columns import ColumnTask
 from rulebound.tasks.machine import Machine
 from rulebound.tasks.registry import import_machine, import_task, is_imported, users_code
 from rulebound.tasks.task import Task
+from rulebound.tasks.written import FORMAT_SETTINGS
 from rulebound.training import folder as files
+from rulebound.training.board import check_board
 from rulebound.training.folder import Config, Feedback, Results
 from rulebound.training.loop import Trainer
 from rulebound.training.model import build_model, wanted_pairs
+from rulebound.training.ranks import Ranks
+from rulebound.training.recipe import FREE_ON_RESUME
 
 Judge = Callable[[Transformer], Verdict]
 
@@ -125,6 +130,9 @@ class Run:
         """
         recipe = self._config.recipe.with_data(settings or {})
         task = self._config.model_copy(update={"recipe": recipe}).make_task("--set") if settings else self.task
+        for key in FORMAT_SETTINGS:
+            if recipe.data.get(key) != self._config.recipe.data.get(key):
+                raise RuleboundError(f"--set: data.{key} is part of the format that this model was trained on.")
         with threads(recipe.training.threads):
             return evaluation.evaluate_as_asked(
                 partial(task.score, self.model),
@@ -162,26 +170,52 @@ def train_run(
     overwrite: bool = False,
     task: Task | None = None,
     judge: Judge | None = None,
+    together: bool = False,
 ) -> Run:
     """Train, evaluate and write a run, but for its report. Resuming a finished run only opens it.
 
-    A run from a file brings the `task` that holds the file's rows, and a `judge` of the final weights.
+    A run from a file brings the `task` that holds the file's rows, and a `judge` of the final weights. Under
+    torchrun, all ranks train `together`.
     """
     if resume and overwrite:
         raise RuleboundError("--resume keeps a run and --overwrite replaces it; pass only one of them.")
     recipe = config.recipe
     task = task or config.make_task("The run's settings")
-    trainer = Trainer(recipe, task, config.seed, find_device(device), folder / files.CHECKPOINT)
-    _check_lengths(trainer.model, task, recipe.evaluation.lengths)
-    with files.claim(folder, resume=resume, overwrite=overwrite), threads(recipe.training.threads):
-        if resume and files.is_started(folder):
-            _check_same(config, Config.read(folder), folder)
-        else:
-            write_json(folder / files.CONFIG, config.model_dump(mode="json"))
-        if not (folder / files.RESULTS).exists():
-            _finish(trainer, trainer.train(), folder, judge)
-        (folder / files.CHECKPOINT).unlink(missing_ok=True)
+    if recipe.training.tensorboard:
+        check_board()
+    found = find_device(device)
+    ranks = Ranks.join(found) if together else Ranks()
+    with ranks.watching(), ExitStack() as held:
+        _check_ranks(ranks, config, folder)
+        trainer = Trainer(recipe, task, config.seed, found, folder / files.CHECKPOINT, ranks)
+        _check_lengths(trainer.model, task, recipe.evaluation.lengths)
+        held.enter_context(threads(recipe.training.threads))
+
+        def begin() -> str:
+            held.enter_context(files.claim(folder, resume=resume, overwrite=overwrite))
+            if resume and files.is_started(folder):
+                _check_same(config, Config.read(folder), folder)
+            else:
+                write_json(folder / files.CONFIG, config.model_dump(mode="json"))
+            return "finished" * (folder / files.RESULTS).exists()
+
+        if not ranks.decide(begin):
+            if not files.is_started(folder):
+                raise RuleboundError(f"{folder}: rank {ranks.rank} cannot see this run. Use a shared folder.")
+            certificate = trainer.train(folder / files.BOARD if recipe.training.tensorboard else None)
+            ranks.decide(lambda: _finish(trainer, certificate, folder, judge))
+        ranks.decide(lambda: (folder / files.CHECKPOINT).unlink(missing_ok=True))
     return Run(folder)
+
+
+def _check_ranks(ranks: Ranks, config: Config, folder: Path) -> None:
+    if ranks.size == 1:
+        return
+    if config.recipe.training.batch_size < ranks.size:
+        raise RuleboundError(f"training.batch_size is shared among the ranks, so it must be at least {ranks.size}.")
+    own = f"{folder.name} {config.model_dump_json()}"
+    if ranks.mean(torch.tensor(float(ranks.decide(lambda: own) != own))):
+        raise RuleboundError("All ranks train one run, so each needs the same settings, seed and --out.")
 
 
 def _finish(trainer: Trainer, certificate: Certificate, folder: Path, judge: Judge | None) -> None:
@@ -208,6 +242,7 @@ def _finish(trainer: Trainer, certificate: Certificate, folder: Path, judge: Jud
         parameters=sum(parameter.numel() for parameter in model.parameters()),
         train_cpu_seconds=round(progress.cpu_seconds, 3),
         device=str(trainer.device),
+        ranks=trainer.ranks.size,
         splits=scores(model) if verdict is None else verdict.splits,
         verdict=verdict,
         analysis=evaluation.analyse(model, trainer.task),
@@ -238,7 +273,7 @@ def _check_lengths(model: Transformer, task: Task, lengths: Sequence[int]) -> No
 def _check_same(asked: Config, stored: Config, folder: Path) -> None:
     wanted, found = ({"seed": config.seed, **config.recipe.flattened()} for config in (asked, stored))
     for key, value in wanted.items():
-        if found.get(key) != value and key != "description":
+        if found.get(key) != value and key not in FREE_ON_RESUME:
             raise RuleboundError(
                 f"{folder}: cannot resume: the run has {key} = {found.get(key)!r} and this command has {value!r}."
             )
@@ -249,6 +284,8 @@ def _check_same(asked: Config, stored: Config, folder: Path) -> None:
 def find_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda" and launched_ranks() > 1:
+        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
     try:
         device = torch.device(name)
         torch.zeros(1, device=device).item()

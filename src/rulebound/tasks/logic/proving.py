@@ -199,6 +199,9 @@ class LogicTask(Task):
         right = (tokens[..., None] == batch.targets[:, None]).any(-1)
         return (logits.logsumexp(-1) - logits.masked_fill(~right, -torch.inf).logsumexp(-1)).mean()
 
+    def loss_terms(self, batch: Batch) -> int:
+        return len(batch.targets) if self.layout.bare else super().loss_terms(batch)
+
     @torch.no_grad()
     def prove(self, model: Transformer, inputs: Sequence[str]) -> list[Proof]:
         """Free greedy decoding: any token may be written, until a verdict or more steps than there are names."""
