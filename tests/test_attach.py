@@ -8,10 +8,12 @@ import pytest
 import torch
 import transformers
 from helpers import ROOT
+from safetensors.torch import load_file
 from tiny_models import ARCHITECTURES, tiny_model, tiny_tokenizer
 
 import rulebound
 from rulebound import Collator, Coordinates, Example, KeyIn, Layout, Offset, Other, Prior, RuleboundError, attach
+from rulebound.pretrained.adapters import WEIGHTS
 from rulebound.tasks.addition import Addition
 
 COLLATOR = Collator("addition", tiny_tokenizer())
@@ -259,3 +261,40 @@ def test_reproduce_attach_reports_both_arms_at_three_lengths(tmp_path):
     (table,) = rulebound.reproduce("attach", out=tmp_path / "out", settings=settings)["tables"]
     assert table["columns"][3:6] == ("3 digits", "6 digits", "15 digits")
     assert [row[0] for row in table["rows"]] == ["attached", "plain"]
+
+
+@pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.parametrize("history", ["frozen after", "merged", "lora and rows", "symbols", "lora and symbols"])
+def test_an_adapter_loses_no_change_even_when_saved_again(history, tied, tmp_path):
+    peft = pytest.importorskip("peft")
+    tiny_model(tie_word_embeddings=tied, initializer_range=0.02).save_pretrained(tmp_path / "base")
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "base")
+    if "symbols" in history:
+        rulebound.add_symbols(model, tiny_tokenizer(), [f"<s{number}>" for number in range(70)], tolerance=1)
+        model.requires_grad_(False)
+    if "lora" in history or history == "merged":
+        model = peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM", target_modules=["q_proj", "v_proj"]))
+    model.get_input_embeddings().weight.requires_grad_(history == "lora and rows")
+    train(attach(model, COLLATOR.layout, random_prior()), tmp_path / "steps", steps=2)
+    expected = logits(model := model.merge_and_unload() if history == "merged" else model)
+    for folder in ("first", "second"):
+        rulebound.save_adapter(model.requires_grad_(False), tmp_path / folder)
+        model = rulebound.load_adapter(tmp_path / folder, tmp_path / "base")
+        torch.testing.assert_close(logits(model), expected)
+    assert ("model.norm.weight" in load_file(tmp_path / "second" / WEIGHTS)) == (history == "frozen after")
+
+
+def test_a_model_that_shares_an_attached_ones_config_is_unchanged():
+    plain, tokens = tiny_model(), torch.tensor([[1, 2, 3]])
+    before = plain(tokens).logits
+    attach(type(plain)(plain.config), COLLATOR.layout)
+    torch.testing.assert_close(plain(tokens).logits, before)
+
+
+def test_the_callback_follows_embeddings_that_peft_copies(tmp_path):
+    peft = pytest.importorskip("peft")
+    model, ids = tiny_model(), list(COLLATOR.layout.ids[3:])
+    callback, before = rulebound.SymbolCallback(model, ids), model.get_input_embeddings().weight.clone()
+    config = peft.LoraConfig(task_type="CAUSAL_LM", target_modules=["q_proj"], modules_to_save=["embed_tokens"])
+    model = train(peft.get_peft_model(model, config), tmp_path, callbacks=[callback])
+    assert (model.get_input_embeddings().weight == before).all(1).nonzero()[:, 0].tolist() == ids

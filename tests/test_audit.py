@@ -246,14 +246,17 @@ def test_without_the_extra_the_commands_say_how_to_install_it():
 def test_a_pretrained_model_is_scored_on_templatic(tmp_path, monkeypatch):
     (tmp_path / "rows.tsv").write_text("Q a + b A b . Q x + y A\ty .\nQ a + b A a . Q x + y A\tx .\n")
     source = checkpoint(tmp_path / "model")
-    assert rulebound.evaluate(source, data=tmp_path / "rows.tsv")["data"] == {"exact_match": 0, "count": 2}
+    assert rulebound.evaluate(source, task="templatic", data=tmp_path / "rows.tsv")["data"] == {
+        "exact_match": 0,
+        "count": 2,
+    }
     said = torch.tensor(tiny_tokenizer().encode(" y . Q"))
 
     def generate(self, input_ids, **_):
         return torch.cat([input_ids, said.expand(len(input_ids), -1)], 1)
 
     monkeypatch.setattr(transformers.LlamaForCausalLM, "generate", generate)
-    assert rulebound.evaluate(source, data=tmp_path / "rows.tsv")["data"]["exact_match"] == 0.5
+    assert rulebound.evaluate(source, task="templatic", data=tmp_path / "rows.tsv")["data"]["exact_match"] == 0.5
 
 
 def test_gpt2_has_the_published_clusters_and_copies_added_symbols():
@@ -271,3 +274,28 @@ def test_gpt2_has_the_published_clusters_and_copies_added_symbols():
     assert copy_accuracy(model, ids, 0, count=8) >= 0.9
     published = json.loads(shared_case("gpt2_undertrained_tokens.json").read_text())["verified_ids"]
     assert len(set(published) & set(result["ranked"][:100])) >= 29
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_repairs_in_a_row_never_draw_the_same_rows_and_keep_chat_templates(tied, tmp_path):
+    source = checkpoint(tmp_path / "model", tied)
+    tokenizer = tiny_tokenizer()
+    tokenizer.chat_template = {"default": "a", "tool_use": "b"}
+    tokenizer.save_pretrained(source)
+    for ids in ("140-145", "146-151"):
+        source = rulebound.repair(source, ids=ids, out=tmp_path / ids, tolerance=0.5)["out"]
+    assert rulebound.audit(source)["flagged"] == []
+    assert transformers.AutoTokenizer.from_pretrained(source).chat_template == tokenizer.chat_template
+
+
+def test_a_pretrained_model_is_scored_on_no_other_task(tmp_path, command):
+    for task in ([], ["--task", "addition"]):
+        assert "Pass --task templatic" in command("eval", checkpoint(tmp_path), *task).err
+
+
+def test_new_input_and_output_rows_are_related_as_the_used_ones_are():
+    model = tiny_model(tie_word_embeddings=False)
+    first, last = model.get_input_embeddings().weight, model.get_output_embeddings().weight
+    last.data = first.data.flip(1)
+    ids = rulebound.add_symbols(model, tiny_tokenizer(), [f"<s{number}>" for number in range(32)], tolerance=1)
+    assert torch.cosine_similarity(first[ids].flip(1), last[ids]).mean() > 0.7

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import partial
 from random import Random
 
 import pytest
@@ -15,8 +16,8 @@ import rulebound
 from rulebound import Example, Offset, RuleboundError, Transformer
 from rulebound.experiments import training_benchmark
 from rulebound.experiments.timing import peak_mib
-from rulebound.nn.attention import attend, attend_in_blocks
-from rulebound.nn.norms import RMSNorm
+from rulebound.nn.attention import attend
+from rulebound.nn.kernels import BlockAttention, RMSNorm
 from rulebound.structure.rows import RowEncoder
 from rulebound.tasks.addition import Addition
 from rulebound.tasks.registry import TASKS
@@ -51,15 +52,14 @@ def test_the_fused_norm_is_torchs(shape):
 
 
 @given(st.integers(0, 999), st.integers(1, 150), st.sampled_from([0, 0.5, 0.99, 1]), st.booleans(), st.booleans())
-def test_attention_in_blocks_is_plain_attention(seed, queries, masked, shared, null):
+def test_attention_in_blocks_is_plain_attention(seed, queries, masked, shared, one_head):
     torch.manual_seed(seed)
     query, key, value = (torch.randn(2, 2, count, 3).double().requires_grad_() for count in (queries, 150, 150))
-    gates = torch.randn(1 if shared else 2, 2, queries, 150).double().requires_grad_()
+    gates = torch.randn(1 if shared else 2, 2 - one_head, queries, 150).double().requires_grad_()
     closed = (torch.rand(gates.shape) < masked) | torch.ones(queries, 150, dtype=torch.bool).triu(151 - queries)
-    sink = torch.randn(2).double() if null else None
     found, expected = (
-        gradients(way(query, key, value, gates.masked_fill(closed, -torch.inf), sink), (query, key, value, gates))
-        for way in (attend_in_blocks, attend)
+        gradients(way(query, key, value, gates.masked_fill(closed, -torch.inf)), (query, key, value, gates))
+        for way in (BlockAttention.apply, partial(attend, null_score=None))
     )
     torch.testing.assert_close(found, expected)
 
@@ -97,7 +97,7 @@ def test_odd_rows_are_left_to_the_plain_encoder(row):
 def test_seeded_losses_are_those_of_the_plain_paths(monkeypatch):
     def losses():
         trainer = training_benchmark.make_trainer(
-            "addition", "default", {"training.log_every": 1, "data.max_length": 30}
+            "addition", "default", {"training.log_every": 1, "data.max_length": 100}
         )
         with loop.tuned(trainer.model, trainer.recipe.training):
             for _ in range(20):
@@ -106,6 +106,7 @@ def test_seeded_losses_are_those_of_the_plain_paths(monkeypatch):
 
     fast = losses()
     monkeypatch.setattr(RMSNorm, "forward", torch.nn.RMSNorm.forward)
+    monkeypatch.setattr(BlockAttention, "apply", partial(attend, null_score=None))
     monkeypatch.setattr(Addition, "draw_batch", rulebound.Task.draw_batch)
     monkeypatch.setattr(Transformer, "_share_pattern", lambda *_: False)
     assert fast == pytest.approx(losses(), rel=1e-4)

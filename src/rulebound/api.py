@@ -153,6 +153,8 @@ def evaluate(
     is neither is a pretrained causal model: a folder, or a name on the hub.
     """
     pretrained = _is_pretrained(source, task)
+    if pretrained and task != "templatic":
+        raise RuleboundError(f"{source}: a pretrained model is scored on one task only. Pass --task templatic.")
     if pretrained and (backend is not None or max_length is not None):
         raise RuleboundError(f"{source}: this is a pretrained model; --backend and --max-length are for PSL programs.")
     if not pretrained and not _is_program(source):

@@ -120,6 +120,12 @@ def read_versioned(path: Path, what: str, newest: int) -> dict[str, Any]:
     return content
 
 
+def check_new_folder(path: Path) -> None:
+    """Refuse a folder that a finished one could not be renamed to."""
+    if path.exists() and (not path.is_dir() or any(path.iterdir()) or path.samefile(Path.cwd())):
+        raise RuleboundError(f"{path}: this exists already. Choose a new folder.")
+
+
 def write_page(path: Path, html: str) -> None:
     """Write an HTML page. A page can be made again, so one may be replaced; any other file may not."""
     if path.exists() and (path.is_dir() or path.suffix.lower() not in (".html", ".htm")):

@@ -10,7 +10,8 @@ from rulebound.errors import RuleboundError, quote
 
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.", show_default=False)]
 TaskName = Annotated[
-    str | None, typer.Option("--task", metavar="MODULE:CLASS", help="The Python task, for a run of your own task.")
+    str | None,
+    typer.Option("--task", metavar="MODULE:CLASS", help="Your own Python task. To eval a pretrained model: templatic."),
 ]
 InputColumn = Annotated[str | None, typer.Option(help="The file's column of inputs: a name, or a number from 1.")]
 OutputColumn = Annotated[str | None, typer.Option(help="The file's column of outputs.")]

@@ -32,7 +32,8 @@ def audit(
         say_table(["set", "rows", *_MEASURES, "ids"], rows)
         say("")
     flagged = set(result["flagged"])
-    say(f"{len(flagged):,} of {result['rows']:,} rows are flagged. That does not mean unused. The most suspect:")
+    caution = " That does not mean unused." if flagged else ""
+    say(f"{len(flagged):,} of {result['rows']:,} rows are flagged.{caution} The most suspect:")
     rows = ([row, *_token(result, row), "yes" if row in flagged else "no"] for row in result["ranked"][:_SHOWN])
     say_table(["id", "token", "distance", "flagged"], rows)
     if (counted := result["data"]) is not None:

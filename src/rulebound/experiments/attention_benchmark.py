@@ -31,19 +31,28 @@ class _LongSums(Addition):
         return [self.draw(random, _DIGITS) for _ in range(count)]
 
 
+class _UnlikeSums(Addition):
+    def sample(self, random: Random, count: int) -> list[Example]:
+        return [self.draw(random, _DIGITS - row) for row in range(count)]
+
+
 def prior() -> dict[str, Any]:
     """A training step with trainable gates, over the same step with no prior, where attention is torch's fused one."""
     text = {"data.context": 256, "positions.size": 256, "training.optimiser": "adam"}
-    return {"relations": _prior_cost("addition", {}), "full mask": _prior_cost("text", text)}
+    return {
+        "relations": _prior_cost("addition", {}, _LongSums()),
+        "relations, rows of unlike layouts": _prior_cost("addition", {}, _UnlikeSums()),
+        "full mask": _prior_cost("text", text),
+    }
 
 
-def _prior_cost(task: str, settings: dict[str, Any]) -> dict[str, Any]:
+def _prior_cost(task: str, settings: dict[str, Any], problems: Addition | None = None) -> dict[str, Any]:
     cases = {}
     with ExitStack() as stack:
         for enabled in (True, False):
             trainer = make_trainer(task, "default", {**_SIZE, **settings, "prior.enabled": enabled})
-            if task == "addition":
-                trainer.batches = Batches(trainer.recipe, _LongSums(), 0)
+            if problems is not None:
+                trainer.batches = Batches(trainer.recipe, problems, 0)
             stack.enter_context(tuned(trainer.model, trainer.recipe.training))
             cases[enabled] = partial(repeated, partial(own_step, trainer), 4)
             cases[enabled]()

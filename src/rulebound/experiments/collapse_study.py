@@ -120,8 +120,12 @@ def _recovery(options: Options, seed: int) -> list[list[Any]]:
 def _fine_tune(run: Run, start: torch.Tensor) -> tuple[float, int | None, float]:
     task, model = run.task, copy.deepcopy(run.model)
     assert isinstance(task, LogicTask)
-    tables, _, unseen = task.symbol_rows(model)
-    tables["input"].weight.data[unseen.start : unseen.stop] = start
+    tables, seen, unseen = task.symbol_rows(model)
+    rows = tables["input"].weight.data
+    if torch.equal(start, rows[seen.start :][: len(unseen)]):
+        # Ordinary rows change places with the held-out ones, since two equal rows could not be told apart.
+        rows[seen.start :][: len(unseen)] = rows[unseen.start : unseen.stop]
+    rows[unseen.start : unseen.stop] = start
     rates = {"training.learning_rate": 1e-3, "training.embedding_rate": 1e-3, "training.gate_rate": 1e-3}
     optimiser = Optimiser(model, bundled_recipe("chains", "plain").updated(rates).training)
     tests = draw_split(next(split for split in task.splits([]) if split.name == "all-unseen"), 100, 0)

@@ -10,6 +10,7 @@ _MASK_PAPER = "Ma et al. 2026, arXiv 2608.00418"
 _GOTU_PAPER = "Abbe et al. 2023, arXiv 2301.13105"
 _FUNCTIONS = ("f1", "f2", "f3", "f4")
 _SPLITS = ("train", "validation", "test")
+_STARTS = ("mimetic", "impulse", "gap-matched")
 _MASSES = ("wanted_mass", "worst_row_mass")
 _FASHION = "/usr/share/datasets/fashion-mnist"
 _FORTUNES = "/usr/share/games/fortunes"
@@ -140,7 +141,8 @@ MASK_CLAIMS = {
     "low-data": Claim(
         description="Addition from 300 pairs and multiplication from 1,000: masks, vanilla and query-key starts.",
         arms={
-            **_prefixed("add", _rivals("low-data-addition", {"columns": {}}, ("mimetic", "impulse", "gap-matched"))),
+            **_prefixed("add", _rivals("low-data-addition", {"columns": {}}, _STARTS)),
+            **_prefixed("add-short", _rivals("low-data-addition", {"columns": {}}, _STARTS, **{"training.steps": 300})),
             **_prefixed(
                 "multiply",
                 _rivals(

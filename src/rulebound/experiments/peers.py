@@ -1,5 +1,6 @@
 """Other libraries' decoders with coupled position IDs, at the size of one of our models and behind its interface."""
 
+import inspect
 from abc import ABC, abstractmethod
 from importlib.util import find_spec
 from typing import Any
@@ -78,13 +79,15 @@ class HuggingFace(Peer):
         plain: dict[str, Any] = dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), 0.0)
         plain |= {"activation_function": "gelu", "bos_token_id": 0, "eos_token_id": 0, "attn_implementation": "sdpa"}
         self.inner = GPT2Model(GPT2Config(**sizes, **plain, initializer_range=settings.width**-0.5))
+        self._cache_name = "cache" if "cache" in inspect.signature(self.inner.forward).parameters else "past_key_values"
 
     def hidden(self, tokens: Tensor, ids: Tensor, cache: Any, caching: bool) -> tuple[Tensor, Any]:
         new = slice(None) if cache is None else slice(-1, None)
         # Without a mask, repeated IDs would be taken for packed sequences.
         mask = torch.ones_like(tokens)
-        result = self.inner(tokens[:, new], cache, attention_mask=mask, position_ids=ids[:, new], use_cache=caching)
-        return result.last_hidden_state, result.past_key_values
+        given = {} if cache is None else {self._cache_name: cache}
+        result = self.inner(tokens[:, new], attention_mask=mask, position_ids=ids[:, new], use_cache=caching, **given)
+        return result.last_hidden_state, result.get(self._cache_name)
 
 
 def make_peers(settings: ModelSettings, vocabulary: int, ids: int, seed: int = 0) -> dict[str, Peer]:

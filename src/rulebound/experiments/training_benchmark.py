@@ -26,8 +26,10 @@ Step = Callable[[int, float], None]
 """Trains on the batch of a step's number, at a share of the peak rate."""
 
 OURS = "rulebound"
-# GPT-2's heads fill exactly its width, and the peers get no Muon and no sharpening, so neither do we.
+# The peers' architecture and optimiser: heads that fill exactly the width, no norm after attention, and AdamW.
+_EQUAL = {"model.norm_after_attention": False, "training.batch_size": 64}
 _NARROW = {
+    **_EQUAL,
     "model.head_width": 16,
     "model.sharpness": 1.0,
     "model.query_key_scale": 1.0,
@@ -63,7 +65,7 @@ def _peer_step(peer: Any, trainer: Trainer) -> Step:
 
     def step(number: int, rate: float) -> None:
         optimiser.param_groups[0]["lr"] = rate * training.learning_rate
-        next_token_loss(peer, trainer.draw(number + 1)).backward()
+        next_token_loss(peer, trainer.next_batch(number + 1, ())).backward()
         torch.nn.utils.clip_grad_norm_(parameters, training.clip, foreach=True)
         optimiser.step()
         optimiser.zero_grad()
@@ -79,8 +81,9 @@ def repeated(step: Step, steps: int) -> None:
 def training() -> dict[str, Any]:
     """Whole steps, from drawing the problems to the update. The paper's batch of 1,000 is cut to 64."""
     return {
-        "width 64": _throughput(make_trainer("addition", "coupled", _NARROW), 50),
-        "width 512": _throughput(make_trainer("addition", "coupled-full", {"training.batch_size": 64}), 4),
+        "width 64, 10 digits": _throughput(make_trainer("addition", "coupled", _NARROW), 50),
+        "width 64, 30 digits": _throughput(make_trainer("addition", "coupled", {**_NARROW, "data.max_length": 30}), 20),
+        "width 512, 30 digits": _throughput(make_trainer("addition", "coupled-full", _EQUAL), 4),
     }
 
 

@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rulebound.nn.distances import rotate
-
-_BLOCK = 64
+from rulebound.nn.kernels import BLOCK, BlockAttention
 
 
 def linear(inputs: int, outputs: int, scale: float = 1.0) -> nn.Linear:
@@ -45,6 +44,9 @@ class Attention(nn.Module):
     With `identity` (Boix-Adserà et al. 2023) each head learns to add a multiple of the identity to its query-key and
     to its value-output product, so that it can match and copy vectors that training never showed.
     """
+
+    fused = False
+    """A trainer may set this, for hand-written gradients."""
 
     def __init__(
         self,
@@ -98,8 +100,11 @@ class Attention(nn.Module):
             mixed = _mix(normalise(scores + bias, self.null_score), value, keys)
         elif bias.requires_grad or self.null_score is not None or torch.compiler.is_exporting():
             # Torch's fused kernel gives no gradient for a bias, and its fallback is slower than either of these.
-            blocks = query.is_cpu and not torch.compiler.is_compiling() and query.shape[2] > _BLOCK
-            mixed = (attend_in_blocks if blocks else attend)(query, key, value, bias, self.null_score)
+            blocks = self.fused and self.null_score is None and query.is_cpu and query.dtype == bias.dtype
+            if blocks and query.shape[2] > BLOCK:
+                mixed = BlockAttention.apply(query, key, value, bias)
+            else:
+                mixed = attend(query, key, value, bias, self.null_score)
         else:
             mixed = functional.scaled_dot_product_attention(query, key, value, bias, scale=1.0)
         return self._merge(mixed)
@@ -141,20 +146,6 @@ class Attention(nn.Module):
 
 def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, null_score: Tensor | None) -> Tensor:
     return normalise(query @ key.mT + bias, null_score) @ value
-
-
-def attend_in_blocks(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, null_score: Tensor | None) -> Tensor:
-    """The same for a few queries at a time, without the keys after their last open one or a sink that none needs."""
-    key, value = key.contiguous(), value.contiguous()
-    parts = []
-    for asking, own in zip(query.split(_BLOCK, 2), bias.split(_BLOCK, 2), strict=True):
-        known = own.detach()
-        seen = (known.amax((0, 1, 2)) != -torch.inf).nonzero()
-        end = int(seen[-1]) + 1 if len(seen) else 1
-        scores = asking @ key[:, :, :end].mT + own[..., :end]
-        sinkless = null_score is None and known.amax(3).min() > -torch.inf
-        parts.append((scores.softmax(-1) if sinkless else normalise(scores, null_score)) @ value[:, :, :end])
-    return torch.cat(parts, 2)
 
 
 def normalise(scores: Float[Tensor, "batch heads queries slots"], null_score: Tensor | None) -> Tensor:

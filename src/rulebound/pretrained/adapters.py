@@ -1,6 +1,7 @@
 """Storing what `attach` and training added to a pretrained model, since `from_pretrained` would drop the gates."""
 
 import os
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,11 @@ import safetensors.torch
 import torch
 
 from rulebound.errors import RuleboundError, quote
-from rulebound.files import PARTIAL_SUFFIX, read_versioned, write_atomically, write_json
+from rulebound.files import PARTIAL_SUFFIX, check_new_folder, read_versioned, write_atomically, write_json
 from rulebound.nn.prior import MaskPrior, Prior
 from rulebound.nn.weights import read_tensors
 from rulebound.pretrained.attaching import NAME, attach, unwrapped
+from rulebound.pretrained.changes import has_changed, mark
 from rulebound.pretrained.collating import TokenLayout
 from rulebound.pretrained.sources import Source, load_model
 from rulebound.settings import Settings
@@ -42,12 +44,11 @@ class AdapterConfig(Settings):
 
 
 def save_adapter(model: Any, folder: str | os.PathLike[str]) -> Path:
-    """Write the layout, the gates and every parameter that is not frozen, or else PEFT's adapter, to a new folder."""
+    """Write the layout, the gates, any PEFT adapter, and every parameter that learns or has changed to a new folder."""
     base, out = unwrapped(model), Path(folder)
     if not hasattr(base, NAME):
         raise RuleboundError("This model has no layout. Call attach first.")
-    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
-        raise RuleboundError(f"{out}: this exists already. Choose a new folder.")
+    check_new_folder(out)
     structure, prior = base.rulebound, base.rulebound.prior
     content = {
         "format_version": FORMAT_VERSION,
@@ -62,7 +63,12 @@ def save_adapter(model: Any, folder: str | os.PathLike[str]) -> Path:
         "random_start": structure.random_start,
     }
     config = AdapterConfig.parse(content, "The adapter")
-    tensors = {name: value for name, value in base.named_parameters() if value.requires_grad and base is model}
+    of_peft = set(model.peft_config) if config.peft else set()
+    tensors = {
+        re.sub(r"\.(base_layer|original_module)\b", "", name): value
+        for name, value in base.named_parameters()
+        if of_peft.isdisjoint(name.split(".")) and (value.requires_grad or has_changed(value))
+    }
     tensors |= structure.state_dict(prefix=f"{NAME}.")
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, f".{out.name}.", out.parent) as scratch:
@@ -77,7 +83,7 @@ def save_adapter(model: Any, folder: str | os.PathLike[str]) -> Path:
 
 
 def load_adapter(folder: str | os.PathLike[str], model: Any = None, *, layout: Layout | None = None) -> Any:
-    """The stored model, attached again. Give the base `model` unless it can be loaded by the stored name.
+    """The stored model, attached again. `model` is the base model or its name, by default the stored one.
 
     A layout of your own class is not stored, so give that too.
     """
@@ -88,7 +94,10 @@ def load_adapter(folder: str | os.PathLike[str], model: Any = None, *, layout: L
         raise RuleboundError(f"{path}: its layout is a class of your own, and code is never stored. Pass layout=.")
     if model is None and not config.base_model:
         raise RuleboundError(f"{path}: its base model has no name. Pass the model itself.")
-    model = load_model(Source(config.base_model), causal=True) if model is None else model
+    if model is None or isinstance(model, str | os.PathLike):
+        model = load_model(Source(model or config.base_model), causal=True)
+    if unwrapped(model) is not model or hasattr(model, NAME):
+        raise RuleboundError("load_adapter needs the bare base model, without PEFT or a layout.")
     gates = tensors.get(f"{NAME}.prior.gates")
     if gates is None or gates.ndim != 3 or (config.mask_length or 0) ** 2 > gates.shape[2]:
         raise RuleboundError(f"{path / WEIGHTS}: the gates are missing or damaged.")
@@ -96,14 +105,22 @@ def load_adapter(folder: str | os.PathLike[str], model: Any = None, *, layout: L
         prior = Prior(config.relations, gates.shape[1], len(gates), keep=config.keep)
     else:
         prior = MaskPrior(torch.zeros(*gates.shape[:2], config.mask_length, config.mask_length, dtype=torch.bool))
+    table = model.get_input_embeddings().weight
+    stored = tensors.get(next(name for name, value in model.named_parameters() if value is table), table)
+    if stored.shape[1:] == table.shape[1:] and len(stored) > len(table):  # symbols were added
+        model.resize_token_embeddings(len(stored), mean_resizing=False)
     expected = model.state_dict() | prior.state_dict(prefix=f"{NAME}.prior.")
     for name, tensor in tensors.items():
         if name not in expected or expected[name].shape != tensor.shape:
             raise RuleboundError(f"{path}: the tensor {quote(name, 100)} does not fit this base model.")
+    model.load_state_dict(tensors, strict=False)
+    for name, parameter in model.named_parameters():
+        if name in tensors:
+            mark(parameter)
     if config.peft:
         model = _with_peft(model, path)
     attach(model, layout, prior, coupled=config.coupled, random_start=config.random_start)
-    unwrapped(model).load_state_dict(tensors, strict=False)
+    unwrapped(model).load_state_dict({name: tensors[name] for name in tensors if name.startswith(NAME)}, strict=False)
     return model.eval()
 
 

@@ -18,6 +18,7 @@ from transformers.masking_utils import sdpa_mask
 from rulebound.errors import RuleboundError
 from rulebound.nn.attention import normalise
 from rulebound.nn.prior import Prior
+from rulebound.pretrained.changes import stamp
 from rulebound.pretrained.sources import quietly
 from rulebound.structure.coordinates import PADDING, Coordinates
 from rulebound.structure.layout import Layout
@@ -25,7 +26,7 @@ from rulebound.structure.pattern import Pattern
 from rulebound.structure.relation import Other
 
 NAME = "rulebound"
-_COORDINATES, _VIEW = "rulebound_coordinates", "rulebound_view"
+_COORDINATES, _VIEW, _ATTACHED = "rulebound_coordinates", "rulebound_view", "rulebound_attached"
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,9 @@ def _attend(
     module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **kwargs: Any
 ) -> tuple[Tensor, Tensor | None]:
     view: _View | None = kwargs.pop(_VIEW, None)
+    if view is None and not getattr(module, _ATTACHED, False):
+        # Another model that was built from the same config object.
+        return sdpa_attention_forward(module, query, key, value, attention_mask, **kwargs)
     if view is None:
         raise RuleboundError(f"{type(module).__name__} is not given the layout, so this architecture is unsupported.")
     bias = view.prior.bias(view.pattern, module.layer_idx % len(view.prior.gates)).to(query)
@@ -167,6 +171,9 @@ def attach(
             f"{type(base).__name__} has attention of its own, which takes no gates. It is unsupported."
         )
     limit = getattr(config, "max_position_embeddings", None)
+    stamp(base)
+    for module in base.modules():
+        setattr(module, _ATTACHED, True)
     base.rulebound = Structure(layout, prior.to(base.device), coupled, random_start, limit).train(base.training)
     # PEFT calls the outer model's forward directly, which would skip a hook there.
     base.base_model.register_forward_pre_hook(base.rulebound.before_decoder, with_kwargs=True)

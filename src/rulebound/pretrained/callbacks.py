@@ -1,11 +1,16 @@
 """Embedding policies inside Hugging Face's Trainer."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from transformers import TrainerCallback
 
 from rulebound.nn.symbols import SymbolRows
+
+
+def _tables(model: Any) -> list[Any]:
+    return [table for table in (model.get_input_embeddings(), model.get_output_embeddings()) if table is not None]
 
 
 class SymbolCallback(TrainerCallback):
@@ -15,10 +20,15 @@ class SymbolCallback(TrainerCallback):
     """
 
     def __init__(self, model: Any, ids: Iterable[int], policy: str = "frozen", **options: Any) -> None:
-        modules = [model.get_input_embeddings(), model.get_output_embeddings()]
-        self.rows = SymbolRows([module for module in modules if module is not None], ids, policy, **options)
+        self._make = partial(SymbolRows, ids=list(ids), policy=policy, **options)
+        self.rows = self._make(_tables(model))
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        # PEFT may have put copies in the embeddings' place since.
+        if (model := kwargs.get("model")) is not None:
+            current = self._make(_tables(model))
+            if list(map(id, current.matrices)) != list(map(id, self.rows.matrices)):
+                self.rows = current
         self.rows.step, self.rows.last_step = state.global_step, state.max_steps
 
     def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:

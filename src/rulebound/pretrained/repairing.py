@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from rulebound.errors import RuleboundError, RuleboundWarning
-from rulebound.files import PARTIAL_SUFFIX, read_text
+from rulebound.files import PARTIAL_SUFFIX, check_new_folder, read_text
 from rulebound.pretrained.clusters import find_clusters
 from rulebound.pretrained.matrices import find_matrices, read_ids, write_ids
 from rulebound.pretrained.sources import Source, load_model, load_tokenizer
@@ -25,8 +25,7 @@ def repair_model(
     model: str | os.PathLike[str], ids: str | Iterable[int], out: Path, text: Path | None, tolerance: float, seed: int
 ) -> dict[str, Any]:
     source = Source(model)
-    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
-        raise RuleboundError(f"{out}: this exists already. Choose a new folder for --out.")
+    check_new_folder(out)
     if source.is_local and out.resolve().is_relative_to(Path(source.name).resolve()):
         raise RuleboundError(f"{out}: this lies inside the model, which is never changed. Choose another --out.")
     prose = None if text is None else read_text(text)
@@ -53,6 +52,8 @@ def repair_model(
             stale = path.name.endswith(".index.json") and "safetensors" not in path.name
             if path.is_file() and not stale and (path.suffix in _COPIED or path.name in source.weight_files):
                 shutil.copyfile(path, partial / path.name)
+            elif path.name == "additional_chat_templates":
+                shutil.copytree(path, partial / path.name)
         for copies, matrix in zip(stored.values(), trial.matrices.values(), strict=True):
             for one in copies:
                 with (partial / one.path.name).open("r+b") as file:

@@ -127,6 +127,8 @@ def load_model(source: Source, causal: bool = False) -> Any:
     import transformers
 
     kind = source.config.get("model_type")
+    if kind is None:
+        raise RuleboundError(f"{source.name}: it has no config.json that names a model_type.")
     if kind not in transformers.CONFIG_MAPPING:
         raise RuleboundError(
             f"{source.name}: transformers does not know the architecture {quote(str(kind))}, and a model's own code is "

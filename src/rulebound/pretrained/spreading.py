@@ -1,10 +1,12 @@
 """Re-spreading chosen embedding rows of a model in memory, and measuring what that does to ordinary text."""
 
 import copy
+import os
 import re
 import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from random import Random
 from typing import Any
 
 import torch
@@ -13,6 +15,7 @@ from torch.nn import functional
 
 from rulebound.errors import RuleboundError, RuleboundWarning, UnsafeRepairError, quote
 from rulebound.files import read_text
+from rulebound.pretrained.changes import mark
 
 TOLERANCE = 1e-3
 _SAMPLE = 4096
@@ -48,6 +51,10 @@ class Trial:
             raise RuleboundError("The model is quantised. Change the model that it was made from.")
         if not hasattr(model, "get_output_embeddings") or model.get_output_embeddings() is None:
             raise RuleboundError(f"{type(model).__name__} has no language-model head, so no effect can be measured.")
+        if hasattr(model, "rulebound"):
+            raise RuleboundError(
+                "This model has a layout, and so cannot read ordinary text. Add symbols before attach."
+            )
         self.model, self.tolerance = model, tolerance
         self.text = read_text(Path(__file__).with_name("prose.txt")) if text is None else text
         passages = _passages(tokenizer, self.text)
@@ -66,15 +73,19 @@ class Trial:
 
     def respread(self, ids: Sequence[int], used: int, seed: int, dtype: torch.dtype | None = None) -> dict[str, Any]:
         """Draw the rows `ids` like the other ones below `used`, rounded to `dtype`. An unsafe change is undone."""
-        generator = torch.Generator().manual_seed(seed % 2**63)
+        # The ids enter the seed, or a second repair would give other tokens the very same rows.
+        generator = torch.Generator().manual_seed(Random(f"{seed}/{list(ids)}").getrandbits(63))
         others = torch.tensor(sorted(set(range(used)).difference(ids)), dtype=torch.long)
         if len(others) < 2:
             raise RuleboundError("Leave at least two rows as they are, for the new ones to be modelled on.")
         sample = others[torch.randperm(len(others), generator=generator)[:_SAMPLE]]
         matrices = self.matrices
         kept = {side: matrix[list(ids)] for side, matrix in matrices.items()}
+        state = generator.get_state()
         try:
             for side, matrix in matrices.items():
+                # An untied model copies a token only if its two rows are the same mixture of the used ones.
+                generator.set_state(state)
                 hidden = self.hidden if side == "output" or len(matrices) == 1 else None
                 rows = spread_rows(matrix[sample].float().cpu(), len(ids), generator, hidden)
                 matrix[list(ids)] = rows.to(dtype or matrix.dtype).to(matrix)
@@ -105,8 +116,8 @@ class Trial:
         if not effect["safe"]:
             raise UnsafeRepairError(
                 f"Nothing was changed: on held-out text the new rows move up to {variation:.2g} of the probability, "
-                f"where the tolerance is {self.tolerance:g}, and change {changed} greedy predictions. Name only unused "
-                f"tokens, try another seed, or raise the tolerance.",
+                f"where the tolerance is {self.tolerance:g}, and change {changed} greedy predictions. Name fewer "
+                f"tokens and only unused ones, try another seed, or raise the tolerance.",
                 effect,
             )
         return effect
@@ -144,17 +155,17 @@ def add_symbols(
     tokenizer: Any,
     names: Iterable[str],
     *,
-    text: str | None = None,
+    text: str | os.PathLike[str] | None = None,
     tolerance: float = TOLERANCE,
     seed: int = 0,
 ) -> list[int]:
     """Add tokens whose rows the model can tell apart, and return their ids. No other row changes.
 
     If predictions on `text` would move by more than `tolerance`, this raises `UnsafeRepairError` and leaves the model
-    and the tokenizer as they were.
+    and the tokenizer as they were. A string is the text itself, and a `Path` its file.
     """
     names = _checked(names, tokenizer)
-    trial = Trial(model, tokenizer, text, tolerance)
+    trial = Trial(model, tokenizer, read_text(Path(text)) if isinstance(text, os.PathLike) else text, tolerance)
     extended = copy.deepcopy(tokenizer)
     extended.add_tokens(names)
     ids: list[int] = extended.convert_tokens_to_ids(names)
@@ -174,6 +185,9 @@ def add_symbols(
             model.resize_token_embeddings(size, mean_resizing=False)
         raise
     tokenizer.add_tokens(names)
+    for table in (model.get_input_embeddings(), model.get_output_embeddings()):
+        for parameter in table.parameters():
+            mark(parameter)
     return ids
 
 

@@ -99,8 +99,11 @@ class Offset(Relation):
         return self
 
     def holds(self, query: Points, key: Points) -> Tensor:
-        difference = key.level(self.key_level or self.level) - query.level(self.level)
-        return difference.clamp(self.low, self.high) == difference
+        theirs, own = key.level(self.key_level or self.level), query.level(self.level)
+        if self.low is not None and self.low == self.high:
+            return theirs == own + self.low
+        above = [] if self.low is None else [theirs >= own + self.low]
+        return reduce(and_, above if self.high is None else [*above, theirs <= own + self.high])
 
     def probes(self) -> list[Probe]:
         if self.low is None or self.high is None or self.high - self.low >= _MAX_LISTED_OFFSETS:

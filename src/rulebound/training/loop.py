@@ -34,7 +34,7 @@ from rulebound.training.model import build_model, symbol_policy, wanted_pairs
 from rulebound.training.optimiser import Optimiser, schedule
 from rulebound.training.ranks import Ranks
 from rulebound.training.recipe import Recipe
-from rulebound.training.stepping import Ahead, Draw, Objective, draws_ahead, moved, share_of, tuned
+from rulebound.training.stepping import Ahead, Draw, InStretches, Objective, draws_ahead, moved, share_of, tuned
 
 _COUNTEREXAMPLES_PER_ROUND = 256
 _WATCHED_ROWS = 16
@@ -90,7 +90,9 @@ class Trainer:
         self._wanted = wanted_pairs(recipe, task, seed)
         self.batches = Batches(recipe, task, seed)
         self._objective = self.ranks.wrap(Objective(self.model, task, recipe.training.precision))
-        self._next: Draw = Ahead(self.draw, device.type == "cuda") if draws_ahead(device) else self.draw
+        self.next_batch: Draw = InStretches(self.draw)
+        if draws_ahead(device):
+            self.next_batch = Ahead(self.draw, device.type == "cuda")
         self._log: Log = lambda entry: None
 
     def train(self, board_folder: Path | None = None) -> Certificate:
@@ -177,7 +179,7 @@ class Trainer:
 
     def step(self, rate: float, pool: Sequence[Example] = ()) -> None:
         progress, training = self.progress, self.recipe.training
-        batch, weight = share_of(self._next(progress.step, pool), self.task, self.ranks)
+        batch, weight = share_of(self.next_batch(progress.step, pool), self.task, self.ranks)
         loss = self._objective(moved(batch, self.device))
         loss = loss if weight == 1 else loss * weight
         value = self.ranks.mean(loss)

@@ -17,7 +17,7 @@ class Optimiser:
     """AdamW, with Muon on the blocks' matrices if asked for. Gates and norms never decay."""
 
     def __init__(self, model: Transformer, settings: TrainingSettings) -> None:
-        self.model = model
+        self.parameters = list(model.parameters())
         self.settings = settings
         in_blocks = set(model.blocks.parameters())
         groups: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
@@ -47,7 +47,7 @@ class Optimiser:
         loss.backward()
         if rows is not None:
             rows.before_step()
-        nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip, foreach=True)
+        nn.utils.clip_grad_norm_(self.parameters, self.settings.clip, foreach=True)
         for part in self.parts:
             part.step()
             part.zero_grad()

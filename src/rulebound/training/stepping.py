@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
 from rulebound.errors import RuleboundError
-from rulebound.nn.norms import RMSNorm
+from rulebound.nn.attention import Attention
+from rulebound.nn.kernels import RMSNorm
 from rulebound.nn.transformer import Transformer
 from rulebound.tasks.task import Batch, Example, Task
 from rulebound.training.ranks import Ranks
@@ -19,6 +20,7 @@ Draw = Callable[[int, Sequence[Example]], Batch]
 """The batch of a step, given the counterexamples that are being fed back."""
 
 _AHEAD = 3
+_STRETCH, _STRETCH_TOKENS = 10, 100_000
 
 
 class Objective(nn.Module):
@@ -65,6 +67,23 @@ class Ahead:
         return _mapped(batch, lambda tensor: tensor.contiguous().pin_memory()) if self._pinned else batch
 
 
+class InStretches:
+    """Draws several steps' batches in a row. Between steps that takes twice as long, on cold caches."""
+
+    def __init__(self, draw: Draw) -> None:
+        self._draw = draw
+        self._coming: dict[tuple[int, int], Batch] = {}
+
+    def __call__(self, step: int, counterexamples: Sequence[Example]) -> Batch:
+        if (key := (step, len(counterexamples))) not in self._coming:
+            first = self._draw(step, counterexamples)
+            self._coming = {key: first}
+            with suppress(RuleboundError):  # raised again if that step is ever taken
+                for later in range(step + 1, step + min(_STRETCH, _STRETCH_TOKENS // first.coordinates.tokens.numel())):
+                    self._coming[later, key[1]] = self._draw(later, counterexamples)
+        return self._coming.pop(key)
+
+
 def draws_ahead(device: torch.device) -> bool:
     return device.type != "cpu"
 
@@ -83,9 +102,9 @@ def _mapped(batch: Batch, change: Callable[[Tensor], Tensor]) -> Batch:
 @contextmanager
 def tuned(model: Transformer, settings: TrainingSettings) -> Iterator[None]:
     """Use the kernels that are for training only, so that certificates and scores come from the plain model."""
-    norms = [module for module in model.modules() if isinstance(module, RMSNorm)]
-    for norm in norms:
-        norm.fused = not settings.compile
+    parts = [module for module in model.modules() if isinstance(module, RMSNorm | Attention)]
+    for part in parts:
+        part.fused = not settings.compile
     if settings.compile:
         for block in model.blocks:
             block.compile(dynamic=True)
@@ -97,7 +116,7 @@ def tuned(model: Transformer, settings: TrainingSettings) -> Iterator[None]:
         reason = str(error).strip().partition("\n")[0]
         raise RuleboundError(f"training.compile: {reason} Set it to false, and pass --resume.") from error
     finally:
-        for norm in norms:
-            norm.fused = False
+        for part in parts:
+            part.fused = False
         for block in model.blocks:
             block._compiled_call_impl = None
