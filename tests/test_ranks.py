@@ -34,7 +34,7 @@ def torchrun(*arguments):
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]
     command = [sys.executable, *launcher, "--master-port", free_port(), "-m", "rulebound", "train", *arguments]
     done = subprocess.run(command, env=ENVIRONMENT, timeout=300, **PIPES)
-    assert done.returncode == 0, done.stderr
+    assert (done.returncode, "find_unused" in done.stderr) == (0, False), done.stderr
     return json.loads(done.stdout)
 
 

@@ -67,7 +67,12 @@ def test_a_sweep_ends_in_a_table_and_a_report_and_keeps_finished_runs(command, t
     written = {path: path.stat().st_mtime_ns for path in out.glob("*/*")}
     wider = command("sweep", sweep_file(tmp_path, 'positions.scheme = ["alibi", "coupled", "rope"]'), "--out", out)
     assert (wider.code, len(weights(out)), "alibi" in wider.out) == (0, 6, True)
+    rulebound.sweep(sweep_file(tmp_path, 'model.layers = [1]\npositions.scheme = ["rope"]'), out=out)
+    assert len(weights(out)) == 6
     assert written == {path: path.stat().st_mtime_ns for path in written}
+
+    (out / rows[2]["run"] / "results.json").write_text("{}")
+    assert ["delete its" in str(run["error"]) for run in rulebound.sweep(file, out=out)["runs"]] == [True, False]
 
 
 def test_a_failed_run_stops_no_other(command, tmp_path):
@@ -75,6 +80,7 @@ def test_a_failed_run_stops_no_other(command, tmp_path):
     rows = list(csv.DictReader((tmp_path / "out" / "results.csv").open()))
     assert (outcome.code, ["diverged" in row["error"] for row in rows]) == (1, [True, True, False, False])
     assert "diverged" in outcome.err
+    assert "1e+30" in outcome.out
     assert "Runs that failed" in (tmp_path / "out" / "report.html").read_text()
 
 
@@ -112,6 +118,8 @@ def test_slurm_through_the_local_executor_gives_the_same_runs(tmp_path):
         ('task = ["os:system"]', "never run because a file names it"),
         ('recipe = ["nope"]', "no recipe named"),
         (f"model.layers = {[1] * 101}\nmodel.head_width = {[1] * 50}", "exceed the limit"),
+        ("seed = [1, 2]", "belong at the top"),
+        ('task = ["sums.csv"]', "cannot be swept"),
         ("[", "not a TOML sweep"),
     ],
 )
@@ -217,8 +225,10 @@ def test_a_disk_that_fills_at_any_write_loses_nothing(tmp_path, monkeypatch):
 def test_tensorboard_gets_the_log(tmp_path):
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     settings = {**TINY, "training.tensorboard": True, "prior.harden": False}
-    for overwrite in (False, True):
-        run = rulebound.train("addition", out=tmp_path, settings=settings, overwrite=overwrite)
+    rulebound.train("addition", out=tmp_path, settings=settings)
+    (tmp_path / "model.onnx").touch()
+    run = rulebound.train("addition", out=tmp_path, settings=settings, overwrite=True)
+    assert not (tmp_path / "model.onnx").exists()
     logged = events.EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("loss")
     assert [(one.step, one.value) for one in logged] == [(one["step"], one["loss"]) for one in run.metrics]
     assert len(list(tmp_path.glob("tensorboard/*"))) == 1

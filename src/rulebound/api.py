@@ -302,7 +302,7 @@ def export(
 ) -> dict[str, Any]:
     """Write a run's model as ONNX, by default to `model.onnx` in its folder, and return how well onnxruntime agrees."""
     opened = run if isinstance(run, Run) else Run(run, task)
-    return export_run(opened, opened.path / "model.onnx" if out is None else Path(out), overwrite)
+    return export_run(opened, opened.path / files.EXPORT if out is None else Path(out), overwrite)
 
 
 def bench(name: str | None = None, *, data: PathLike | None = None) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 import rulebound
-from rulebound.cli.options import AsJson, Assignments, InputColumn, OutputColumn, TaskName, parse_settings
+from rulebound.cli.options import AsJson, Assignments, InputColumn, OutputColumn, parse_settings
 from rulebound.cli.output import say_json, say_scores
 
 
@@ -18,7 +18,9 @@ def evaluate(
     data: Annotated[Path | None, typer.Option(help="A file of examples to score.")] = None,
     input_column: InputColumn = None,
     output_column: OutputColumn = None,
-    task: TaskName = None,
+    task: Annotated[
+        str | None, typer.Option(help="module:Class for a run of your own task; templatic for a pretrained model.")
+    ] = None,
     lengths: Annotated[list[int] | None, typer.Option("--length", help="Test at this length; repeatable.")] = None,
     count: Annotated[int | None, typer.Option(help="Problems per split. [default: the recipe's]")] = None,
     seed: Annotated[int, typer.Option(help="Decides the test problems.")] = 0,

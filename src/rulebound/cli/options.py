@@ -11,7 +11,7 @@ from rulebound.errors import RuleboundError, quote
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.", show_default=False)]
 TaskName = Annotated[
     str | None,
-    typer.Option("--task", metavar="MODULE:CLASS", help="Your own Python task. To eval a pretrained model: templatic."),
+    typer.Option("--task", metavar="MODULE:CLASS", help="A Python task of your own."),
 ]
 InputColumn = Annotated[str | None, typer.Option(help="The file's column of inputs: a name, or a number from 1.")]
 OutputColumn = Annotated[str | None, typer.Option(help="The file's column of outputs.")]

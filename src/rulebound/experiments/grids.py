@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
@@ -37,13 +38,16 @@ class Point:
     values: Mapping[str, Any]
     recipe: Recipe
 
-    @property
-    def name(self) -> str:
-        """Readable, and ending in a hash of the recipe, so that an edited file never meets the runs of another."""
-        words = "_".join(f"{key.rpartition('.')[2]}-{value}" for key, value in self.values.items()) or "run"
+    @cached_property
+    def digest(self) -> str:
+        """What identifies its runs, however the file is edited."""
         deciding = {key: value for key, value in self.recipe.flattened().items() if key not in FREE_ON_RESUME}
-        digest = hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()[:8]
-        return f"{re.sub(r'[^A-Za-z0-9._-]+', '', words)[:80]}-{digest}"
+        return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()[:10]
+
+    @cached_property
+    def name(self) -> str:
+        words = "_".join(f"{key.rpartition('.')[2]}-{value}" for key, value in self.values.items()) or "run"
+        return f"{re.sub(r'[^A-Za-z0-9._-]+', '', words)[:80]}-{self.digest}"
 
 
 def read_sweep(path: Path) -> SweepFile:
@@ -51,8 +55,11 @@ def read_sweep(path: Path) -> SweepFile:
 
 
 def points(content: SweepFile, path: Path, task: str | None) -> list[Point]:
-    """Every combination, checked before any is trained. `task` stands in for the file's."""
+    """Every combination, checked before any is trained. `task` is the user's own, if one was named."""
     grid, shared = flatten(content.grid), flatten(content.settings)
+    for key in ("task", "recipe", "seed", "seeds"):
+        if key in shared or (key in grid and key.startswith("seed")):
+            raise RuleboundError(f"{path}: task, recipe and seeds belong at the top, before any [table].")
     for key, values in grid.items():
         if not isinstance(values, list) or not values:
             raise RuleboundError(f"{path}, grid: {quote(key)} needs a list of values in square brackets.")
@@ -63,16 +70,24 @@ def points(content: SweepFile, path: Path, task: str | None) -> list[Point]:
     found: dict[str, Point] = {}
     for combination in product(*grid.values()):
         values = dict(zip(grid, combination, strict=True))
-        own = {"task": task or content.task, "recipe": content.recipe, **values}
+        own = {"task": content.task or task, "recipe": content.recipe, **values}
         base = _base(own.pop("task"), own.pop("recipe"), path)
-        point = Point(values, base.updated(shared | own, str(path)))
-        found.setdefault(point.name, point)
+        place = f"{path}, the grid's values {quote(json.dumps(values, default=str), 120)}" if values else str(path)
+        point = Point(values, base.updated(shared | own, place))
+        found.setdefault(point.digest, point)
+    if task is not None and all(point.recipe.task != task for point in found.values()):
+        raise RuleboundError(f"{path}: it names another task than --task {task}. Leave one of them out.")
     return list(found.values())
 
 
 def _base(task: object, recipe: object, path: Path) -> Recipe:
-    if not isinstance(task, str) or not isinstance(recipe, str) or task == DISCOVERED:
-        raise RuleboundError(f'{path}: name a task and its recipe, as in task = "addition"; see `rulebound tasks`.')
+    if (
+        not isinstance(task, str)
+        or not isinstance(recipe, str)
+        or task == DISCOVERED
+        or (Path(task).suffix and ":" not in task)
+    ):
+        raise RuleboundError(f'{path}: name a task, as in task = "addition". Files of examples cannot be swept.')
     try:
         return read_recipe(path.parent / recipe, task) if recipe.endswith(".toml") else bundled_recipe(task, recipe)
     except RuleboundError as error:

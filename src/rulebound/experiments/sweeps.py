@@ -15,6 +15,7 @@ from rulebound.experiments.grids import Point, points, read_sweep
 from rulebound.experiments.studies import Table
 from rulebound.experiments.workers import Cluster, Failure, try_all
 from rulebound.files import read_versioned, write_atomically, write_json
+from rulebound.launch import launched_ranks
 from rulebound.tasks.registry import import_task
 from rulebound.tasks.task import Task
 from rulebound.training import folder as files
@@ -36,6 +37,8 @@ def train_all(
     jobs: Sequence[Job], device: str, processes: int, cluster: Cluster | None, task: str | type[Task] | None = None
 ) -> list[Run | Failure]:
     """Start or resume every run that is not finished."""
+    if launched_ranks() > 1:
+        raise RuleboundError("torchrun is for one run of train. For many runs, use --jobs or --slurm.")
     if cluster is None:
         find_device(device)
     work = partial(_train, device, task)
@@ -50,7 +53,11 @@ def train_all(
 def _train(device: str, task: str | type[Task] | None, job: Job) -> None:
     if task is not None:
         import_task(task)
-    train_run(Config.new(job.recipe, job.seed), job.folder, device=device, resume=True)
+    finished = (job.folder / files.RESULTS).exists()
+    try:
+        train_run(Config.new(job.recipe, job.seed), job.folder, device=device, resume=True).results  # noqa: B018
+    except RuleboundError as error:
+        raise RuleboundError(f"{error}{' To train it anew, delete its folder.' * finished}") from None
 
 
 def sweep(
@@ -62,7 +69,11 @@ def sweep(
     grid = points(content, path, None if task is None else import_task(task))
     pairs = [(point, seed) for point in grid for seed in dict.fromkeys(content.seeds)]
     _claim(folder)
-    jobs = [Job(folder / f"{point.name}-{seed}", point.recipe, seed) for point, seed in pairs]
+    known = {tuple(run.name.split("-")[-2:]): run for run in folder.iterdir()}
+    jobs = [
+        Job(known.get((point.digest, str(seed)), folder / f"{point.name}-{seed}"), point.recipe, seed)
+        for point, seed in pairs
+    ]
     outcomes = train_all(jobs, device, processes, Cluster(content.slurm, folder / LOGS) if slurm else None, task)
     rows = [_row(point, job, outcome) for (point, _), job, outcome in zip(pairs, jobs, outcomes, strict=True)]
     arms = [_arm(point, [row for row in rows if row["arm"] == point.name]) for point in grid]
@@ -110,7 +121,7 @@ def summary(arms: Sequence[dict[str, Any]]) -> Table:
     rows = [
         [*map(_text, arm["settings"].values()), arm["finished"], name, *spread.values()]
         for arm in arms
-        for name, spread in arm["figures"].items()
+        for name, spread in (arm["figures"] or {None: dict.fromkeys(range(3))}).items()
     ]
     return Table("Median and range over seeds", (*arms[0]["settings"], "runs", "figure", "median", "min", "max"), rows)
 

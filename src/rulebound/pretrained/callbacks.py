@@ -1,7 +1,6 @@
 """Embedding policies inside Hugging Face's Trainer."""
 
 from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 from transformers import TrainerCallback
@@ -20,13 +19,13 @@ class SymbolCallback(TrainerCallback):
     """
 
     def __init__(self, model: Any, ids: Iterable[int], policy: str = "frozen", **options: Any) -> None:
-        self._make = partial(SymbolRows, ids=list(ids), policy=policy, **options)
-        self.rows = self._make(_tables(model))
+        self._options: dict[str, Any] = {"ids": list(ids), "policy": policy, **options}
+        self.rows = SymbolRows(_tables(model), **self._options)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         # PEFT may have put copies in the embeddings' place since.
         if (model := kwargs.get("model")) is not None:
-            current = self._make(_tables(model))
+            current = SymbolRows(_tables(model), **self._options)
             if list(map(id, current.matrices)) != list(map(id, self.rows.matrices)):
                 self.rows = current
         self.rows.step, self.rows.last_step = state.global_step, state.max_steps

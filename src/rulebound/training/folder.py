@@ -34,6 +34,7 @@ RESULTS = "results.json"
 REPORT = "report.html"
 CHECKPOINT = "checkpoint.safetensors"
 LAYOUT = "layout.toml"
+EXPORT = "model.onnx"
 BOARD = "tensorboard"
 _LOCK = ".lock"
 
@@ -147,10 +148,12 @@ def claim(folder: Path, *, resume: bool, overwrite: bool) -> Iterator[None]:
             partial.unlink()
         if overwrite:
             # The settings stay until new ones replace them, so the folder is a run at every moment.
-            for name in (RESULTS, REPORT, WEIGHTS, METRICS, CHECKPOINT, LAYOUT):
+            for name in (RESULTS, REPORT, WEIGHTS, METRICS, CHECKPOINT, LAYOUT, EXPORT):
                 (folder / name).unlink(missing_ok=True)
             for events in folder.glob(f"{BOARD}/events.out.tfevents.*"):
                 events.unlink()
+            with suppress(OSError):
+                (folder / BOARD).rmdir()
         yield
     finally:
         with suppress(OSError):

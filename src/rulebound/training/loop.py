@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Sequence
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -74,6 +75,7 @@ class Trainer:
         checkpoint: Path | None,
         ranks: Ranks | None = None,
     ) -> None:
+        import_module("torch._dynamo")  # the first optimiser would, and only a process's first run would pay for it
         self._clock = time.process_time()
         self.recipe = recipe
         self.task = task
@@ -217,7 +219,7 @@ class Trainer:
     def _diverged(self, symptom: str) -> RuleboundError:
         return RuleboundError(
             f"Training diverged after step {self.progress.step}: {symptom}. "
-            f"Lower training.learning_rate and the other rates, and start again with --overwrite."
+            f"Lower training.learning_rate and the other rates, and start again (train needs --overwrite)."
         )
 
     def _count_time(self) -> None:

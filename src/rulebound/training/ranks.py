@@ -75,6 +75,8 @@ class Ranks:
         if self.size == 1:
             return module
         # Some settings leave parameters without a gradient, as a sharpness of 0 does with queries and keys.
+        # DistributedDataParallel warns at length if it then finds none, so it is given one.
+        module.register_parameter("unused", nn.Parameter(torch.zeros(1, device=self.carrier)))
         return nn.parallel.DistributedDataParallel(module, find_unused_parameters=True)
 
     @contextmanager

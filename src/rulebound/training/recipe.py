@@ -201,6 +201,8 @@ def read_recipe(path: Path, task: str | None = None) -> Recipe:
     A `task` stands in for the one that the file names.
     """
     content = read_toml(path, "recipe")
+    if "grid" in content or "seeds" in content:
+        raise RuleboundError(f"{path}: this is a sweep. Run it with `rulebound sweep`.")
     base = content.pop("base", None)
     heading = {key: content.pop(key) for key in ("task", "name", "description") if key in content}
     recipe = Recipe.parse({"name": path.stem, **heading, **({"task": task} if task else {})}, str(path))
