@@ -114,7 +114,10 @@ def test_eval_names_the_bad_line(adder_folder, command, tmp_path, content, messa
         (["train", "addition", "--set", "data.max_length=0"], "data.max_length"),
         (["train", "addition", "--set", "model.causal=false"], "must be causal"),
         (["train", "addition", "--seed", "-1"], "seed"),
-        (["train", "addition", "--recipe", "coupled", "--set", "positions.size=50"], "table ends at 50"),
+        (
+            ["train", "addition", "--recipe", "coupled", "--set", "positions.size=50", "--set", "positions.grow=false"],
+            "table ends at 50",
+        ),
         (["predict", "nowhere", "1+1"], "no such run"),
         (["certify", "."], "not a run"),
         (["data", "addition", "--split", "lenght-5"], "Did you mean 'length-5'"),
