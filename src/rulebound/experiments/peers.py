@@ -1,6 +1,7 @@
 """Other libraries' decoders with coupled position IDs, at the size of one of our models and behind its interface."""
 
 import inspect
+import sys
 from abc import ABC, abstractmethod
 from importlib.util import find_spec
 from typing import Any
@@ -59,6 +60,7 @@ class XTransformer(Peer):
         self.inner = TransformerWrapper(
             num_tokens=vocabulary, max_seq_len=ids, attn_layers=layers, return_only_embed=True
         )
+        self.inner.pos_emb.max_seq_len = sys.maxsize  # it would refuse more tokens than IDs, though tokens share them
 
     def hidden(self, tokens: Tensor, ids: Tensor, cache: Any, caching: bool) -> tuple[Tensor, Any]:
         if not caching:
