@@ -114,16 +114,27 @@ def _throughput(trainer: Trainer, steps: int) -> dict[str, Any]:
 
 
 def compiling() -> dict[str, Any]:
-    """`training.compile` against the plain step at width 64. It needs a C++ compiler."""
-    plain, compiled = (make_trainer("addition", "coupled", {**_NARROW, "training.compile": on}) for on in (False, True))
-    cases = {one: partial(repeated, partial(own_step, one), 50) for one in (plain, compiled)}
-    with tuned(plain.model, plain.recipe.training), tuned(compiled.model, compiled.recipe.training):
-        began = time.monotonic()
-        cases[compiled]()
-        waited = time.monotonic() - began
-        seconds, _ = timed(cases)
-        memory = {"peak_mib": peak_mib(cases[compiled]), "plain_peak_mib": peak_mib(cases[plain])}
-    return {"width 64": {"seconds_to_compile": waited, "speed_up": seconds[plain] / seconds[compiled], **memory}}
+    """Width 64 with `training.compile`, beside each model compiled and not. It needs a C++ compiler."""
+    return {f"width 64, {digits} digits": _compiled({**_NARROW, "data.max_length": digits}) for digits in (10, 30)}
+
+
+def _compiled(settings: dict[str, Any]) -> dict[str, Any]:
+    plain, fast = (make_trainer("addition", "coupled", {**settings, "training.compile": on}) for on in (False, True))
+    arms = _arms(plain) | {f"{name}_compiled": arm for name, arm in _arms(fast).items()}
+    cases = {name: partial(repeated, step, 30) for name, (_, step) in arms.items()}
+    ours = f"{OURS}_compiled"
+    torch.compiler.reset()
+    with tuned(plain.model, plain.recipe.training), tuned(fast.model, fast.recipe.training):
+        for name, (model, _) in arms.items():
+            if isinstance(model, Peer) and name.endswith("_compiled"):
+                for block in model.blocks:
+                    block.compile(dynamic=True)
+            cases[name]()
+        seconds, _ = timed(cases, 5)
+        memory = {f"{name}_peak_mib": peak_mib(case) for name, case in cases.items()}
+    peer = min(value for name, value in seconds.items() if not name.startswith(OURS))
+    ratios = {"speed_up_over_plain": seconds[OURS] / seconds[ours], "speed_up_over_fastest_peer": peer / seconds[ours]}
+    return {f"{name}_seconds_per_step": value / 30 for name, value in seconds.items()} | memory | ratios
 
 
 def target() -> dict[str, Any]:
