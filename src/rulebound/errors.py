@@ -42,6 +42,11 @@ def missing_extra(what: str, extra: str) -> RuleboundError:
     return RuleboundError(f'{what} needs the extra {extra}. In rulebound\'s folder, run: pip install ".[{extra}]"')
 
 
+def first_line(error: BaseException) -> str:
+    """What another library's error says, without the advice and traces that follow."""
+    return str(error).strip().partition("\n")[0]
+
+
 def quote(text: str, limit: int = 40) -> str:
     """Quote text for a message, with control characters escaped and the middle of a long text left out."""
     if len(text) > limit:

@@ -4,7 +4,10 @@ import codecs
 import json
 import os
 import re
+import tempfile
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -124,6 +127,18 @@ def check_new_folder(path: Path) -> None:
     """Refuse a folder that a finished one could not be renamed to."""
     if path.exists() and (not path.is_dir() or any(path.iterdir()) or path.samefile(Path.cwd())):
         raise RuleboundError(f"{path}: this exists already. Choose a new folder.")
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yields a folder to fill, which takes the name `path` only once it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, f".{path.name}.", path.parent) as scratch:
+        # The temporary folder itself is private to its owner, and this one gets the usual permissions.
+        partial = Path(scratch, "folder")
+        partial.mkdir()
+        yield partial
+        partial.replace(path)
 
 
 def write_page(path: Path, html: str) -> None:

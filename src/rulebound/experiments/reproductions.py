@@ -30,8 +30,6 @@ def reproduce(name: str, options: Options) -> dict[str, Any]:
 
     if name not in CLAIMS:
         raise RuleboundError(f"There is no reproduction named {quote(name)}.{suggest(name, CLAIMS)}")
-    if options.jobs < 1:
-        raise RuleboundError(f"--jobs must be at least 1, not {options.jobs}.")
     claim = CLAIMS[name]
     if options.full and not claim.full_arms:
         raise RuleboundError(f"The reproduction {name} has one size only. Leave out --full.")

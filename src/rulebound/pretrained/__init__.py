@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from rulebound.errors import RuleboundError
+from rulebound.errors import missing_extra
 
 if find_spec("transformers") is None:
-    raise RuleboundError('Pretrained models need the extra hf. In rulebound\'s folder, run: pip install ".[hf]"')
+    raise missing_extra("A pretrained model", "hf")

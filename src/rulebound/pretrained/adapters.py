@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import safetensors.torch
 import torch
 
 from rulebound.errors import RuleboundError, quote
-from rulebound.files import PARTIAL_SUFFIX, check_new_folder, read_versioned, write_atomically, write_json
+from rulebound.files import check_new_folder, new_folder, read_versioned, write_atomically, write_json
 from rulebound.nn.prior import MaskPrior, Prior
 from rulebound.nn.weights import read_tensors
 from rulebound.pretrained.attaching import NAME, attach, unwrapped
@@ -70,15 +69,12 @@ def save_adapter(model: Any, folder: str | os.PathLike[str]) -> Path:
         if of_peft.isdisjoint(name.split(".")) and (value.requires_grad or has_changed(value))
     }
     tensors |= structure.state_dict(prefix=f"{NAME}.")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, f".{out.name}.", out.parent) as scratch:
-        partial = Path(scratch, "adapter")
+    with new_folder(out) as partial:
         stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
         write_atomically(partial / WEIGHTS, safetensors.torch.save(stored))
         write_json(partial / CONFIG, config.model_dump(mode="json"))
         if config.peft:
             model.save_pretrained(str(partial), save_embedding_layers=False)
-        partial.replace(out)
     return out
 
 

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tempfile
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 import torch
 
 from rulebound.errors import RuleboundError, RuleboundWarning
-from rulebound.files import PARTIAL_SUFFIX, check_new_folder, read_text
+from rulebound.files import check_new_folder, new_folder, read_text
 from rulebound.pretrained.clusters import find_clusters
 from rulebound.pretrained.matrices import find_matrices, read_ids, write_ids
 from rulebound.pretrained.sources import Source, load_model, load_tokenizer
@@ -44,10 +43,7 @@ def repair_model(
         )
         warnings.warn(message, RuleboundWarning, stacklevel=3)
 
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, f".{out.name}.", out.parent) as scratch:
-        partial = Path(scratch, "model")
-        partial.mkdir()
+    with new_folder(out) as partial:
         for path in source.folder().iterdir():
             stale = path.name.endswith(".index.json") and "safetensors" not in path.name
             if path.is_file() and not stale and (path.suffix in _COPIED or path.name in source.weight_files):
@@ -62,5 +58,4 @@ def repair_model(
                         file.write(matrix[row].to(one.dtype).view(torch.uint8).numpy().tobytes())
                     file.flush()
                     os.fsync(file.fileno())
-        partial.replace(out)
     return {"model": source.name, "out": str(out), **effect}

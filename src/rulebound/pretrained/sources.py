@@ -12,7 +12,7 @@ import huggingface_hub
 import torch
 from huggingface_hub import errors
 
-from rulebound.errors import RuleboundError, quote
+from rulebound.errors import RuleboundError, first_line, quote
 from rulebound.files import read_json
 
 INDEX = "model.safetensors.index.json"
@@ -147,7 +147,7 @@ def load_model(source: Source, causal: bool = False) -> Any:
         with quietly():
             model, loading = loader.from_pretrained(folder, **options)
     except Exception as error:  # each architecture and each kind of damage raises a type of its own
-        reason = str(error).strip().partition("\n")[0]
+        reason = first_line(error)
         raise RuleboundError(f"{source.name}: cannot be loaded as a language model: {reason}") from error
     if loading["missing_keys"]:
         raise RuleboundError(f"{source.name}: not a whole language model; it lacks {min(loading['missing_keys'])}.")
@@ -167,7 +167,7 @@ def load_tokenizer(source: Source) -> Any:
         with quietly():
             return transformers.AutoTokenizer.from_pretrained(found[0].parent, trust_remote_code=False)
     except Exception as error:  # as above
-        reason = str(error).strip().partition("\n")[0]
+        reason = first_line(error)
         raise RuleboundError(f"{source.name}: its tokenizer cannot be loaded: {reason}") from error
 
 

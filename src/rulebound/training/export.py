@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rulebound.errors import RuleboundError, missing_extra
+from rulebound.errors import RuleboundError, first_line, missing_extra
 from rulebound.files import write_atomically
 from rulebound.nn.transformer import Transformer
 from rulebound.structure.coordinates import Coordinates
@@ -59,7 +59,7 @@ def export_run(run: Run, out: Path, overwrite: bool) -> dict[str, Any]:
             names: dict[str, Any] = {"input_names": list(traced), "output_names": ["outputs"]}
             converted = torch.onnx.export(program, dynamic_shapes=(axes,), verbose=False, **names)
         except Exception as error:  # a user's own parts can stop the exporter in many ways
-            reason = str(error.__cause__ or error).strip().partition("\n")[0]
+            reason = first_line(error.__cause__ or error)
             raise RuleboundError(f"{run.path}: torch cannot export this model: {reason}") from error
         assert converted is not None
         proto = converted.model_proto

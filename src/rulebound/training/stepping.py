@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from rulebound.errors import RuleboundError
+from rulebound.errors import RuleboundError, first_line
 from rulebound.nn.attention import Attention
 from rulebound.nn.kernels import RMSNorm
 from rulebound.nn.transformer import Transformer
@@ -113,7 +113,7 @@ def tuned(model: Transformer, settings: TrainingSettings) -> Iterator[None]:
     except RuntimeError as error:
         if not type(error).__module__.startswith(("torch._inductor", "torch._dynamo")):
             raise
-        reason = str(error).strip().partition("\n")[0]
+        reason = first_line(error)
         raise RuleboundError(f"training.compile: {reason} Set it to false, and pass --resume.") from error
     finally:
         for part in parts:
