@@ -1,6 +1,5 @@
 """From a file of examples to a run with a verdict."""
 
-import tomllib
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -17,7 +16,7 @@ from rulebound.discovery.collisions import fitted_answer
 from rulebound.discovery.rows import distinct_rows, fingerprint, name_lines, unreadable_lines
 from rulebound.discovery.search import MAX_CONFLICT, Finding, assess, discover
 from rulebound.errors import NoRuleError, RuleboundError, RuleboundWarning, quote
-from rulebound.files import read_text, write_atomically
+from rulebound.files import read_toml, write_atomically
 from rulebound.nn.transformer import Transformer
 from rulebound.progress import track
 from rulebound.structure.plan import PLAN_VERSION, Plan
@@ -84,10 +83,7 @@ def learn(request: Request, folder: Path, *, resume: bool, overwrite: bool) -> R
 
 
 def read_plan(path: Path) -> Plan:
-    try:
-        content = tomllib.loads(read_text(path, 2**20))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise RuleboundError(f"{path}: not a layout in TOML: {error}.") from error
+    content = read_toml(path, "layout")
     if content.pop("format_version", PLAN_VERSION) != PLAN_VERSION:
         raise RuleboundError(f"{path}: this release reads layouts of format_version {PLAN_VERSION}. Upgrade rulebound.")
     return Plan.parse(content, str(path))
