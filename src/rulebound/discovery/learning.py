@@ -25,10 +25,11 @@ from rulebound.tasks.examples import check_consistent
 from rulebound.tasks.task import Example
 from rulebound.training import folder as files
 from rulebound.training.batches import collect_windows
+from rulebound.training.devices import find_device, threads
 from rulebound.training.folder import Config
 from rulebound.training.loop import Trainer
 from rulebound.training.recipe import Recipe
-from rulebound.training.run import Run, find_device, threads, train_run
+from rulebound.training.run import Run, train_run
 
 MIN_HELD_OUT = 0.95
 MAX_NOISE = 0.06

@@ -19,9 +19,9 @@ from rulebound.progress import track
 from rulebound.settings import Settings
 from rulebound.structure.relation import KeyIn, Offset, QueryIn
 from rulebound.tasks.addition import Addition, AdditionSettings
+from rulebound.training.devices import find_device, threads
 from rulebound.training.optimiser import schedule
 from rulebound.training.recipe import TrainingSettings
-from rulebound.training.run import find_device, threads
 
 _FACTORS = (1, 2, 5)
 _WRITING = QueryIn("equals", "answer") & KeyIn("a", "b")

@@ -17,9 +17,10 @@ from rulebound.nn.decoding import decode_cached
 from rulebound.settings import suggest
 from rulebound.structure.format import BOUNDARY
 from rulebound.tasks.columns import ColumnTask
+from rulebound.training.devices import threads
 from rulebound.training.folder import Config
 from rulebound.training.recipe import bundled_recipe
-from rulebound.training.run import threads, train_run
+from rulebound.training.run import train_run
 
 
 def decoding() -> dict[str, Any]:

@@ -15,10 +15,11 @@ from rulebound.pretrained.auditing import audit_model
 from rulebound.pretrained.sources import Source, load_model, load_tokenizer, quietly
 from rulebound.pretrained.spreading import add_symbols, spread_rows
 from rulebound.tasks.logic.proving import LogicTask
+from rulebound.training.devices import threads
 from rulebound.training.folder import Config
 from rulebound.training.optimiser import Optimiser
 from rulebound.training.recipe import bundled_recipe
-from rulebound.training.run import Run, threads, train_run
+from rulebound.training.run import Run, train_run
 
 _GPT2, _SMOL, _PYTHIA = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "EleutherAI/pythia-70m"
 _KNOWN = {

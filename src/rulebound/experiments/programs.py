@@ -7,8 +7,8 @@ from rulebound.analysis.evaluation import DataFile, Scores, evaluate_as_asked
 from rulebound.analysis.programs import score_program
 from rulebound.psl.execution import Backend
 from rulebound.tasks.sequences import SequenceTask
+from rulebound.training.devices import threads
 from rulebound.training.recipe import Recipe
-from rulebound.training.run import threads
 
 
 def evaluate_program(

@@ -19,9 +19,10 @@ from rulebound.launch import launched_ranks
 from rulebound.tasks.registry import import_task
 from rulebound.tasks.task import Task
 from rulebound.training import folder as files
+from rulebound.training.devices import find_device
 from rulebound.training.folder import Config
 from rulebound.training.recipe import Recipe
-from rulebound.training.run import Run, find_device, train_run
+from rulebound.training.run import Run, train_run
 
 FORMAT_VERSION = 1
 MARKER, TABLE, LOGS = "sweep.json", "results.csv", "slurm"

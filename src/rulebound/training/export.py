@@ -19,7 +19,8 @@ from rulebound.files import write_atomically
 from rulebound.nn.transformer import Transformer
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.fixed import FixedLayout
-from rulebound.training.run import Run, threads
+from rulebound.training.devices import threads
+from rulebound.training.run import Run
 
 _INPUTS = ("tokens", "segments", "levels", "features")
 _TOLERANCE = 1e-3

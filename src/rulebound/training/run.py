@@ -3,8 +3,8 @@
 import copy
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, overload
@@ -15,9 +15,8 @@ import torch
 from rulebound.analysis import evaluation
 from rulebound.analysis.certificate import MAX_CONTEXTS, Certificate, Certifier
 from rulebound.analysis.verdict import Verdict
-from rulebound.errors import InputError, RuleboundError, quote
+from rulebound.errors import InputError, RuleboundError
 from rulebound.files import read_json, read_text, write_atomically, write_json
-from rulebound.launch import launched_ranks
 from rulebound.nn.readouts import SequenceReadout
 from rulebound.nn.transformer import Transformer
 from rulebound.nn.weights import load_weights, read_tensors
@@ -28,6 +27,7 @@ from rulebound.tasks.task import Task
 from rulebound.tasks.written import FORMAT_SETTINGS
 from rulebound.training import folder as files
 from rulebound.training.board import check_board
+from rulebound.training.devices import find_device, threads
 from rulebound.training.folder import Config, Feedback, Results
 from rulebound.training.loop import Trainer
 from rulebound.training.model import build_model, wanted_pairs
@@ -279,27 +279,3 @@ def _check_same(asked: Config, stored: Config, folder: Path) -> None:
             )
     if (asked.layout, asked.relations) != (stored.layout, stored.relations):
         raise RuleboundError(f"{folder}: cannot resume: the run has another layout than this command.")
-
-
-def find_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    if name == "cuda" and launched_ranks() > 1:
-        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
-    try:
-        device = torch.device(name)
-        torch.zeros(1, device=device).item()
-    except Exception as error:  # each backend that is missing raises a type of its own
-        raise RuleboundError(f"--device: {quote(name)} is not available here. Use cpu or auto.") from error
-    return device
-
-
-@contextmanager
-def threads(count: int) -> Iterator[None]:
-    """Use this many CPU threads for a while. Small models are fastest, and repeatable, on one."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
