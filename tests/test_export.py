@@ -10,7 +10,7 @@ from helpers import ROOT, TINY
 import rulebound
 from rulebound.training.folder import Config
 from rulebound.training.recipe import bundled_recipe
-from rulebound.training.run import train_run
+from rulebound.training.train_run import train_run
 
 onnxruntime = pytest.importorskip("onnxruntime")
 

@@ -21,7 +21,8 @@ from rulebound.reporting.plots import loss_plot, style
 from rulebound.reporting.record import Record
 from rulebound.training.folder import Config
 from rulebound.training.recipe import bundled_recipe
-from rulebound.training.run import Run, train_run
+from rulebound.training.run import Run
+from rulebound.training.train_run import train_run
 
 TINY = {"training.steps": 20, "feedback.rounds": 0, "evaluation.lengths": [3, 6], "evaluation.count": 5}
 MARKUP = '<script>alert("$x^$")</script> 加法 & <b>'

@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import signal
@@ -14,7 +15,11 @@ import rulebound
 from rulebound import RuleboundError
 from rulebound.files import write_atomically
 from rulebound.training import folder as files
+from rulebound.training.claim import claim
+from rulebound.training.feasibility import check_evaluation
 from rulebound.training.loop import Trainer
+from rulebound.training.model import build_model
+from rulebound.training.recipe import bundled_recipe
 
 EVERY_STEP = {**TINY, "training.checkpoint_seconds": 0}
 
@@ -155,6 +160,46 @@ def test_a_used_folder_is_left_alone(adder_copy, arguments, cause):
     assert snapshot(adder_copy) == before
 
 
+@pytest.mark.parametrize(
+    ("task", "recipe", "settings", "cause"),
+    [
+        ("addition", "default", {"evaluation.lengths": [1000], "evaluation.count": 10**6}, "count times length"),
+        ("addition", "default", {"evaluation.lengths": [7000], "prior.keep": ["far behind"]}, "limited to 20,000"),
+        ("addition", "vanilla", {"evaluation.lengths": [7000], "positions.scheme": "none"}, "limited to 20,000"),
+        ("addition", "coupled", {"evaluation.lengths": [3, 7000], "positions.size": 7100}, "limited to 20,000"),
+        ("addition", "coupled", {"evaluation.lengths": [500], "positions.grow": False}, "table ends at"),
+        ("multiplication", "default", {"evaluation.lengths": [2, 3000]}, "limit of 4,000,000 tokens"),
+        ("simplelogic", "default", {"evaluation.lengths": [1, 10]}, "predicates, not 1"),
+    ],
+)
+def test_an_evaluation_beyond_a_limit_is_refused_before_training(tmp_path, task, recipe, settings, cause):
+    with pytest.raises(RuleboundError, match=f"see evaluation.lengths.*{cause}"):
+        rulebound.train(task, recipe=recipe, out=tmp_path / "run", settings=TINY | settings)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_model_that_will_be_hardened_may_be_evaluated_beyond_the_dense_limit():
+    recipe = bundled_recipe("addition").updated({"evaluation.lengths": [7000]}).completed()
+    task = recipe.make_task()
+    model = build_model(recipe, task, 0)
+    check_evaluation(model, task, recipe)
+    assert not model.prior.hardened
+
+
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_file_system_without_flock_still_has_one_trainer(tmp_path, monkeypatch, number):
+    def missing(*_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr("fcntl.flock", missing)
+    (tmp_path / ".lock").touch()
+    with claim(tmp_path, may_hold_run=False), pytest.raises(RuleboundError, match=r"another process.*\.in-use"):
+        rulebound.train("addition", out=tmp_path, settings=TINY)
+    with claim(tmp_path, may_hold_run=False):
+        pass
+    assert set(snapshot(tmp_path)) == {".lock"}
+
+
 def test_overwrite_replaces_the_run_and_only_the_run(adder_copy):
     (adder_copy / "notes.txt").write_text("mine")
     assert rulebound.train("addition", out=adder_copy, settings=TINY, overwrite=True).results["steps"] == 12
@@ -172,7 +217,7 @@ def test_another_tools_model_is_never_touched(tmp_path, flag):
 
 
 def test_two_trainers_cannot_share_a_folder(tmp_path):
-    with files.claim(tmp_path, resume=False, overwrite=False), pytest.raises(RuleboundError, match="another process"):
+    with claim(tmp_path, may_hold_run=False), pytest.raises(RuleboundError, match="another process"):
         rulebound.train("addition", out=tmp_path, settings=TINY, resume=True)
 
 

@@ -27,7 +27,9 @@ from rulebound.training import folder as files
 from rulebound.training.export import export_run
 from rulebound.training.folder import Config
 from rulebound.training.recipe import DEFAULT, Recipe, bundled_recipe, read_recipe, recipe_names
-from rulebound.training.run import Run, train_run
+from rulebound.training.replacement import resumed_config
+from rulebound.training.run import Run
+from rulebound.training.train_run import train_run
 
 PathLike = str | os.PathLike[str]
 
@@ -62,7 +64,7 @@ def train(
         path = Path(source)
         folder = Path("runs", f"{path.stem}-{seed or 0}") if out is None else Path(out)
         if seed is None and resume and files.is_started(folder):
-            seed = Config.read(folder).seed
+            seed = resumed_config(folder).seed
         request = Request(
             path,
             read_examples(path, input_column, output_column),
@@ -85,7 +87,7 @@ def train(
     folder = Path("runs", f"{chosen.task.rpartition(':')[2]}-{chosen.name}-{seed or 0}") if out is None else Path(out)
     config = Config.new(chosen.updated(settings or {}), seed or 0)
     if resume and files.is_started(folder):
-        stored = Config.read(folder)
+        stored = resumed_config(folder)
         if source == stored.recipe.task and recipe in (None, stored.recipe.name):
             chosen = stored.recipe
         asked = {"recipe": chosen.updated(settings or {}).completed(), "seed": stored.seed if seed is None else seed}

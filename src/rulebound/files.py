@@ -1,13 +1,17 @@
 """Atomic writing, and reading text as people save it."""
 
 import codecs
+import hashlib
 import json
 import os
+import platform
 import re
-import tempfile
+import secrets
+import shutil
+import time
 import tomllib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +19,13 @@ from rulebound.errors import RuleboundError
 from rulebound.version import __version__
 
 PARTIAL_SUFFIX = ".partial"
+_PARTIAL = re.compile(r"\.(?P<name>.*)\.(?P<machine>[0-9a-f]{8})-(?P<process>\d{1,9})-[0-9a-f]{8}\.partial", re.DOTALL)
+_EARLIER_PARTIAL = re.compile(r"\.(?P<name>.+)\.(?P<process>\d{1,9})(\.new|\.old)?\.partial")
+_ABANDONED_AFTER_SECONDS = 24 * 3600
+
+# Every page of ours opens with its content security policy, and is signed in its footer.
+_PAGE_START = re.compile(rb'<!DOCTYPE html>\s*<html lang="en">\s*<head>(?s:.*)"Content-Security-Policy"')
+_PAGE_SIGNATURE = re.compile(rb"Written by rulebound \d\S*\.\s*</footer>")
 
 # UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
 _MARKS = (
@@ -26,21 +37,101 @@ _MARKS = (
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19]")
 
 
-def write_atomically(path: Path, content: bytes | str) -> None:
-    """Write a file so that a kill or a full disk leaves either the old content or the new."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+@contextmanager
+def partial_beside(path: Path) -> Iterator[Path]:
+    """Yield an unused hidden name beside `path`, and remove whatever still has that name afterwards.
+
+    A killed process removes nothing, so the name says who is writing, and the next writer in the folder clears up.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    clear_partials(path.parent, earlier=[path.name])
+    partial = path.with_name(f".{path.name[:40]}.{_machine()}-{os.getpid()}-{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("wb") as file:
-                file.write(content.encode() if isinstance(content, str) else content)
-                file.flush()
-                os.fsync(file.fileno())
+        yield partial
+    finally:
+        _remove(partial)
+
+
+def clear_partials(folder: Path, *, locked: Collection[str] = (), earlier: Collection[str] = ()) -> None:
+    """Remove what killed writers left in a folder, and nothing of a writer that may be alive.
+
+    Whether a process on another machine lives cannot be asked, so its files stay for a day, unless they are for one
+    of the names that the caller has `locked`. The first release named its partial files as another program might,
+    so those are removed only for the names in `earlier` and `locked`.
+    """
+    with suppress(OSError):
+        for entry in list(folder.glob(f".*{PARTIAL_SUFFIX}")):
+            if found := _PARTIAL.fullmatch(entry.name):
+                local = found["machine"] == _machine()
+            elif (found := _EARLIER_PARTIAL.fullmatch(entry.name)) and found["name"] in {*earlier, *locked}:
+                local = True
+            else:
+                continue
+            if found["name"] in locked or _is_abandoned(entry, int(found["process"]) if local else None):
+                _remove(entry)
+
+
+def _machine() -> str:
+    """Names the set of processes whose numbers this one can see: a host, or a container on it."""
+    name = platform.node()
+    with suppress(OSError):
+        name += str(Path("/proc/self/ns/pid").readlink())
+    return hashlib.sha256(os.fsencode(name)).hexdigest()[:8]
+
+
+def _is_abandoned(partial: Path, process: int | None) -> bool:
+    try:
+        if process is None or os.name != "posix":
+            return time.time() - partial.lstat().st_mtime > _ABANDONED_AFTER_SECONDS
+        os.kill(process, 0)  # signal 0 only asks whether the process exists
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink()
+
+
+def remove_atomically(path: Path) -> None:
+    """Remove a folder, if it exists, so that it is never seen with only some of its files."""
+    if path.exists():
+        with partial_beside(path) as partial:
+            path.rename(partial)
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    try:
+        with partial_beside(path) as partial:
+            yield partial
             partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
     except OSError as error:
         raise RuleboundError(f"{path}: cannot write the file: {error.strerror}.") from error
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    """Write a file so that a kill or a full disk leaves either the old content or the new."""
+    with _replacing(path) as partial, partial.open("wb") as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def copy_atomically(source: Path, path: Path) -> None:
+    """Give `path` the content of `source`. Where the file system has hard links, this takes no room and no time."""
+    with _replacing(path) as partial:
+        try:
+            partial.hardlink_to(source)
+        except OSError:
+            with source.open("rb") as original, partial.open("wb") as file:
+                shutil.copyfileobj(original, file)
+                file.flush()
+                os.fsync(file.fileno())
 
 
 def write_json(path: Path, content: Any) -> None:
@@ -132,13 +223,24 @@ def check_new_folder(path: Path) -> None:
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """Yields a folder to fill, which takes the name `path` only once it is whole."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, f".{path.name}.", path.parent) as scratch:
-        # The temporary folder itself is private to its owner, and this one gets the usual permissions.
-        partial = Path(scratch, "folder")
+    with partial_beside(path) as partial:
         partial.mkdir()
         yield partial
         partial.replace(path)
+
+
+def is_our_page(path: Path) -> bool:
+    """Whether this is an HTML page that rulebound wrote, in this release or an earlier one."""
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            start = file.read(1024)
+            if not _PAGE_START.match(start):
+                return False
+            return _PAGE_SIGNATURE.search(start + file.read()) is not None
+    except OSError:
+        return False
 
 
 def write_page(path: Path, html: str) -> None:

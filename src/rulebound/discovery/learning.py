@@ -3,20 +3,22 @@
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import torch
 
 from rulebound.analysis.verdict import Dispute, Verdict
 from rulebound.discovery import twins
-from rulebound.discovery.collisions import fitted_answer
+from rulebound.evidence.taps import fitted_answer
 from rulebound.discovery.rows import distinct_rows, fingerprint, name_lines, unreadable_lines
-from rulebound.discovery.search import MAX_CONFLICT, Finding, assess, discover
+from rulebound.discovery.search import MAX_CONFLICT, Finding, assess, discover, plan_taps
 from rulebound.errors import NoRuleError, RuleboundError, RuleboundWarning, quote
-from rulebound.files import read_toml, write_atomically
+from rulebound.evidence.record import Evidence
+from rulebound.files import read_toml
 from rulebound.nn.transformer import Transformer
 from rulebound.progress import track
 from rulebound.structure.plan import PLAN_VERSION, Plan
@@ -25,11 +27,13 @@ from rulebound.tasks.examples import check_consistent
 from rulebound.tasks.task import Example
 from rulebound.training import folder as files
 from rulebound.training.batches import collect_windows
+from rulebound.training.claim import check_usable
 from rulebound.training.devices import find_device, threads
 from rulebound.training.folder import Config
 from rulebound.training.loop import Trainer
 from rulebound.training.recipe import Recipe
-from rulebound.training.run import Run, train_run
+from rulebound.training.run import Run
+from rulebound.training.train_run import Files, train_run
 
 MIN_HELD_OUT = 0.95
 MAX_NOISE = 0.06
@@ -40,6 +44,7 @@ _LONG_ROWS = 20
 _ROOM = 0.92  # with less, the held-out rows would fail anyway
 _ROWS_PER_CHECK = 50_000
 _DISPUTES_IN_FULL = 20
+_NEW_CONTEXTS = 10  # twins that agree in so many unseen contexts do not do so by chance
 
 
 @dataclass(frozen=True)
@@ -67,20 +72,15 @@ class _Probe(NamedTuple):
 
 def learn(request: Request, folder: Path, *, resume: bool, overwrite: bool) -> Run:
     """Find the layout, train on it and judge the result. Raises `NoRuleError`, and writes nothing, if refused."""
-    files.check_usable(folder, resume or overwrite)
+    check_usable(folder, resume or overwrite)
     find_device(request.device)
     request.recipe.updated(request.settings)
     with threads(request.recipe.training.threads):
         study = _Study(request)
         recipe, task = study.prepare()
-
-        def judge(model: Transformer) -> Verdict:
-            write_atomically(folder / files.LAYOUT, study.plan.to_toml())
-            return study.judge(model)
-
         config = Config.new(recipe, request.seed, task)
         options: dict[str, Any] = {"device": request.device, "resume": resume, "overwrite": overwrite}
-        return train_run(config, folder, task=task, judge=judge, **options)
+        return train_run(config, folder, task=task, judge=study.judge, **options)
 
 
 def read_plan(path: Path) -> Plan:
@@ -100,13 +100,15 @@ class _Study:
         self.plan, self.score, _, self.symmetric = finding
         if given is None:
             self._check_conflict(finding)
-        self.skipped = unreadable_lines(self.plan, request.examples, request.path, request.skip_bad_rows)
+        unreadable = unreadable_lines(self.plan, request.examples, request.path, request.skip_bad_rows)
+        self.skipped = unreadable * request.skip_bad_rows
         self._check_conflict(finding)
         if self.skipped:
             message = f"{request.path}: skipped {name_lines(self.skipped)}, where the input has another form."
             warnings.warn(message, RuleboundWarning, stacklevel=1)
-        bad = {request.examples[line] for line in self.skipped}
+        bad = {request.examples[line] for line in unreadable}
         self.rows = [row for row in rows if row not in bad]
+        self.unreadable = set(unreadable)
         self.reader = self._task(request.recipe, self.rows)
 
     def _check_conflict(self, finding: Finding) -> None:
@@ -159,17 +161,26 @@ class _Study:
 
     def _probe(self, recipe: Recipe, rows: Sequence[Example], held_out: Sequence[Example]) -> _Probe:
         model = self._train(recipe, rows)
-        return _Probe(recipe, model, self.reader.score(model, held_out)["exact_match"])
+        answers = self.reader.try_predict(model, [row.input for row in held_out])
+        return _Probe(recipe, model, fmean(map(self.reader.matches, answers, held_out)))
 
     def _fitting(self, rows: Sequence[Example]) -> list[Example]:
         plan = self.plan
-        return [row for row in rows if fitted_answer(plan, row, plan.width(list(map(len, plan.split(row.input)))))]
+        return [row for row in rows if fitted_answer(plan, row, plan.width(list(map(len, plan.read(row.input)))))]
+
+    def _length(self, row: Example) -> int:
+        return max(map(len, self.plan.read(row.input)))
+
+    @property
+    def _long(self) -> int:
+        """The length from which a row shows that the rule looks no further than its window."""
+        return max(2 * self.plan.span, self.plan.span + 4)
 
     def _recipe(self, steps: int) -> Recipe:
         aims = self.plan.aims(shared=self.symmetric)
         found = {
             "data.rows_sha256": self.fingerprint,
-            "data.max_length": min(2000, max(self.reader.length_of(row.input) for row in self.rows)),
+            "data.max_length": min(2000, max(map(self._length, self.rows))),
             "model.heads": len(aims),
             "prior.aims": aims,
             "training.steps": steps,
@@ -190,11 +201,13 @@ class _Study:
         return trainer.model.cpu().eval()
 
     @torch.no_grad()
-    def judge(self, model: Transformer) -> Verdict:
+    def judge(self, model: Transformer) -> tuple[Verdict, Files]:
         disputes = self._disputes(model)
-        inputs = twins.long_inputs(self.plan, self.rows, Random(f"long/{self.request.seed}"))
-        ours, theirs = (self.reader.predict(one, inputs) for one in (model, self.twin))
-        agreement = sum(map(str.__eq__, ours, theirs)) / len(inputs)
+        disputed = {Example(dispute.input, dispute.output) for dispute in disputes}
+        rows_believed = [row for row in self.rows if row not in disputed] or self._fitting(self.rows)
+        sizes = {"span": self.plan.span, "long": self._long}
+        evidence = Evidence.gather(self.reader, plan_taps(self.plan), rows_believed, self.twin, **sizes)
+        agreement, evidence = self._compare_twins(model, evidence, rows_believed)
         rows = len(self.request.examples) - len(self.skipped)
         lines = [dispute.line for dispute in disputes]
         verdict, reason = self._conclude(lines, rows, agreement)
@@ -210,7 +223,21 @@ class _Study:
             "held_out": self.held_out,
             "twin_agreement": agreement,
         }
-        return Verdict.model_validate(content)
+        return Verdict.model_validate(content), {files.LAYOUT: self.plan.to_toml(), files.EVIDENCE: evidence.to_bytes()}
+
+    def _compare_twins(self, model: Transformer, evidence: Evidence, rows: Sequence[Example]) -> tuple[float, Evidence]:
+        """The share of long inputs on which the twin agrees, and the evidence with what that shows."""
+        random = Random(f"long/{self.request.seed}")
+        middles = twins.long_inputs(self.plan, rows, random)
+        inputs = [*middles, *twins.varied_inputs(self.plan, rows, middles, random)]
+        ours = list(map(Example, inputs, self.reader.predict(model, inputs)))
+        strange = evidence.strangeness(self.reader, ours[len(middles) :])
+        ours[len(middles) :] = [row for row, doubt in zip(ours[len(middles) :], strange, strict=True) if not doubt]
+        theirs = self.reader.predict(self.twin, [row.input for row in ours])
+        agreement = fmean(row.output == answer for row, answer in zip(ours, theirs, strict=True))
+        if agreement == 1 and evidence.new_contexts(self.reader, ours) >= _NEW_CONTEXTS:
+            evidence = replace(evidence, summary=evidence.summary.model_copy(update={"generalises": True}))
+        return agreement, evidence
 
     def _disputes(self, model: Transformer) -> list[Dispute]:
         skipped = set(self.skipped)
@@ -219,7 +246,7 @@ class _Study:
         with track("Checking every row", len(lines)) as advance:
             for start in range(0, len(lines), _ROWS_PER_CHECK):
                 some = {line: self.request.examples[line] for line in lines[start : start + _ROWS_PER_CHECK]}
-                answers = self.reader.predict(model, [row.input for row in some.values()])
+                answers = self.reader.try_predict(model, [row.input for row in some.values()])
                 disputes += [
                     Dispute(line=line, input=row.input, output=row.output, predicted=answer)
                     for (line, row), answer in zip(some.items(), answers, strict=True)
@@ -230,6 +257,11 @@ class _Study:
 
     def _conclude(self, disputed: list[int], rows: int, agreement: float) -> tuple[str, str]:
         disagree = f"{len(disputed):,} of {rows:,} rows disagree with the learned rule: {name_lines(disputed)}."
+        if odd := [line for line in disputed if line in self.unreadable]:
+            return "review", (
+                f"{disagree} The layout that fits the other rows cannot read {name_lines(odd)}. Add more such rows, or "
+                f"leave them out with --skip-bad-rows."
+            )
         if disputed and not self.noisy and agreement < 1:
             return "unsure", (
                 f"No rows contradict each other, but the rule was not learned exactly: {disagree} Two models disagree "
@@ -250,14 +282,14 @@ class _Study:
                 disagree += f" {error}"
             return "review", f"{disagree} {advice} If they are right, do not use this model on long inputs."
         noise = f" {disagree} They were taken for mistakes." if disputed else ""
-        needed = max(2 * self.plan.span, self.plan.span + 4)
-        if sum(self.reader.length_of(row.input) >= needed for row in self.rows) < _LONG_ROWS:
+        needed = self._long
+        if sum(self._length(row) >= needed for row in self.rows) < _LONG_ROWS:
             return "unsure", (
                 f"The rule looks at {self.plan.span} neighbouring columns, and the examples are too short to show that "
                 f"it looks no further. Add at least {_LONG_ROWS} with {needed} or more symbols in a field.{noise}"
             )
         if self.plan.answer.extra < 0:
-            widths = Counter(self.plan.width(list(map(len, self.plan.split(row.input)))) for row in self.rows)
+            widths = Counter(self.plan.width(list(map(len, self.plan.read(row.input)))) for row in self.rows)
             ((width, count),) = widths.most_common(1)
             if len(self.rows) - count < _LONG_ROWS:
                 return "unsure", (

@@ -20,7 +20,7 @@ from rulebound.tasks.columns import ColumnTask
 from rulebound.training.devices import threads
 from rulebound.training.folder import Config
 from rulebound.training.recipe import bundled_recipe
-from rulebound.training.run import train_run
+from rulebound.training.train_run import train_run
 
 
 def decoding() -> dict[str, Any]:

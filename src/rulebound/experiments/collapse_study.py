@@ -19,7 +19,8 @@ from rulebound.training.devices import threads
 from rulebound.training.folder import Config
 from rulebound.training.optimiser import Optimiser
 from rulebound.training.recipe import bundled_recipe
-from rulebound.training.run import Run, train_run
+from rulebound.training.run import Run
+from rulebound.training.train_run import train_run
 
 _GPT2, _SMOL, _PYTHIA = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "EleutherAI/pythia-70m"
 _KNOWN = {

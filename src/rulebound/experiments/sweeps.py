@@ -22,7 +22,8 @@ from rulebound.training import folder as files
 from rulebound.training.devices import find_device
 from rulebound.training.folder import Config
 from rulebound.training.recipe import Recipe
-from rulebound.training.run import Run, train_run
+from rulebound.training.run import Run
+from rulebound.training.train_run import train_run
 
 FORMAT_VERSION = 1
 MARKER, TABLE, LOGS = "sweep.json", "results.csv", "slurm"

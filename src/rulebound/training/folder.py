@@ -1,17 +1,14 @@
-"""A run's folder: the files in it, their format, and claiming it for training without losing anything."""
+"""A run's folder: the files in it, and their format."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
-import filelock
 import pydantic
 
 from rulebound.analysis.certificate import Certificate
 from rulebound.analysis.verdict import Verdict
 from rulebound.errors import RuleboundError
-from rulebound.files import PARTIAL_SUFFIX, read_json, read_versioned
+from rulebound.files import read_versioned
 from rulebound.settings import Settings
 from rulebound.structure.clauses import ClauseLayout
 from rulebound.structure.fixed import FixedLayout
@@ -34,9 +31,15 @@ RESULTS = "results.json"
 REPORT = "report.html"
 CHECKPOINT = "checkpoint.safetensors"
 LAYOUT = "layout.toml"
+EVIDENCE = "evidence.json"
 EXPORT = "model.onnx"
 BOARD = "tensorboard"
-_LOCK = ".lock"
+
+OPTIONAL_FILES = (LAYOUT, EVIDENCE)
+"""What only some runs have. Whoever asks for the training gives their content."""
+
+RUN_FILES = (CONFIG, *OPTIONAL_FILES, CHECKPOINT, METRICS, WEIGHTS, RESULTS, REPORT, EXPORT)
+"""Every file that belongs to a run, in the order of writing. Any other file in its folder is the user's."""
 
 StoredLayout = ColumnLayout | WordLayout | ClauseLayout | FixedLayout | BoardLayout | SumsLayout | ProductsLayout
 
@@ -129,50 +132,5 @@ def is_started(folder: Path) -> bool:
     return (folder / CONFIG).exists()
 
 
-@contextmanager
-def claim(folder: Path, *, resume: bool, overwrite: bool) -> Iterator[None]:
-    """Lock a folder for one trainer. It must be new or empty, or hold a run that is to be resumed or replaced."""
-    check_usable(folder, resume or overwrite)
-    lock = filelock.FileLock(folder / _LOCK, timeout=0)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout:
-        raise RuleboundError(f"{folder}: another process is training this run.") from None
-    except OSError as error:
-        raise RuleboundError(f"{folder}: cannot write here: {error.strerror}.") from error
-    try:
-        # Another trainer may have come and gone between the first check and the lock.
-        check_usable(folder, resume or overwrite)
-        for partial in folder.glob(f".*{PARTIAL_SUFFIX}"):
-            partial.unlink()
-        if overwrite:
-            # The settings stay until new ones replace them, so the folder is a run at every moment.
-            for name in (RESULTS, REPORT, WEIGHTS, METRICS, CHECKPOINT, LAYOUT, EXPORT):
-                (folder / name).unlink(missing_ok=True)
-            for events in folder.glob(f"{BOARD}/events.out.tfevents.*"):
-                events.unlink()
-            with suppress(OSError):
-                (folder / BOARD).rmdir()
-        yield
-    finally:
-        with suppress(OSError):
-            (folder / _LOCK).unlink()
-        lock.release()
-
-
-def check_usable(folder: Path, may_hold_run: bool) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise RuleboundError(f"{folder}: this is a file, and a run needs a folder. Choose another --out.")
-    if is_started(folder):
-        if not may_hold_run:
-            raise RuleboundError(
-                f"{folder}: this folder is in use. Choose another --out, or pass --resume to go on with the run in it "
-                f"or --overwrite to replace it."
-            )
-        # Other tools write a config.json and a model.safetensors too, and those must never be deleted.
-        content = read_json(folder / CONFIG)
-        if isinstance(content, dict) and {"format_version", "recipe"} <= content.keys():
-            return
-    if folder.exists() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
-        raise RuleboundError(f"{folder}: this folder holds files that are not a run. Choose another --out.")
+def is_finished(folder: Path) -> bool:
+    return (folder / RESULTS).exists()

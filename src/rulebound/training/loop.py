@@ -43,6 +43,10 @@ _TOLERANT_FROM = 0.15
 """Until this share of the steps every target counts in full, or those that start unlikely would be given up on."""
 
 
+class DivergedError(RuleboundError):
+    """The loss or the weights are no longer finite. Resuming would end the same way."""
+
+
 class Round(Settings):
     """A failed certificate after `step` steps, and the problems that the next round of training repeats."""
 
@@ -216,8 +220,8 @@ class Trainer:
             for name, value in measure_collapse(*(table.weight[one.start : one.stop] for one in (unseen, seen))).items()
         }
 
-    def _diverged(self, symptom: str) -> RuleboundError:
-        return RuleboundError(
+    def _diverged(self, symptom: str) -> DivergedError:
+        return DivergedError(
             f"Training diverged after step {self.progress.step}: {symptom}. "
             f"Lower training.learning_rate and the other rates, and start again (train needs --overwrite)."
         )

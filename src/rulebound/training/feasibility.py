@@ -1,0 +1,72 @@
+"""Refusing before the first step what would otherwise be refused after the last."""
+
+import copy
+import math
+
+from rulebound.analysis.evaluation import MAX_SPLIT_SYMBOLS, draw_split
+from rulebound.errors import InputError, RuleboundError
+from rulebound.nn.contexts import MAX_CONTEXT_SIZE, why_no_contexts
+from rulebound.nn.decoding import MAX_DENSE_TOKENS, RememberingDecoder
+from rulebound.nn.prior import MaskPrior
+from rulebound.nn.readouts import SequenceReadout
+from rulebound.nn.transformer import Transformer
+from rulebound.structure.coordinates import Coordinates
+from rulebound.tasks.sequences import SequenceTask
+from rulebound.tasks.task import Split, Task
+from rulebound.tasks.written import WrittenTask
+from rulebound.training.recipe import Recipe
+
+
+def check_model(model: Transformer, task: Task) -> None:
+    """Refuse a model that cannot answer the task."""
+    task.check(model.settings)
+    if (model.settings.readout != "token" or not model.settings.tied) and not isinstance(
+        model.readout, SequenceReadout
+    ):
+        raise RuleboundError("model.readout and model.tied apply only to tasks with arbitrary symbols, such as chains.")
+
+
+def check_evaluation(model: Transformer, task: Task, recipe: Recipe) -> None:
+    """Hold each test split against the limits on its size, and one problem of it against the untrained model's."""
+    splits = [split for split in task.splits(list(dict.fromkeys(recipe.evaluation.lengths))) if split.scored]
+    for split in sorted(splits, key=lambda split: -(split.length or 0)):
+        try:
+            _check_split(split, model, task, recipe)
+        except RuleboundError as error:
+            reason = error.reason if isinstance(error, InputError) else error
+            raise RuleboundError(f"The split {split.name} (see evaluation.lengths) cannot be used: {reason}") from None
+
+
+def _check_split(split: Split, model: Transformer, task: Task, recipe: Recipe) -> None:
+    count = recipe.evaluation.count
+    if count * max(split.length or 0, 100) > MAX_SPLIT_SYMBOLS:
+        raise RuleboundError(
+            f"{count:,} problems exceed the limit of {MAX_SPLIT_SYMBOLS:,} for count times length. Lower "
+            f"evaluation.count or the length."
+        )
+    if split.length is None and model.positions is None:
+        return
+    coordinates = task.batch(draw_split(split, 1, 0)).coordinates
+    if model.positions is not None:
+        if model.positions.hints is not None:
+            coordinates = model.positions.hints.insert(coordinates)[0]
+        model.positions.ids(coordinates)
+    if isinstance(model.prior, MaskPrior) and coordinates.length > model.prior.length:
+        raise RuleboundError(f"the mask is for {model.prior.length} tokens, and this input has {coordinates.length}.")
+    if coordinates.length > MAX_DENSE_TOKENS and _decodes_densely(model, task, recipe, coordinates):
+        raise RuleboundError(
+            f"this length makes {coordinates.length:,} tokens, and a model that attends to all of them is limited to "
+            f"{MAX_DENSE_TOKENS:,}.{' A hardened prior lifts the limit.' * isinstance(task, WrittenTask)}"
+        )
+
+
+def _decodes_densely(model: Transformer, task: Task, recipe: Recipe, coordinates: Coordinates) -> bool:
+    """Whether the trained model will attend to all tokens, even if hardening closes every gate that it may."""
+    if not isinstance(task, WrittenTask):
+        return isinstance(task, SequenceTask)
+    model = copy.deepcopy(model).cpu()
+    if model.prior is not None and recipe.prior.harden and not model.prior.hardened:
+        model.prior.harden_(threshold=math.inf)
+    if why_no_contexts(model) is None and RememberingDecoder(model, coordinates).contexts.size <= MAX_CONTEXT_SIZE:
+        return False
+    return not model.key_indexes(coordinates)
