@@ -24,7 +24,7 @@ _ENTRIES_PER_BATCH = 16_384
 
 
 def why_no_contexts(model: Transformer) -> str | None:
-    """Why the model's outputs are not a function of such rows, or None if they are."""
+    """Why the outputs of a model made of known parts are not a function of such rows, or None if they are."""
     if model.positions is not None:
         return "it has a position table or another position scheme, so an output depends on where its tokens stand"
     if model.prior is None:
@@ -37,8 +37,8 @@ def why_no_contexts(model: Transformer) -> str | None:
         return "its embedder is not a plain token table"
     if isinstance(model.readout, SequenceReadout):
         return "its readout looks at the whole sequence"
-    if model.prior.compares_symbols:
-        return "its prior compares symbols, so the keys it sees are not fixed by the layout"
+    if not model.prior.reads_layout_only:
+        return "its prior compares symbols, or may do so, so the keys it sees are not fixed by the layout"
     return None
 
 

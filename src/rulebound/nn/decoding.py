@@ -5,7 +5,7 @@ returns one token for each position from the prompt's last on. A row ends after 
 """
 
 from array import array
-from collections.abc import Iterable, MutableSequence
+from collections.abc import Callable, Iterable, MutableSequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise, product
@@ -16,6 +16,7 @@ from torch import Tensor
 from rulebound.errors import RuleboundError
 from rulebound.nn.attention import KeyValueCache
 from rulebound.nn.contexts import MAX_CONTEXT_SIZE, Contexts, row_bytes, why_no_contexts
+from rulebound.nn.parts import unknown_parts
 from rulebound.nn.transformer import Transformer
 from rulebound.nn.waves import decode_in_waves
 from rulebound.progress import track
@@ -28,15 +29,29 @@ _CHUNK = 128
 _LONGEST_STRETCH = 16_384
 _LARGEST_TABLE = 8192
 _FRAME_BITS = 32
+_PAIRS_PER_BATCH = 2**24
+
+Locate = Callable[[Tensor], Coordinates]
+"""Gives the coordinates of rows that are written up to some token."""
 
 
 def decode(
-    model: Transformer, coordinates: Coordinates, prompt_length: int, stop: int, waves: bool = False
+    model: Transformer,
+    coordinates: Coordinates,
+    prompt_length: int,
+    stop: int,
+    waves: bool = False,
+    *,
+    locate: Locate | None = None,
 ) -> list[list[int]]:
-    """Decode by the fastest way that is exact for this model. `waves` suit an answer that looks far back at itself."""
+    """Decode by the fastest way that is known to be exact for this model.
+
+    `waves` suit an answer that looks far back at itself. Give `locate` if a token's coordinates may depend on what
+    was written.
+    """
     if not model.settings.causal:
         raise RuleboundError("greedy decoding needs a causal model; set model.causal to true.")
-    if why_no_contexts(model) is None:
+    if locate is None and why_no_contexts(model) is None and _runs_in_steps(model):
         remembering = RememberingDecoder(model, coordinates)
         if remembering.contexts.size <= MAX_CONTEXT_SIZE:
             if not waves:
@@ -45,6 +60,8 @@ def decode(
             return [_until(stop, row) for row in written.tolist()]
     hints = None if model.positions is None else model.positions.hints
     if hints is not None:
+        if locate is not None:
+            raise RuleboundError("index hints need the answer's columns in advance, so they need a built-in layout.")
         coordinates, moved = hints.insert(coordinates)
         places = [*moved[0, prompt_length - 1 :].tolist(), coordinates.length]
         prompt_length = places.pop(0) + 1
@@ -53,17 +70,26 @@ def decode(
     answers = [
         answer
         for start in range(0, len(coordinates.tokens), rows)
-        for answer in decode_cached(model, coordinates[start : start + rows, :], prompt_length, stop)
+        for answer in decode_cached(model, coordinates[start : start + rows, :], prompt_length, stop, locate=locate)
     ]
     return answers if hints is None else [hints.remove(answer, places) for answer in answers]
 
 
+def _runs_in_steps(model: Transformer) -> bool:
+    """Whether it is known that a new token leaves all that was computed for earlier ones as it was."""
+    relations = () if model.prior is None else model.prior.relations
+    return all(relation.reads is not None for relation in relations) and not unknown_parts(model)
+
+
 @torch.no_grad()
-def decode_plain(model: Transformer, coordinates: Coordinates, prompt_length: int, stop: int) -> list[list[int]]:
+def decode_plain(
+    model: Transformer, coordinates: Coordinates, prompt_length: int, stop: int, *, locate: Locate | None = None
+) -> list[list[int]]:
     """The reference: one dense forward pass over everything so far, for each token."""
     tokens = torch.nn.functional.pad(coordinates.tokens, (0, 1))
     for length in range(prompt_length, coordinates.length + 1):
-        so_far = replace(coordinates[:, :length], tokens=tokens[:, :length])
+        written = tokens[:, :length]
+        so_far = replace(coordinates[:, :length], tokens=written) if locate is None else locate(written)
         tokens[:, length] = model(so_far, sparse=False)[:, -1].argmax(-1)
     return [_until(stop, row) for row in tokens[:, prompt_length:].tolist()]
 
@@ -77,12 +103,16 @@ def decode_cached(
     sparse: bool | None = None,
     *,
     layout: Layout | None = None,
+    locate: Locate | None = None,
 ) -> list[list[int]]:
     """One step per token, reusing the keys and values of earlier ones.
 
-    Give the `layout` if a token's coordinates depend on which token it is. Each is then located once it is written,
-    rows may differ in their coordinates, and attention is dense.
+    Give the `layout`, or a function to `locate` with, if a token's coordinates depend on what was written. Each is
+    then located once it is written, rows may differ in their coordinates, and attention is dense. A model with a
+    module or a relation of unknown behaviour is decoded plainly.
     """
+    locate = locate if layout is None else layout.locate
+    in_steps = _runs_in_steps(model)
     length = coordinates.length
     tokens = torch.nn.functional.pad(coordinates.tokens, (0, 1))
 
@@ -91,17 +121,22 @@ def decode_cached(
         return replace(located, tokens=tokens[:, : located.length], position_ids=ids)
 
     coordinates = with_ids(coordinates)
-    indexes = model.key_indexes(coordinates, sparse) if layout is None else []
+    may_be_sparse = in_steps and locate is None
+    indexes = model.key_indexes(coordinates, sparse) if may_be_sparse else []
     if not indexes and length > MAX_DENSE_TOKENS:
         raise RuleboundError(
             f"this length makes {length:,} tokens, and a model that attends to all of them is limited to "
-            f"{MAX_DENSE_TOKENS:,}.{' A hardened prior lifts the limit.' if layout is None else ''}"
+            f"{MAX_DENSE_TOKENS:,}.{' A hardened prior lifts the limit.' if may_be_sparse else ''}"
         )
+    if not in_steps:
+        rows = max(1, _PAIRS_PER_BATCH // length**2)
+        batches = (coordinates[start : start + rows, :] for start in range(0, len(tokens), rows))
+        return [row for batch in batches for row in decode_plain(model, batch, prompt_length, stop, locate=locate)]
     caches = [KeyValueCache(length) for _ in model.blocks]
     dtype = next(model.parameters()).dtype
 
-    # Unless a relation compares symbols, sparse patterns do not depend on the answer and are found a chunk ahead.
-    ahead = _CHUNK if indexes and model.prior is not None and not model.prior.compares_symbols else 1
+    # If relations read the layout only, sparse patterns do not depend on the answer and are found a chunk ahead.
+    ahead = _CHUNK if indexes and model.prior is not None and model.prior.reads_layout_only else 1
 
     @lru_cache(maxsize=len(caches))
     def mask(layer: int, start: int, end: int) -> tuple[Tensor, Tensor | None]:
@@ -132,8 +167,8 @@ def decode_cached(
         for position in range(prompt_length, length):
             if stopped.all():
                 break
-            if layout is not None:
-                coordinates = with_ids(layout.locate(tokens[:, : position + 1]))
+            if locate is not None:
+                coordinates = with_ids(locate(tokens[:, : position + 1]))
             tokens[:, position + 1] = chosen = advance(position, position + 1)
             stopped |= chosen == stop
             count(1)

@@ -12,9 +12,9 @@ from torch.nn import functional
 
 from rulebound.errors import RuleboundError, quote
 from rulebound.settings import suggest
-from rulebound.structure.coordinates import PADDING, TOKEN, Coordinates
+from rulebound.structure.coordinates import PADDING, Coordinates
 from rulebound.structure.pattern import KeyIndex, Pattern, dense_pattern
-from rulebound.structure.relation import AfterSameSymbol, KeyAt, KeyIn, Offset, Other, QueryIn, Relation, SameSymbol
+from rulebound.structure.relation import Other, Relation
 
 
 class Prior(nn.Module):
@@ -80,18 +80,13 @@ class Prior(nn.Module):
 
     @property
     def compares_symbols(self) -> bool:
-        """Whether the keys that a query sees depend on the tokens, and not on the layout alone."""
-        atoms = (atom for relation in self.relations for atom in relation.atoms())
-        return any(isinstance(atom, SameSymbol | AfterSameSymbol) for atom in atoms)
+        """Whether the keys that a query sees may depend on the tokens, and not on the layout alone."""
+        return not self.reads_layout_only
 
     @cached_property
     def reads_layout_only(self) -> bool:
-        """Whether segments and levels alone decide the pattern. Of a user's own relation that is not known."""
-        return all(
-            type(atom) in (KeyIn, QueryIn, KeyAt, Offset, Other) and TOKEN not in vars(atom).values()
-            for relation in self.relations
-            for atom in relation.atoms()
-        )
+        """Whether segments and levels alone decide the pattern. Of a user's own prior that is not known."""
+        return type(self) in (Prior, MaskPrior) and all(relation.reads_layout_only for relation in self.relations)
 
     def open_relations(self, layer: int) -> list[bool]:
         """For each relation, whether any head of the layer still has it."""

@@ -253,7 +253,8 @@ class Transformer(nn.Module):
         """One index per layer for the sparse path, or none for the dense one."""
         if sparse and self.prior is None:
             raise RuleboundError("The sparse path needs a prior, and this model has none.")
-        if self.prior is None or sparse is False or isinstance(self.prior, MaskPrior):
+        # An index finds the keys of the relations, and a subclass of Prior may make its pattern in another way.
+        if self.prior is None or sparse is False or type(self.prior) is not Prior:
             return []
         if sparse is None and (coordinates.length < 8 * _MIN_SPARSE_GAIN or not self.prior.hardened):
             return []

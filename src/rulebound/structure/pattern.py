@@ -63,7 +63,7 @@ class KeyIndex:
             probe for relation, want in zip(relations, wanted, strict=True) if want for probe in relation.probes()
         ]
         if not complete:
-            probes = [Probe(tuple(join for join in one.joins if TOKEN not in join), one.filters) for one in probes]
+            probes = [_without_symbols(probe) for probe in probes]
         tables: dict[object, _Buckets] = {}
         self._lookups = []
         for probe in dict.fromkeys(probes):
@@ -86,6 +86,12 @@ class KeyIndex:
         keys = keys.masked_fill(unused, 0)
         relations = _first_match(self.relations, query, Points(self.coordinates, keys), self.causal)
         return Pattern(relations.masked_fill_(unused | ~self._wanted[relations], masked), keys)
+
+
+def _without_symbols(probe: Probe) -> Probe:
+    """A wider probe, whose keys can be sorted before the symbols are written."""
+    joins = tuple(join for join in probe.joins if TOKEN not in join)
+    return Probe(joins, tuple(condition for condition in probe.filters if condition.reads_layout_only))
 
 
 class _Buckets:

@@ -14,7 +14,7 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from rulebound.settings import Settings
-from rulebound.structure.coordinates import TOKEN, Coordinates, Points
+from rulebound.structure.coordinates import POSITION, TOKEN, Coordinates, Points
 
 _MAX_LISTED_OFFSETS = 256
 
@@ -31,9 +31,20 @@ class Probe:
 
 
 class Relation(Settings, ABC):
-    """A condition on a query and a key. Combine relations with `&`, `|` and `~`, and name them with `named`."""
+    """A condition on a query and a key. Combine relations with `&`, `|` and `~`, and name them with `named`.
+
+    Fast paths rest on two promises, `probes` and `reads`. A subclass inherits neither, since it may change what holds:
+    until it makes them itself, it takes the plain paths.
+    """
 
     name: str | None = None
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        super().__pydantic_init_subclass__(**options)
+        for promise in ("probes", "reads"):
+            if promise not in vars(cls):
+                setattr(cls, promise, vars(Relation)[promise])
 
     @abstractmethod
     def holds(self, query: Points, key: Points) -> Tensor:
@@ -45,6 +56,20 @@ class Relation(Settings, ABC):
 
     def probes(self) -> list[Probe]:
         return [Probe()]
+
+    @property
+    def reads(self) -> frozenset[str] | None:
+        """The levels that decide the relation, besides the two tokens' segments; None if that is not known.
+
+        `token` stands for the symbols, and `position` for places in the sequence. Naming them also promises that
+        nothing after the later of the two tokens is read.
+        """
+        return None
+
+    @property
+    def reads_layout_only(self) -> bool:
+        """Whether the relation is known to hold for the same pairs whichever symbols are written."""
+        return self.reads is not None and TOKEN not in self.reads
 
     def atoms(self) -> Iterator["Relation"]:
         """The simple relations that this one is made of."""
@@ -111,6 +136,10 @@ class Offset(Relation):
         levels = (self.level, self.key_level or self.level)
         return [Probe(joins=((*levels, offset),)) for offset in range(self.low, self.high + 1)]
 
+    @property
+    def reads(self) -> frozenset[str] | None:
+        return frozenset((self.level, self.key_level or self.level))
+
     def describe(self) -> str:
         levels = self.level if self.key_level is None else f"{self.level} against {self.key_level}"
         if self.low is None:
@@ -143,6 +172,10 @@ class KeyIn(_InSegments):
     def probes(self) -> list[Probe]:
         return [Probe(filters=(self,))]
 
+    @property
+    def reads(self) -> frozenset[str] | None:
+        return frozenset()
+
     def describe(self) -> str:
         return f"key in {' or '.join(self.segments)}"
 
@@ -162,6 +195,10 @@ class QueryIn(_InSegments):
     def probes(self) -> list[Probe]:
         return [Probe(filters=(self,))]
 
+    @property
+    def reads(self) -> frozenset[str] | None:
+        return frozenset()
+
     def describe(self) -> str:
         return f"query in {' or '.join(self.segments)}"
 
@@ -179,6 +216,10 @@ class KeyAt(Relation):
     def probes(self) -> list[Probe]:
         return [Probe(filters=(self,))]
 
+    @property
+    def reads(self) -> frozenset[str] | None:
+        return frozenset((self.level,))
+
     def describe(self) -> str:
         return f"key at {self.level} {self.value}"
 
@@ -194,6 +235,10 @@ class SameSymbol(Relation):
     def probes(self) -> list[Probe]:
         return [Probe(joins=((TOKEN, TOKEN, 0),))]
 
+    @property
+    def reads(self) -> frozenset[str] | None:
+        return frozenset((TOKEN,))
+
     def describe(self) -> str:
         return "same symbol"
 
@@ -207,6 +252,10 @@ class AfterSameSymbol(Relation):
         before = Points(key.coordinates, (key.positions - 1).clamp(min=0))
         return (before.tokens == query.tokens) & (key.positions > 0)
 
+    @property
+    def reads(self) -> frozenset[str] | None:
+        return frozenset((TOKEN, POSITION))
+
     def describe(self) -> str:
         return "after the same symbol"
 
@@ -218,6 +267,10 @@ class Other(Relation):
 
     def holds(self, query: Points, key: Points) -> Tensor:
         return torch.ones_like(key.positions, dtype=torch.bool)
+
+    @property
+    def reads(self) -> frozenset[str] | None:
+        return frozenset()
 
     def describe(self) -> str:
         return "other"
@@ -243,6 +296,10 @@ class AllOf(_Combination):
             for choice in product(*(part.probes() for part in self.parts))
         ]
 
+    @property
+    def reads(self) -> frozenset[str] | None:
+        return _read_by_any(self.parts)
+
     def describe(self) -> str:
         return ", ".join(part.label for part in self.parts)
 
@@ -255,6 +312,10 @@ class AnyOf(_Combination):
 
     def probes(self) -> list[Probe]:
         return [probe for part in self.parts for probe in part.probes()]
+
+    @property
+    def reads(self) -> frozenset[str] | None:
+        return _read_by_any(self.parts)
 
     def describe(self) -> str:
         return f"({' or '.join(part.label for part in self.parts)})"
@@ -270,8 +331,17 @@ class Not(Relation):
     def atoms(self) -> Iterator[Relation]:
         return self.part.atoms()
 
+    @property
+    def reads(self) -> frozenset[str] | None:
+        return self.part.reads
+
     def describe(self) -> str:
         return f"not ({self.part.label})"
+
+
+def _read_by_any(parts: tuple[Relation, ...]) -> frozenset[str] | None:
+    known = [levels for part in parts if (levels := part.reads) is not None]
+    return frozenset().union(*known) if len(known) == len(parts) else None
 
 
 StoredRelation = Annotated[

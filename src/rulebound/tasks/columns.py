@@ -77,9 +77,8 @@ class ColumnTask(WrittenTask):
         """The same as `batch` gives, but problems of one shape are encoded together and located once."""
         examples = self.sample(random, count)
         steps = ("batch", "locate", "encode", "target")
-        plain = type(self.layout) is ColumnLayout and all(
-            getattr(type(self), step) is getattr(ColumnTask, step) for step in steps
-        )
+        plain = type(self.layout) is ColumnLayout and type(self.layout.format) is Format
+        plain &= all(getattr(type(self), step) is getattr(ColumnTask, step) for step in steps)
         if plain and self._shapes.layout is not self.layout:
             del self._shapes
         if not plain or (encoded := self._shapes.encoder.encode(examples)) is None:

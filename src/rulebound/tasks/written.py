@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -16,12 +17,15 @@ from rulebound.nn.transformer import ModelSettings, TokenEmbedder, Transformer
 from rulebound.settings import Settings
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.format import BOUNDARY
+from rulebound.structure.layout import ColumnLayout
+from rulebound.structure.pieces import BoardLayout, ProductsLayout, SumsLayout
 from rulebound.tasks.task import Batch, Example, Task, blaming, next_token_loss
 
 FORMAT_SETTINGS = ("reversal", "padding", "scratchpad")
 """The data settings that change how a problem is written, and so cannot change after training."""
 
 _TOKENS_PER_GROUP = 4_000_000
+_FIXED_BY_SHAPE = (ColumnLayout, BoardLayout, SumsLayout, ProductsLayout)
 
 
 class LengthSettings(Settings):
@@ -48,7 +52,7 @@ class Prompts(NamedTuple):
 
 
 class WrittenTask(Task):
-    """Prompts of one *shape* have the same coordinates, for themselves and for their answers."""
+    """Prompts of one *shape* have the same length, and so do their answers."""
 
     waves: ClassVar[bool] = False
     """Whether to decode in waves."""
@@ -67,11 +71,16 @@ class WrittenTask(Task):
 
     @abstractmethod
     def place(self, tokens: Tensor, shape: Any) -> Coordinates:
-        """The coordinates of rows of one shape."""
+        """The coordinates of rows of one shape, whose answers may be written only in part."""
 
     @abstractmethod
     def read(self, written: list[int], shape: Any) -> str:
         """The natural text of what a model wrote."""
+
+    @property
+    def places_ahead(self) -> bool:
+        """Whether the shape is known to fix all coordinates. A user's layout or `place` may read the tokens too."""
+        return type(self.layout) in _FIXED_BY_SHAPE and self.place.__module__.startswith("rulebound.")
 
     def make_ends(self, settings: ModelSettings, hints: int = 0) -> tuple[nn.Module, nn.Module]:
         size = len(self.vocabulary) + hints
@@ -95,7 +104,7 @@ class WrittenTask(Task):
             rows = max(1, _TOKENS_PER_GROUP // length)
             for start in range(0, len(everyone), rows):
                 indices = everyone[start : start + rows]
-                # Any symbol will do as a placeholder: the layout does not read which one it is.
+                # Any symbol will do as a placeholder: if the layout may read it, decoding locates it again.
                 tokens = np.full((len(indices), length), len(self.vocabulary) - 1, dtype=np.int64)
                 tokens[:, :prompt_length] = [members[index] for index in indices]
                 yield Prompts(indices, self.place(torch.from_numpy(tokens), shape), prompt_length, shape)
@@ -103,10 +112,14 @@ class WrittenTask(Task):
     def write(self, model: Transformer, inputs: Sequence[str]) -> Iterator[tuple[int, list[int], Any]]:
         """Each input's index, the tokens that greedy decoding gives, and its shape."""
         for group in self.prompts(inputs):
+            locate = None if self.places_ahead else partial(self._place_rows, group.shape)
             with blaming(group.indices[0]):
-                written = decode(model, group.coordinates, group.prompt_length, BOUNDARY, self.waves)
+                written = decode(model, group.coordinates, group.prompt_length, BOUNDARY, self.waves, locate=locate)
             for index, tokens in zip(group.indices, written, strict=True):
                 yield index, tokens, group.shape
+
+    def _place_rows(self, shape: Any, tokens: Tensor) -> Coordinates:
+        return self.place(tokens, shape)
 
     def predict(self, model: Transformer, inputs: Sequence[str]) -> list[str]:
         answers = {index: self.read(tokens, shape) for index, tokens, shape in self.write(model, inputs)}

@@ -12,7 +12,6 @@ from torch import Tensor
 from rulebound.errors import RuleboundError, quote
 from rulebound.structure.coordinates import NO_TARGET, PADDING, POSITION, Coordinates
 from rulebound.structure.pattern import KeyIndex
-from rulebound.structure.relation import AfterSameSymbol
 from rulebound.tasks.task import Batch, Example, Task
 from rulebound.training.recipe import Recipe
 
@@ -78,9 +77,10 @@ def as_coordinates(cells: Tensor, task: Task) -> Coordinates:
 
 def collect_windows(task: Task, examples: Sequence[Example], blind: bool) -> Windows:
     """With `blind` queries, windows that differ only in the query's own token count as one."""
-    for atom in (atom for relation in task.relations for atom in relation.atoms()):
-        if isinstance(atom, AfterSameSymbol) or POSITION in atom.model_dump(include={"level", "key_level"}).values():
-            raise RuleboundError(f"training.pool: {quote(atom.label)} needs the whole sequence. Set it to 0.")
+    for relation in task.relations:
+        if relation.reads is None or POSITION in relation.reads:
+            needs = "may need" if relation.reads is None else "needs"
+            raise RuleboundError(f"training.pool: {quote(relation.label)} {needs} the whole sequence. Set it to 0.")
     ordered = sorted(examples, key=lambda example: -len(example.input) - len(example.output))
     chunks = []
     start = 0
@@ -97,7 +97,7 @@ def _cut(task: Task, batch: Batch, blind: bool) -> tuple[Windows, np.ndarray]:
     """Every window of a batch, and a hash of what the model can tell of each."""
     whole = batch.coordinates
     masked = len(task.relations)
-    index = KeyIndex(task.relations, [True] * masked, whole, causal=True)
+    index = KeyIndex(task.relations, [True] * masked, whole, causal=True, complete=True)
     if index.width > _MAX_KEYS:
         raise RuleboundError(f"training.pool: a query has more than {_MAX_KEYS} related keys. Set it to 0.")
     queries = whole.positions(whole.length - batch.targets.shape[1])
