@@ -12,8 +12,8 @@ from torch.testing import assert_close
 
 from rulebound import Example, KeyAt, KeyIn, Offset, Other, RuleboundError, SameSymbol
 from rulebound.analysis.certificate import Certifier, collect_cases
+from rulebound.analysis.coverage import UnsupportedError
 from rulebound.analysis.problems import ProblemGraph
-from rulebound.analysis.window import UnboundedError
 from rulebound.nn.contexts import Contexts, row_bytes
 from rulebound.nn.positions import Positions, PositionSettings
 from rulebound.structure.format import Answer, Field, Format
@@ -63,7 +63,7 @@ def test_any_format_and_window_is_covered(format, relations, layers, seed):
     model = random_model(task, relations, seed, layers=layers, embed_segments=True)
     try:
         witnesses, complete, cases = Certifier(task, 4000).enumerate(model)
-    except UnboundedError:
+    except UnsupportedError:
         complete = False
     assume(complete)
     assert all(task.machine.answer(format, witness.input) == witness.output for witness in witnesses[::17])

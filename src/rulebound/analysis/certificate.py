@@ -4,7 +4,7 @@ import copy
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from random import Random
 from typing import Any, Literal, NamedTuple
@@ -12,28 +12,40 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
+from rulebound.analysis.coverage import UnsupportedError, check_covered, check_readout
+from rulebound.analysis.dense_check import Enumerated, compare_with_dense
+from rulebound.analysis.fingerprint import machine_fingerprint
 from rulebound.analysis.problems import ProblemGraph, TooManyError
+from rulebound.analysis.trials import column_trials
 from rulebound.analysis.window import UnboundedError, Window, find_window
 from rulebound.analysis.witnesses import find_witnesses
 from rulebound.errors import RuleboundError, quote
-from rulebound.nn.contexts import MAX_CONTEXT_SIZE, Contexts, row_bytes, why_no_contexts
+from rulebound.nn.contexts import MAX_CONTEXT_SIZE, Contexts, row_bytes
 from rulebound.nn.transformer import Transformer
 from rulebound.progress import track
 from rulebound.settings import Settings
+from rulebound.structure.format import BOUNDARY
 from rulebound.tasks.columns import ColumnTask
 from rulebound.tasks.task import Example, Task
 
 MAX_CONTEXTS = 1_000_000
+EXPLORATION_LIMIT = 2 * MAX_CONTEXTS
 LEAST_MARGIN = 0.01
 ROUNDING_FACTOR = 100
 """The margin must also be this many times the largest difference between the logits and their float64 values."""
 
 _CANDIDATES = 256
+_QUICK_EXPLORATION = 20_000
+"""A certificate that proves nothing names its machine only if that is this small, so that it stays cheap to open."""
+
 _WITNESSES_PER_BATCH = 32_768
 
 
 class Certificate(Settings):
-    """The outcome of `certify`. It holds for the weights and the structure with these hashes, in this precision."""
+    """The outcome of `certify`. It holds for the weights, structure and machine with these hashes, in this precision.
+
+    `trials` counts the problems on which the plain forward pass confirmed the enumeration.
+    """
 
     status: Literal["certified", "refuted", "inconclusive", "unsupported"]
     reason: str
@@ -48,6 +60,8 @@ class Certificate(Settings):
     counterexample: str | None = None
     expected: str | None = None
     predicted: str | None = None
+    machine_sha256: str | None = None
+    trials: int = 0
 
     @property
     def certified(self) -> bool:
@@ -83,6 +97,17 @@ def identify(model: Transformer, task: Task) -> dict[str, str]:
     }
 
 
+def supported_window(model: Transformer, task: Task) -> Window:
+    """What an output of the model can see. Raises `UnsupportedError` if the certifier has no argument for it."""
+    check_covered(model, task)
+    assert model.prior is not None
+    assert isinstance(task, ColumnTask)
+    try:
+        return find_window(model.prior, task.layout)
+    except UnboundedError as error:
+        raise UnboundedError(f"{error}{'' if model.prior.hardened else ' (the prior is not hardened)'}") from None
+
+
 def collect_cases(
     model: Transformer, task: ColumnTask, examples: Sequence[Example], widths: Sequence[int] | None = None
 ) -> Cases:
@@ -114,30 +139,37 @@ def collect_cases(
 
 @dataclass
 class Certifier:
-    """Certifies models of one task. It keeps the contexts it has enumerated, which depend only on the open gates."""
+    """Certifies models of one task. It keeps the contexts it has enumerated, which depend on no weight."""
 
     task: Task
     max_contexts: int = MAX_CONTEXTS
-    _known: dict[bytes, tuple[list[Example], bool, Cases]] = field(default_factory=dict)
+    _known: dict[Hashable, tuple[list[Example], bool, Cases]] = field(default_factory=dict)
 
     def check(self, model: Transformer) -> tuple[Certificate, list[Example]]:
         """The certificate, and a problem for each context that fell short, the worst first."""
         identity = identify(model, self.task)
-
-        def conclude(status: str, reason: str, **found: Any) -> Certificate:
-            return Certificate.model_validate({"status": status, "reason": reason, **identity, **found})
-
         try:
-            witnesses, complete, cases = self.enumerate(model)
-        except UnboundedError as error:
-            return conclude("unsupported", f"This model cannot be certified: {error}."), []
+            found, weak = self._examine(model)
+            if found["status"] != "refuted":
+                check_readout(model)
+        except UnsupportedError as error:
+            found, weak = {"status": "unsupported", "reason": f"This model cannot be certified: {error}."}, []
         except TooManyError:
-            return conclude("inconclusive", self._too_many()), []
+            found, weak = {"status": "inconclusive", "reason": self._too_many()}, []
+        if found["status"] != "unsupported":
+            assert isinstance(self.task, ColumnTask)
+            assert self.task.machine is not None
+            limit = EXPLORATION_LIMIT if found["status"] == "certified" else _QUICK_EXPLORATION
+            found["machine_sha256"] = machine_fingerprint(self.task.layout.format, self.task.machine, limit)
+        return Certificate.model_validate({**identity, **found}), weak
 
+    def _examine(self, model: Transformer) -> tuple[dict[str, Any], list[Example]]:
+        """The certificate's findings, and the problems that fell short."""
+        witnesses, complete, cases = self.enumerate(model)
         margins, rounding = _margins(model, self.task.layout.segment_names, cases)
         required = max(LEAST_MARGIN, ROUNDING_FACTOR * rounding)
         failing = (margins < required).nonzero()[:, 0]
-        found = {
+        found: dict[str, Any] = {
             "contexts": len(set(row_bytes(cases.rows))),
             "failing_contexts": len(failing),
             "min_margin": float(margins.min()),
@@ -146,42 +178,54 @@ class Certifier:
         }
         worst_first = cases.sources[failing[margins[failing].argsort(stable=True)]].tolist()
         weak = [witnesses[number] for number in dict.fromkeys(worst_first)]
+        doubt = None
+        if not complete:
+            doubt = self._too_many()
+        elif weak:
+            doubt = f"No wrong answer was found, but in {len(failing):,} contexts the margin is below {required:.3g}."
+        else:
+            found["trials"], doubt, weak = self._check_again(model, cases, required / 4)
         if counterexample := self._confirm(model, weak):
             reason = "The model answers {counterexample} with {predicted}, not {expected}.".format(**counterexample)
-            return conclude("refuted", reason, **found, **counterexample), weak
-        if not complete:
-            return conclude("inconclusive", self._too_many(), **found), weak
-        if weak:
-            reason = f"No wrong answer was found, but in {len(failing):,} contexts the margin is below {required:.3g}."
-            return conclude("inconclusive", reason, **found), weak
-        return conclude("certified", "The model follows the rule at every length.", **found), []
+            return {"status": "refuted", "reason": reason, **found, **counterexample}, weak
+        if doubt is not None:
+            return {"status": "inconclusive", "reason": doubt, **found}, weak
+        return {"status": "certified", "reason": "The model follows the rule at every length.", **found}, []
+
+    def _check_again(self, model: Transformer, cases: Cases, tolerance: float) -> tuple[int, str | None, list[Example]]:
+        """The second check: how many problems passed, and if it failed, why and on which."""
+        assert isinstance(self.task, ColumnTask)
+        logits = Contexts(model, self.task.layout.segment_names, cases.widths).logits
+        enumerated = Enumerated(cases.rows, cases.targets, cases.widths, logits)
+        agreed, disagreement = compare_with_dense(model, enumerated, column_trials(self.task), tolerance)
+        if disagreement is None:
+            return agreed, None if agreed else "The second check found no valid input that is short enough to try.", []
+        example, fault = disagreement
+        reason = (
+            f"The second check failed: in the plain forward pass, {quote(example.input)} {fault}. Either the "
+            f"machine's steps depend on more than their arguments, or this is a fault in rulebound."
+        )
+        return agreed, reason, [example]
 
     def enumerate(self, model: Transformer) -> tuple[list[Example], bool, Cases]:
         """The witnesses, whether they are all that is needed, and the contexts in them."""
-        window = self._window(model)
+        task = self.task
+        window = supported_window(model, task)
         assert model.prior is not None
-        assert isinstance(self.task, ColumnTask)
-        assert self.task.machine is not None
-        key = model.prior.open.any(1).numpy().tobytes()
+        assert isinstance(task, ColumnTask)
+        assert task.machine is not None
+        gates = tuple(tuple(model.prior.open_relations(layer)) for layer in range(len(model.blocks)))
+        vocabulary = model.get_parameter("embedder.tokens.weight").shape[0]
+        key = (task.layout, task.machine, self.max_contexts, model.prior.relations, gates, vocabulary)
         if key not in self._known:
-            _check_machine(self.task)
-            graph = ProblemGraph(self.task.layout.format, self.task.machine, window.anchors, 2 * MAX_CONTEXTS)
+            _check_machine(task)
+            graph = ProblemGraph(task.layout.format, task.machine, window.anchors, EXPLORATION_LIMIT)
             witnesses, complete = find_witnesses(graph, window, self.max_contexts)
-            self._known = {key: (witnesses, complete, collect_cases(model, self.task, witnesses))}
+            if not witnesses:
+                raise UnsupportedError("its machine accepts no input")
+            _check_targets(task, witnesses)
+            self._known = {key: (witnesses, complete, collect_cases(model, task, witnesses))}
         return self._known[key]
-
-    def _window(self, model: Transformer) -> Window:
-        if not isinstance(self.task, ColumnTask) or self.task.machine is None:
-            raise UnboundedError("its task gives no state machine over columns to check it against")
-        if self.task.layout.format.spare:
-            raise UnboundedError("its format pads the fields beyond the longest one")
-        if reason := why_no_contexts(model):
-            raise UnboundedError(reason)
-        assert model.prior is not None
-        try:
-            return find_window(model.prior, self.task.layout)
-        except UnboundedError as error:
-            raise UnboundedError(f"{error}{'' if model.prior.hardened else ' (the prior is not hardened)'}") from None
 
     def _confirm(self, model: Transformer, weak: list[Example]) -> dict[str, str] | None:
         """The shortest of the worst problems that ordinary decoding really gets wrong."""
@@ -209,6 +253,23 @@ def _check_machine(task: ColumnTask) -> None:
             raise RuleboundError(
                 f"The task answers {quote(example.input)} with {quote(example.output)}; its machine {said}."
             )
+
+
+def _check_targets(task: ColumnTask, witnesses: Sequence[Example]) -> None:
+    """Contexts are collected along the task's targets. Where the format alone does not fix those, compare them."""
+    assert task.machine is not None
+    format = task.layout.format
+    if not format.answer.scratchpad and type(task).target is ColumnTask.target and "target" not in vars(task):
+        return
+    for example in witnesses:
+        written = task.machine.trace(format, example.input) or ()
+        trace = [*map(format.symbol_ids.__getitem__, written), *[BOUNDARY] * format.answer.closed]
+        try:
+            target = task.target(example, task.encode(example.input)[1])
+        except RuleboundError:
+            target = None
+        if target != trace:
+            raise UnsupportedError(f"its task's target for {quote(example.input)} is not what its machine writes")
 
 
 def _margins(model: Transformer, segment_names: tuple[str, ...], cases: Cases) -> tuple[Tensor, float]:

@@ -6,8 +6,9 @@ from enum import IntEnum
 from itertools import product
 from typing import NamedTuple
 
+from rulebound.analysis.coverage import UnsupportedError
 from rulebound.analysis.window import Anchor
-from rulebound.errors import RuleboundError
+from rulebound.errors import RuleboundError, quote
 from rulebound.progress import track
 from rulebound.structure.format import Format
 from rulebound.tasks.machine import Column, Machine
@@ -37,7 +38,10 @@ class Tile(NamedTuple):
 
 
 class _Progress(NamedTuple):
-    """How far one field has been read. `gap` is the answer's width less the field's length so far, clipped."""
+    """How far one field has been read.
+
+    `gap` is the answer's width less the field's length so far, clipped. `used` is how much of its `size` is taken.
+    """
 
     started: bool = False
     ended: bool = False
@@ -45,6 +49,7 @@ class _Progress(NamedTuple):
     length: int = 0
     head: tuple[str, ...] = ()
     tail: tuple[str, ...] = ()
+    used: int = 0
 
 
 class _State(NamedTuple):
@@ -103,8 +108,15 @@ class ProblemGraph:
         for index, field in enumerate(self.format.fields):
             part = [cell for tile in tiles if (cell := tile.cells[index]) is not None]
             fields.append(part if self.format.runs_with_answer(field) else part[::-1])
-        written = [tile.answer for tile in tiles if tile.answer is not None]
-        return self.format.join(fields), self.format.answer_text(written)
+        text = self.format.join(fields)
+        # The model is run on the text. Were that read as another problem, this path would go unchecked.
+        try:
+            is_faithful = list(map(list, self.format.split(text))) == fields
+        except RuleboundError:
+            is_faithful = False
+        if not is_faithful:
+            raise UnsupportedError(f"its format does not read {quote(text)} as the symbols that it was written from")
+        return text, self.format.answer_text([tile.answer for tile in tiles if tile.answer is not None])
 
     def _guesses(self, anchor: Anchor) -> Sequence[str | int | None]:
         if anchor.kind == "length":
@@ -153,6 +165,9 @@ class ProblemGraph:
         else:
             may_hold = zone <= Zone.ANSWER
             may_lack = progress.started == (zone == Zone.AFTER)
+        if field.size is not None:
+            may_hold &= progress.used < field.size
+            may_lack &= progress.used in (0, field.size)
         # The gap only ever moves one way, so once it is past `extra` its exact value does not matter.
         bound = abs(self.format.answer.extra) + 1
         if may_lack:
@@ -165,9 +180,10 @@ class ProblemGraph:
         )
         length = min(progress.length + 1, longest)
         gap = max(progress.gap - (not inside), -bound)
+        used = progress.used + (field.size is not None)
         for symbol in field.symbols[:1] if self._possible is None else field.symbols:
             head = (*progress.head, symbol)[:heads]
-            yield symbol, _Progress(True, False, gap, length, head, (symbol, *progress.tail)[:tails])
+            yield symbol, _Progress(True, False, gap, length, head, (symbol, *progress.tail)[:tails], used)
 
     def _is_end(self, state: _State) -> bool:
         if state.zone != Zone.AFTER or not all(progress.ended for progress in state.fields):
@@ -189,7 +205,7 @@ def _anchored(anchor: Anchor, progress: _Progress) -> str | int | None:
 
 
 def _shape(zone: Zone, fields: Sequence[_Progress]) -> Hashable:
-    return zone, tuple((progress.started, progress.ended, progress.gap) for progress in fields)
+    return zone, tuple((progress.started, progress.ended, progress.gap, progress.used) for progress in fields)
 
 
 def _suffixes(edges: list[list[tuple[Tile, int]]], ends: list[int]) -> dict[int, tuple[Tile, ...]]:

@@ -1,11 +1,13 @@
 """Which cells of a problem an output can depend on, worked out from the prior's open relations.
 
-The result may include cells that an output does not really see. That costs time, never soundness.
+It expects only what `coverage.py` lists. The result may include cells that an output does not really see. That
+costs time, never soundness.
 """
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from rulebound.analysis.coverage import UnsupportedError
 from rulebound.errors import quote
 from rulebound.nn.prior import Prior
 from rulebound.structure.format import ANSWER_SEGMENT
@@ -16,7 +18,7 @@ MARKS = ("opening", "separator", "equals")
 """Segments whose tokens are the same in every problem. They lie in the two columns before the answer's first."""
 
 
-class UnboundedError(Exception):
+class UnboundedError(UnsupportedError):
     """The model's outputs are not confined to a window. The message says why."""
 
 
@@ -89,8 +91,6 @@ def _check_local(atoms: list[Relation], prior: Prior, segments: set[str]) -> Non
                 f"the condition {quote(atom.label)} compares levels other than the column, so its keys do not lie in "
                 f"a fixed window (to mirror a field, set `mirrored` in the format)"
             )
-        if isinstance(atom, KeyAt) and atom.level not in ("from_start", "from_end"):
-            raise UnboundedError(f"the condition {quote(atom.label)} depends on an absolute position")
 
 
 def _allowed(probe: Probe, kind: type[KeyIn | QueryIn], segments: set[str]) -> set[str]:
@@ -135,11 +135,21 @@ def _anchors(
 def _check_anchors_are_leaves(
     queries: set[tuple[str, int | None]], prior: Prior, layer: int, segments: set[str]
 ) -> None:
-    """A token seen from any distance must not have neighbours of its own. The opening token has none: it is first."""
+    """A token seen from any distance must itself see the same thing wherever it stands.
+
+    So it may see only the opening token, which has no neighbours because it is first. And a field's symbol, whose
+    column varies, must not see it through an offset: neither one of that relation, nor one of an earlier relation that
+    could take the opening token first.
+    """
     distant = {segment for segment, offset in queries if offset is None} - {"opening"}
+    sees_by_offset: set[str] = set()
     for relation, is_open in zip(prior.relations, prior.open_relations(layer), strict=True):
-        for probe in relation.probes() if is_open else ():
-            if distant & _allowed(probe, QueryIn, segments) and _allowed(probe, KeyIn, segments) != {"opening"}:
+        has_offset = any(isinstance(atom, Offset) for atom in relation.atoms())
+        for probe in relation.probes():
+            askers, keys = distant & _allowed(probe, QueryIn, segments), _allowed(probe, KeyIn, segments)
+            if has_offset and "opening" in keys:
+                sees_by_offset |= askers.difference(MARKS)
+            if is_open and askers and (keys != {"opening"} or askers & sees_by_offset):
                 raise UnboundedError(
                     f"a token that is seen from every column itself looks around through {quote(relation.label)}, "
                     f"which makes a second window"

@@ -26,11 +26,16 @@ class Machine:
 
     def answer(self, format: Format, text: str) -> str | None:
         """The rule's answer to an input, or None if the input is not valid."""
+        written = self.trace(format, text)
+        return None if written is None else format.answer_text(written)
+
+    def trace(self, format: Format, text: str) -> list[str] | None:
+        """The symbols written for an input, padding and scratchpad included, or None if the input is not valid."""
         fields = format.split(text)
         width = format.width([len(part) for part in fields])
         state = self.start
         written = []
-        for place, column in _columns(format, fields, width):
+        for place, column in lay_out(format, fields, width):
             result = self.step(state, column)
             if result is None:
                 return None
@@ -39,10 +44,10 @@ class Machine:
             state, symbol = result
             if 0 <= place < width:
                 written.append(symbol)
-        return format.answer_text(written) if self.accepts(state) else None
+        return written if self.accepts(state) else None
 
 
-def _columns(format: Format, fields: Sequence[Symbols], width: int) -> list[tuple[int, Column]]:
+def lay_out(format: Format, fields: Sequence[Symbols], width: int) -> list[tuple[int, Column]]:
     """Each column with its place in the answer, counted from 0."""
     placed = []
     for field, part in zip(format.fields, fields, strict=True):

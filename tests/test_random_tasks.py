@@ -1,0 +1,38 @@
+from collections import Counter, defaultdict
+from random import Random
+from typing import get_args
+
+import pydantic
+from random_tasks import RandomTask, try_task
+
+from rulebound import Answer, ColumnLayout, Field, Format
+from rulebound.structure.relation import StoredRelation
+
+
+def test_no_certified_model_is_wrong_and_fast_decoding_is_plain_decoding():
+    outcomes = [try_task(seed) for seed in range(100)]
+    assert [error for outcome in outcomes for error in outcome.errors] == []
+    statuses = Counter(outcome.status for outcome in outcomes)
+    assert min(statuses["certified"], statuses["refuted"]) >= 20
+    assert sum(outcome.tried for outcome in outcomes) >= 500
+    assert not any(outcome.status == "certified" and outcome.fault == "one context" for outcome in outcomes)
+
+
+def test_the_random_tasks_vary_every_option_of_the_formats_and_relations():
+    values = defaultdict(set)
+
+    def note(settings):
+        for name in type(settings).model_fields:
+            value = getattr(settings, name)
+            values[type(settings), name].add(repr(value))
+            for part in value if isinstance(value, tuple) else (value,):
+                if isinstance(part, pydantic.BaseModel):
+                    note(part)
+
+    for seed in range(2000):
+        task = RandomTask(Random(f"random task/{seed}"))
+        for settings in (task.layout, *task.relations):
+            note(settings)
+    kinds = (Field, Answer, Format, ColumnLayout, *get_args(get_args(StoredRelation)[0]))
+    options = [(kind, name) for kind in kinds for name in kind.model_fields if name != "kind"]
+    assert [option for option in options if len(values[option]) < 2] == []
