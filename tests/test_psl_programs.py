@@ -87,3 +87,13 @@ def test_the_examples_in_a_programs_heading_hold(name):
     assert examples or name == "turing-fixed"
     for prompt, answer in examples:
         assert engine.run(prompt, max_new_tokens=len(answer.split())) == answer
+
+
+def test_run_says_when_the_limit_ended_a_continuation(command):
+    short, long = "Q a + b A a . Q x + y A", "Q a + b A b + a . Q x + y A"
+    assert command("psl", "run", "templatic", long, "--max-new-tokens", 4) == (0, "y + x .\n", "")
+    cut = command("psl", "run", "templatic", long, "--max-new-tokens", 3)
+    assert (cut.code, cut.out, "stopped at --max-new-tokens 3" in cut.err) == (0, "y + x\n", True)
+    for prompts, stdin in ([short, long], b""), ([], f"{short}\n{long}".encode()):
+        several = command("psl", "run", "templatic", *prompts, "--max-new-tokens", 3, stdin=stdin)
+        assert "1 of 2 continuations, first that of prompt 2" in several.err

@@ -3,25 +3,25 @@
 import csv
 import errno
 import json
-import multiprocessing
 import os
-import signal
 import subprocess
 import sys
 import time
 from itertools import count
-from random import Random
 
 import filelock
 import pytest
 from helpers import TINY
+from kills import after_each_kill, partial_files
 
 import rulebound
 from rulebound import RuleboundError
 from rulebound.experiments import sweeps
+from rulebound.experiments.studies import Table
 from rulebound.experiments.workers import Failure, try_all
 from rulebound.reporting import page
 
+EMPTY_PAGE = page.render_report([], title="Empty", tables=[Table("None", (), ())])
 SMALL = """
 task = "addition"
 recipe = "coupled"
@@ -171,34 +171,32 @@ def check_what_is_left(folder):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
-def test_twenty_kills_at_random_moments_change_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(page, "render_report", lambda *_, **__: "")
-    file, random, kills = sweep_file(tmp_path), Random(0), 0
-    rulebound.sweep(file, out=tmp_path / "first")
-    began = time.monotonic()
+def test_a_kill_at_each_write_changes_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(page, "render_report", lambda *_, **__: EMPTY_PAGE)
+    file = sweep_file(tmp_path, "", SMALL.replace("steps = 6", "steps = 1"))
     rulebound.sweep(file, out=tmp_path / "whole")
-    duration = time.monotonic() - began
-    for attempt in count():
-        out, child = tmp_path / str(attempt), None
-        while child is None or child.exitcode:
-            child = multiprocessing.get_context("fork").Process(
-                target=rulebound.sweep, args=[file], kwargs={"out": out}
-            )
-            child.start()
-            child.join(random.uniform(0, duration) if kills < 20 else None)
-            child.kill()
-            child.join()
-            assert child.exitcode in (0, -signal.SIGKILL)
-            kills += bool(child.exitcode)
-            check_what_is_left(out)
-        assert weights(out) == weights(tmp_path / "whole")
-        assert not list(out.rglob("*.partial"))
-        if kills >= 20:
-            break
+    (out := tmp_path / "out").mkdir()
+    states = after_each_kill(out, lambda: rulebound.sweep(file, out=out), tmp_path / "kills")
+    assert any(list(state.glob(".report.html.*.partial")) for state in states)
+    for state in states:
+        check_what_is_left(state)
+        assert not rulebound.sweep(file, out=state)["failed"]
+        assert weights(state) == weights(tmp_path / "whole")
+        assert not partial_files(state)
+
+
+@pytest.mark.parametrize("name", ["results.csv", "report.html"])
+def test_a_table_or_page_of_the_users_is_refused_before_training(tmp_path, name):
+    (out := tmp_path / "out").mkdir()
+    (out / "sweep.json").write_text('{"format_version": 1}')
+    (out / name).write_text("seed,mine")
+    with pytest.raises(RuleboundError, match=f"{name}: rulebound did not write"):
+        rulebound.sweep(sweep_file(tmp_path), out=out)
+    assert ((out / name).read_text(), weights(out)) == ("seed,mine", {})
 
 
 def test_a_disk_that_fills_at_any_write_loses_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(page, "render_report", lambda *_, **__: "")
+    monkeypatch.setattr(page, "render_report", lambda *_, **__: EMPTY_PAGE)
     file, sync = sweep_file(tmp_path, "", SMALL.replace("steps = 6", "steps = 2")), os.fsync
     rulebound.sweep(file, out=tmp_path / "whole")
     for room in count():

@@ -14,7 +14,7 @@ from rulebound.experiments import benchmarks, reproductions, sweeps
 from rulebound.experiments.grids import read_sweep
 from rulebound.experiments.programs import evaluate_program
 from rulebound.experiments.studies import Options
-from rulebound.files import read_json, write_page
+from rulebound.files import check_page, read_json, write_page
 from rulebound.launch import launched_ranks, leads
 from rulebound.psl.sources import is_bundled, is_folder
 from rulebound.settings import suggest
@@ -96,7 +96,7 @@ def train(
 
 
 def _with_report(run: Run) -> Run:
-    if leads() and not (run.path / files.REPORT).exists():
+    if leads() and not os.path.lexists(run.path / files.REPORT):
         report(run)
     return run
 
@@ -191,8 +191,13 @@ def _is_program(source: PathLike) -> bool:
     return not Path(source).is_dir()
 
 
-def report(*runs: Run | PathLike, out: PathLike | None = None, task: str | type[Task] | None = None) -> Path:
-    """Write one self-contained HTML page, by default the run's own `report.html`. Several runs are compared."""
+def report(
+    *runs: Run | PathLike, out: PathLike | None = None, overwrite: bool = False, task: str | type[Task] | None = None
+) -> Path:
+    """Write one self-contained HTML page, by default the run's own `report.html`. Several runs are compared.
+
+    A page that rulebound did not write is replaced only with `overwrite`.
+    """
     from rulebound.reporting.page import render_report  # only reports should pay for loading matplotlib
 
     if not all(isinstance(run, Run | str | os.PathLike) for run in runs):
@@ -201,7 +206,8 @@ def report(*runs: Run | PathLike, out: PathLike | None = None, task: str | type[
     if not opened:
         raise RuleboundError("A report needs at least one run.")
     path = Path(out) if out is not None else opened[0].path / files.REPORT if len(opened) == 1 else Path(files.REPORT)
-    write_page(path, render_report(opened))
+    check_page(path, overwrite)
+    write_page(path, render_report(opened), overwrite)
     return path
 
 
@@ -324,18 +330,22 @@ def audit(
     ids: str | Iterable[int] | None = None,
     data: PathLike | None = None,
     out: PathLike | None = None,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
     """Find the collapsed embedding rows of a Hugging Face model, given as a folder or a name on the hub.
 
     `ids` are further rows to measure, `data` a text file to count flagged tokens in, and `out` an HTML page to write.
+    A page that rulebound did not write is replaced only with `overwrite`.
     """
     from rulebound.pretrained.auditing import audit_model  # needs the extra hf
 
+    if out is not None:
+        check_page(Path(out), overwrite)
     result = audit_model(model, ids, None if data is None else Path(data))
     if out is not None:
         from rulebound.reporting.page import render_audit
 
-        write_page(Path(out), render_audit(result))
+        write_page(Path(out), render_audit(result), overwrite)
     return result
 
 

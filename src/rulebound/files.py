@@ -82,7 +82,7 @@ def _machine() -> str:
 def _is_abandoned(partial: Path, process: int | None) -> bool:
     try:
         if process is None or os.name != "posix":
-            return time.time() - partial.lstat().st_mtime > _ABANDONED_AFTER_SECONDS
+            return time.time() - partial.lstat().st_ctime > _ABANDONED_AFTER_SECONDS
         os.kill(process, 0)  # signal 0 only asks whether the process exists
     except OSError as error:
         return isinstance(error, ProcessLookupError)
@@ -243,8 +243,21 @@ def is_our_page(path: Path) -> bool:
         return False
 
 
-def write_page(path: Path, html: str) -> None:
-    """Write an HTML page. A page can be made again, so one may be replaced; any other file may not."""
-    if path.exists() and (path.is_dir() or path.suffix.lower() not in (".html", ".htm")):
+def check_page(path: Path, overwrite: bool | None) -> None:
+    """Refuse to put a page in the place of a file that is not one of our pages, which can be made again.
+
+    `overwrite` allows any HTML file. It is None for a command that has no such option.
+    """
+    if not os.path.lexists(path) or is_our_page(path):
+        return
+    if path.is_dir() or path.suffix.lower() not in (".html", ".htm"):
         raise RuleboundError(f"{path}: this exists and is not an HTML page. Choose another --out.")
+    if not overwrite:
+        advice = "move it away" if overwrite is None else "pass --overwrite"
+        raise RuleboundError(f"{path}: rulebound did not write this page. Choose another --out, or {advice}.")
+
+
+def write_page(path: Path, html: str, overwrite: bool | None = None) -> None:
+    """Write an HTML page, unless `check_page` refuses its place."""
+    check_page(path, overwrite)
     write_atomically(path, html)

@@ -16,7 +16,8 @@ TaskName = Annotated[
 InputColumn = Annotated[str | None, typer.Option(help="The file's column of inputs: a name, or a number from 1.")]
 OutputColumn = Annotated[str | None, typer.Option(help="The file's column of outputs.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print exactly one JSON object.")]
-Device = Annotated[str, typer.Option(help="Where to train: cpu, cuda, cuda:N, mps or auto.")]
+Device = Annotated[str, typer.Option(help="Where to train: cpu, cuda, cuda:N, mps (untested) or auto.")]
+OverwritePage = Annotated[bool, typer.Option("--overwrite", help="Replace a page that rulebound did not write.")]
 Jobs = Annotated[int, typer.Option(help="How many runs to train at once.")]
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in training.steps=500.")

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 import typer
 
 import rulebound
-from rulebound.cli.options import AsJson
+from rulebound.cli.options import AsJson, OverwritePage
 from rulebound.cli.output import say, say_json, say_table
 from rulebound.errors import UnsafeRepairError, quote
 
@@ -18,10 +18,11 @@ def audit(
     ids: Annotated[str | None, typer.Option(help="Also measure these rows, as in 5,7-16.")] = None,
     data: Annotated[Path | None, typer.Option(help="Count the flagged tokens in this text file.")] = None,
     out: Annotated[Path | None, typer.Option(help="Also write an HTML page.")] = None,
+    overwrite: OverwritePage = False,
     as_json: AsJson = False,
 ) -> None:
     """Find the embedding rows of a pretrained model that have collapsed onto each other."""
-    result = rulebound.audit(model, ids=ids, data=data, out=out)
+    result = rulebound.audit(model, ids=ids, data=data, out=out, overwrite=overwrite)
     if as_json:
         say_json(result)
         return

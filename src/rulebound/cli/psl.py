@@ -6,11 +6,12 @@ import typer
 import rulebound
 from rulebound import psl
 from rulebound.cli.inputs import answer_standard_input
-from rulebound.cli.options import AsJson
+from rulebound.cli.options import AsJson, OverwritePage
 from rulebound.cli.output import note, say, say_json, say_table
 from rulebound.cli.turing import turing
 from rulebound.errors import RuleboundError, quote
 from rulebound.psl.execution import MAX_NEW_TOKENS, MAX_ROUNDS
+from rulebound.psl.ir import STOP
 
 app = typer.Typer(help="Check, run, compile and trace PSL programs.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -59,14 +60,26 @@ def run(
     model = psl.load(program, backend, max_length=max_length)
 
     def answer(texts: list[str]) -> list[str]:
-        return model.run(texts, max_new_tokens=max_new_tokens, max_rounds=max_rounds)
+        return _noting_cuts(model.run(texts, max_new_tokens=max_new_tokens, max_rounds=max_rounds), max_new_tokens)
 
     if not prompts:
         answer_standard_input(answer)
     elif len(prompts) == 1:
-        say(model.run(prompts[0], max_new_tokens=max_new_tokens, max_rounds=max_rounds))
+        continuation = model.run(prompts[0], max_new_tokens=max_new_tokens, max_rounds=max_rounds)
+        say(_noting_cuts([continuation], max_new_tokens)[0])
     else:
         say("\n".join(answer(prompts)))
+
+
+def _noting_cuts(continuations: list[str], limit: int) -> list[str]:
+    """Say which continuations the limit ended, since they look like whole ones."""
+    cut = [number for number, text in enumerate(continuations, 1) if text.rpartition(" ")[2] != STOP]
+    if cut:
+        which = "the continuation"
+        if len(continuations) > 1:
+            which = f"{len(cut):,} of {len(continuations):,} continuations, first that of prompt {cut[0]:,},"
+        note(f"warning: {which} stopped at --max-new-tokens {limit}, before any '{STOP}'.")
+    return continuations
 
 
 @app.command("compile")
@@ -98,9 +111,13 @@ def trace(
     out: Annotated[Path, typer.Option(help="The HTML page to write.")],
     max_new_tokens: MaxNewTokens = MAX_NEW_TOKENS,
     max_rounds: MaxRounds = MAX_ROUNDS,
+    overwrite: OverwritePage = False,
 ) -> None:
     """Write an offline page that steps through every layer of a run."""
-    say(str(rulebound.explore(program, prompt, out, max_new_tokens=max_new_tokens, max_rounds=max_rounds)))
+    page = rulebound.explore(
+        program, prompt, out, max_new_tokens=max_new_tokens, max_rounds=max_rounds, overwrite=overwrite
+    )
+    say(str(page))
 
 
 app.command()(turing)

@@ -14,7 +14,7 @@ from rulebound.experiments.programs import evaluate_program
 from rulebound.experiments.studies import Claim, Options, Table
 from rulebound.experiments.sweeps import LOGS, Job, train_all
 from rulebound.experiments.workers import Cluster, Failure
-from rulebound.files import write_atomically
+from rulebound.files import check_page, write_page
 from rulebound.settings import suggest
 from rulebound.tasks.task import LOSSES, TRAINING_SPLIT, VALIDATION_SPLIT
 from rulebound.training import folder as files
@@ -33,6 +33,7 @@ def reproduce(name: str, options: Options) -> dict[str, Any]:
     claim = CLAIMS[name]
     if options.full and not claim.full_arms:
         raise RuleboundError(f"The reproduction {name} has one size only. Leave out --full.")
+    check_page(options.folder / files.REPORT, None)
     runs, tables = _train_arms(claim, options)
     programs = {
         program: evaluate_program(psl.load(program, "engine"), bundled_recipe(claim.task).updated(options.settings))
@@ -45,7 +46,7 @@ def reproduce(name: str, options: Options) -> dict[str, Any]:
     html = page.render_report(
         everything, title=claim.description, published=claim.published, programs=programs, tables=tables
     )
-    write_atomically(options.folder / files.REPORT, html)
+    write_page(options.folder / files.REPORT, html)
     return {
         "name": name,
         "published": [{"figure": figure, "source": source} for figure, source in claim.published],

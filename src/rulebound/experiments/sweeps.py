@@ -14,7 +14,7 @@ from rulebound.errors import RuleboundError
 from rulebound.experiments.grids import Point, points, read_sweep
 from rulebound.experiments.studies import Table
 from rulebound.experiments.workers import Cluster, Failure, try_all
-from rulebound.files import read_versioned, write_atomically, write_json
+from rulebound.files import check_page, read_text, read_versioned, write_atomically, write_json, write_page
 from rulebound.launch import launched_ranks
 from rulebound.tasks.registry import import_task
 from rulebound.tasks.task import Task
@@ -27,6 +27,7 @@ from rulebound.training.train_run import train_run
 
 FORMAT_VERSION = 1
 MARKER, TABLE, LOGS = "sweep.json", "results.csv", "slurm"
+_OWN_COLUMNS = ("seed", "run", "error", "certificate")
 
 
 class Job(NamedTuple):
@@ -71,6 +72,8 @@ def sweep(
     grid = points(content, path, None if task is None else import_task(task))
     pairs = [(point, seed) for point in grid for seed in dict.fromkeys(content.seeds)]
     _claim(folder)
+    _check_table(folder / TABLE)
+    check_page(folder / files.REPORT, None)
     known = {tuple(run.name.split("-")[-2:]): run for run in folder.iterdir()}
     jobs = [
         Job(known.get((point.digest, str(seed)), folder / f"{point.name}-{seed}"), point.recipe, seed)
@@ -79,22 +82,30 @@ def sweep(
     outcomes = train_all(jobs, device, processes, Cluster(content.slurm, folder / LOGS) if slurm else None, task)
     rows = [_row(point, job, outcome) for (point, _), job, outcome in zip(pairs, jobs, outcomes, strict=True)]
     arms = [_arm(point, [row for row in rows if row["arm"] == point.name]) for point in grid]
+    _check_table(folder / TABLE)
     write_atomically(folder / TABLE, _csv(rows))
     failed = [[row["run"], row["error"]] for row in rows if row["error"]]
     tables = [summary(arms), *([Table("Runs that failed", ("run", "error"), failed)] if failed else [])]
     runs = [outcome for outcome in outcomes if isinstance(outcome, Run)]
-    write_atomically(folder / files.REPORT, render_report(runs, title=f"Sweep {path.stem}", tables=tables))
+    write_page(folder / files.REPORT, render_report(runs, title=f"Sweep {path.stem}", tables=tables))
     paths = {"table": str(folder / TABLE), "report": str(folder / files.REPORT)}
     return {"runs": rows, "arms": arms, "failed": len(failed), **paths}
 
 
 def _claim(folder: Path) -> None:
-    if (folder / MARKER).exists():
-        read_versioned(folder / MARKER, "sweep", FORMAT_VERSION)
-    elif folder.exists() and (not folder.is_dir() or any(one.name[0] != "." for one in folder.iterdir())):
+    if (folder / MARKER).exists() and len(read_versioned(folder / MARKER, "sweep", FORMAT_VERSION)) == 1:
+        return
+    if folder.exists() and (not folder.is_dir() or any(one.name[0] != "." for one in folder.iterdir())):
         raise RuleboundError(f"{folder}: this exists and is not a sweep. Choose another --out.")
-    else:
-        write_json(folder / MARKER, {"format_version": FORMAT_VERSION})
+    write_json(folder / MARKER, {"format_version": FORMAT_VERSION})
+
+
+def _check_table(path: Path) -> None:
+    """Refuse to replace a file that does not have the columns of a sweep's table."""
+    with suppress(RuleboundError):
+        if not path.exists() or ",".join(_OWN_COLUMNS) in read_text(path, 2**30).partition("\n")[0]:
+            return
+    raise RuleboundError(f"{path}: rulebound did not write this table. Choose another --out, or move it away.")
 
 
 def _row(point: Point, job: Job, outcome: Run | Failure) -> dict[str, Any]:
@@ -136,7 +147,7 @@ def _csv(rows: Sequence[dict[str, Any]]) -> str:
     flat = [
         {
             **{key: _text(value) for key, value in row["settings"].items()},
-            **{key: row[key] for key in ("seed", "run", "error", "certificate")},
+            **{key: row[key] for key in _OWN_COLUMNS},
             **row["figures"],
         }
         for row in rows

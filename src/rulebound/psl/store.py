@@ -1,7 +1,6 @@
 """A compiled program on disk: `config.json` with the program and the names of the dimensions, and its weights."""
 
 import os
-import shutil
 from pathlib import Path
 from typing import Literal, Self
 
@@ -10,7 +9,7 @@ import safetensors.torch
 from torch import nn
 
 from rulebound.errors import RuleboundError, quote
-from rulebound.files import PARTIAL_SUFFIX, read_versioned, write_atomically, write_json
+from rulebound.files import partial_beside, read_versioned, remove_atomically, write_atomically, write_json
 from rulebound.psl.ir import Mask, Program, Ref
 from rulebound.psl.sources import CONFIG, WEIGHTS
 from rulebound.settings import Settings
@@ -77,15 +76,15 @@ def save_compiled(description: Compiled, model: nn.Module, path: str | os.PathLi
         if not folder.is_dir() or {entry.name for entry in folder.iterdir()} != {CONFIG, WEIGHTS}:
             raise RuleboundError(f"{path}: this holds other things than a compiled program. Choose another --out.")
         Compiled.read(folder)
-    new, old = (folder.with_name(f".{folder.name}.{os.getpid()}.{age}{PARTIAL_SUFFIX}") for age in ("new", "old"))
     content = description.model_dump(mode="json")
     content["program"]["name"] = Path(description.program.name).name
-    try:
+    # A folder cannot be renamed onto another. If a kill comes between the two renames, the old one is kept here.
+    previous = folder.with_name(f".{folder.name}.previous")
+    with partial_beside(folder) as new:
         write_atomically(new / WEIGHTS, safetensors.torch.save(model.state_dict()))
         write_json(new / CONFIG, content)
         if folder.exists():
-            folder.rename(old)
+            remove_atomically(previous)
+            folder.rename(previous)
         new.rename(folder)
-        shutil.rmtree(old, ignore_errors=True)
-    finally:
-        shutil.rmtree(new, ignore_errors=True)
+    remove_atomically(previous)

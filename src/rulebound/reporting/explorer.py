@@ -11,7 +11,7 @@ from typing import Any
 import jinja2
 
 from rulebound.errors import RuleboundError
-from rulebound.files import split_lines, write_page
+from rulebound.files import check_page, split_lines, write_page
 from rulebound.psl.compiler import AnyProgram, compile
 from rulebound.psl.execution import MAX_NEW_TOKENS, MAX_ROUNDS, Pass, Snapshot, Table, UnsettledError
 from rulebound.psl.ir import Loop, Production, Program, Ref, Term
@@ -30,18 +30,21 @@ def explore(
     *,
     max_new_tokens: int = MAX_NEW_TOKENS,
     max_rounds: int = MAX_ROUNDS,
+    overwrite: bool = False,
 ) -> Path:
     """Write a page that shows every cell after every layer, loop round and token of a run, and return its path.
 
     A loop that does not settle is still an error, but the page is written first, since it shows why.
+    A page that rulebound did not write is replaced only with `overwrite`.
     """
+    check_page(Path(out), overwrite)
     engine = compile(program)
     try:
         passes = engine.trace(prompt, max_new_tokens=max_new_tokens, max_rounds=max_rounds)
     except UnsettledError as error:
-        write_page(Path(out), _render(engine.program, error.passes, unsettled=True))
+        write_page(Path(out), _render(engine.program, error.passes, unsettled=True), overwrite)
         raise RuleboundError(f"{error} {out} shows the rounds so far.") from None
-    write_page(Path(out), _render(engine.program, passes))
+    write_page(Path(out), _render(engine.program, passes), overwrite)
     return Path(out)
 
 
