@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import warnings
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -68,8 +68,35 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Run the command. SIGPIPE stays ignored meanwhile, or a write to a dead worker's pipe would end a whole sweep."""
+    try:
+        try:
+            _run(arguments)
+        finally:
+            if sys.stdout is not None:
+                sys.stdout.flush()
+    except BrokenPipeError:
+        _end_unread(arguments)
+    except SystemExit as ending:
+        # typer and rich turn a broken pipe into exit code 1, which here means that a check said no.
+        if isinstance(ending.__context__, BrokenPipeError):
+            _end_unread(arguments)
+        raise
+    except OSError as error:
+        note(f"error: standard output: {error.strerror}.")
+        sys.stdout = None  # or Python would try the same flush again as it ends
+        sys.exit(2)
+
+
+def _end_unread(arguments: list[str] | None) -> NoReturn:
+    """End quietly when nobody reads the output any more, as other commands do under `| head`."""
     if arguments is None and hasattr(signal, "SIGPIPE"):
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end quietly under `| head`, as other commands do
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGPIPE)
+    sys.exit(141)
+
+
+def _run(arguments: list[str] | None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

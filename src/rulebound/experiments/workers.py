@@ -20,15 +20,21 @@ from rulebound.progress import track
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
+ARRAY_SIZE = 1000
+"""SLURM refuses an array of more than MaxArraySize jobs, which is 1,001 unless the site has changed it."""
+
 
 @dataclass(frozen=True)
 class Failure:
     reason: str
 
 
+_KILLED = Failure("its process was killed or crashed, perhaps for lack of memory.")
+
+
 @dataclass(frozen=True)
 class Cluster:
-    """`parameters` go to submitit's AutoExecutor, but for `cluster`, which names its kind."""
+    """`parameters` go to submitit's AutoExecutor, but for `cluster`, which names its kind, and `array_size`."""
 
     parameters: Mapping[str, Any]
     logs: Path
@@ -82,13 +88,20 @@ def _on_processes(work: Callable[[Job], Any], jobs: Sequence[Job], processes: in
     try:
         while waiting or busy:
             while waiting and len(busy) < processes:
-                pool = idle.pop() if idle else ProcessPoolExecutor(1, context, _follow_parent)
+                used = bool(idle)
+                pool = idle.pop() if used else ProcessPoolExecutor(1, context, _follow_parent)
                 number, job = waiting.pop()
-                busy[pool.submit(_attempt, work, job)] = number, pool
+                try:
+                    busy[pool.submit(_attempt, work, job)] = number, pool
+                except (BrokenProcessPool, BrokenPipeError):
+                    if used:  # its process died between two jobs, which is no fault of this one
+                        waiting.append((number, job))
+                    else:
+                        yield number, _KILLED
             for future in wait(busy, return_when=FIRST_COMPLETED).done:
                 number, pool = busy.pop(future)
                 if isinstance(future.exception(), BrokenProcessPool):
-                    yield number, Failure("its process was killed or crashed, perhaps for lack of memory.")
+                    yield number, _KILLED
                 else:
                     idle.append(pool)
                     yield number, future.result()
@@ -128,29 +141,43 @@ class _Requeued:
 def _on_cluster(work: Callable[[Job], Any], jobs: Sequence[Job], cluster: Cluster) -> Iterator[tuple[int, Any]]:
     if find_spec("submitit") is None:
         raise missing_extra("--slurm", "slurm")
-    import submitit
-
     parameters: dict[str, Any] = {"name": "rulebound", "timeout_min": 60, **cluster.parameters}
     kind = parameters.pop("cluster", "slurm")
+    size = parameters.pop("array_size", ARRAY_SIZE)
+    if type(size) is not int or size < 1:
+        raise RuleboundError(f"[slurm]: array_size must be a whole number of at least 1, not {size!r}.")
     if kind not in ("slurm", "local"):
         raise RuleboundError(f'[slurm]: cluster must be "slurm" or "local", not {kind!r}.')
     if kind == "slurm" and shutil.which("sbatch") is None:
         raise RuleboundError('--slurm: there is no sbatch here. To rehearse, set cluster = "local" in [slurm].')
     if any(parameters.get(key, 1) != 1 for key in ("nodes", "tasks_per_node")):
         raise RuleboundError("[slurm]: each run is one task on one node. For a run on several, use torchrun.")
-    if not jobs:
-        return
+    # One array at a time, since SLURM also limits the jobs in its queue, by default to 10,000 for all users together.
+    for start in range(0, len(jobs), size):
+        yield from _in_array(work, dict(enumerate(jobs[start : start + size], start)), kind, parameters, cluster.logs)
+
+
+def _in_array(
+    work: Callable[[Job], Any], jobs: Mapping[int, Job], kind: str, parameters: Mapping[str, Any], logs: Path
+) -> Iterator[tuple[int, Any]]:
+    import submitit
+
+    from rulebound.experiments.slurm_states import watch
+
     try:
         # submitit passes jobs and results as pickles. In a new folder it can meet none but its own.
-        executor = submitit.AutoExecutor(cluster.logs / uuid.uuid4().hex[:12], cluster=kind)
+        executor = submitit.AutoExecutor(logs / uuid.uuid4().hex[:12], cluster=kind)
         executor.update_parameters(**parameters)
-        submitted = executor.map_array(_Requeued(), [work] * len(jobs), jobs)
+        submitted = executor.map_array(_Requeued(), [work] * len(jobs), jobs.values())
     except (NameError, TypeError, ValueError, AssertionError, RuntimeError) as error:
         raise RuleboundError(f"[slurm]: {str(error).strip()[:600]}") from error
-    left = dict(enumerate(submitted))
+    numbers = {job.job_id: number for number, job in zip(jobs, submitted, strict=True)}
+    left = dict(zip(jobs, submitted, strict=True))
     try:
+        if kind == "slurm":
+            watch(submitted)
         for job in submitit.helpers.as_completed(submitted, poll_frequency=10 if kind == "slurm" else 0.2):
-            number = submitted.index(job)
+            number = numbers[job.job_id]
             del left[number]
             yield number, Failure(f"its job failed; see {job.paths.stderr}.") if job.exception() else job.result()
     finally:

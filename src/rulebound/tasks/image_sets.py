@@ -2,6 +2,7 @@
 
 import gzip
 import math
+import os
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from random import Random
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageDraw, ImageOps, ImageStat
 
 from rulebound.errors import RuleboundError
 
@@ -22,6 +23,8 @@ _HOW = (
 )
 _MAX_BYTES = 2**30
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff")
+_PARTS = ("train", "training", "test", "testing", "val", "valid", "validation")
+_NEARLY_WHITE = 224
 _SHAPES = ("cross", "ring", "square", "triangle")
 
 Picture = np.ndarray | Path
@@ -61,8 +64,21 @@ def pixels(picture: Picture, size: int, channels: int) -> np.ndarray:
     if isinstance(picture, np.ndarray) and picture.shape[:2] == (size, size) and picture.size == size * size * channels:
         return picture.reshape(size, size, channels)
     with _opened(picture) as image:
-        upright = ImageOps.exif_transpose(image).convert("L" if channels == 1 else "RGB")
+        upright = _opaque(ImageOps.exif_transpose(image)).convert("L" if channels == 1 else "RGB")
     return np.asarray(ImageOps.fit(upright, (size, size))).reshape(size, size, channels)
+
+
+def _opaque(image: Image.Image) -> Image.Image:
+    """The picture as it looks on white, or on black if it is itself nearly white.
+
+    Pillow's `convert` only drops the alpha channel, which may be all that tells a drawing from its background.
+    """
+    if image.mode not in ("RGBA", "LA", "PA") and "transparency" not in image.info:
+        return image
+    image = image.convert("RGBA")
+    visible = ImageStat.Stat(image.convert("L"), image.getchannel("A"))
+    light = visible.sum[0] > _NEARLY_WHITE * visible.count[0]
+    return Image.alpha_composite(Image.new("RGBA", image.size, "black" if light else "white"), image)
 
 
 def check_file(path: Path) -> None:
@@ -85,8 +101,30 @@ def _opened(picture: Picture) -> Iterator[Image.Image]:
 
 
 def _classes(folder: Path) -> Labelled:
-    paths = (path for path in sorted(folder.glob("*/*")) if path.suffix.lower() in _SUFFIXES)
-    return [(path, path.parent.name) for path in paths if not path.name.startswith(".") and path.parent.name[0] != "."]
+    """The images in each folder of `folder`, at any depth, with that folder's name."""
+    classes = [inner for inner in sorted(folder.glob("*")) if inner.is_dir() and not inner.name.startswith(".")]
+    found = [(path, inner.name) for inner in classes for path in sorted(_images_below(inner))]
+    # With no image right in any of them, these may be the parts of a set, or one whole set, and no classes.
+    names = {name.lower() for _, name in found}
+    if all(path.parent.parent != folder for path, _ in found) and (len(names) == 1 or names.intersection(_PARTS)):
+        return []
+    return list(found)
+
+
+def _images_below(folder: Path) -> Iterator[Path]:
+    """Hidden files and folders are left out. Links are followed, but never back to the folder or to one above it."""
+
+    def refuse(error: OSError) -> None:
+        raise RuleboundError(f"{error.filename}: cannot read the folder: {error.strerror}.") from error
+
+    seen = set(folder.resolve().parents)
+    for place, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        if (real := Path(place).resolve()) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        yield from (Path(place, name) for name in names if name[0] != "." and name.lower().endswith(_SUFFIXES))
 
 
 def _raw(path: Path) -> bytes:

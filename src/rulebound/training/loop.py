@@ -214,10 +214,12 @@ class Trainer:
         if self._rows is None:
             return {}
         tables, seen, unseen = self.task.symbol_rows(self.model)
+        # The measures are in float64, which not every device has.
+        weights = {side: table.weight.detach().cpu() for side, table in tables.items()}
         return {"last_reset": self._rows.last_reset} | {
             f"{side}_{name}": value
-            for side, table in tables.items()
-            for name, value in measure_collapse(*(table.weight[one.start : one.stop] for one in (unseen, seen))).items()
+            for side, weight in weights.items()
+            for name, value in measure_collapse(*(weight[one.start : one.stop] for one in (unseen, seen))).items()
         }
 
     def _diverged(self, symptom: str) -> DivergedError:

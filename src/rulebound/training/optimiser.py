@@ -47,7 +47,7 @@ class Optimiser:
         loss.backward()
         if rows is not None:
             rows.before_step()
-        nn.utils.clip_grad_norm_(self.parameters, self.settings.clip, foreach=True)
+        nn.utils.clip_grad_norm_(self.parameters, self.settings.clip, foreach=clips_at_once(loss.device))
         for part in self.parts:
             part.step()
             part.zero_grad()
@@ -71,6 +71,11 @@ class Optimiser:
         for part, state in zip(self.parts, states, strict=True):
             part.load_state_dict({**part.state_dict(), "state": dict(state)})
         self._peaks = list(zip((group for part in self.parts for group in part.param_groups), peaks, strict=True))
+
+
+def clips_at_once(device: torch.device) -> bool | None:
+    """Whether to clip with foreach kernels. On a device that may lack them, as mps does, None lets torch decide."""
+    return True if device.type in ("cpu", "cuda") else None
 
 
 def schedule(step: int, steps: int, settings: TrainingSettings) -> float:
