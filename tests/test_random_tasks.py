@@ -34,5 +34,6 @@ def test_the_random_tasks_vary_every_option_of_the_formats_and_relations():
         for settings in (task.layout, *task.relations):
             note(settings)
     kinds = (Field, Answer, Format, ColumnLayout, *get_args(get_args(StoredRelation)[0]))
-    options = [(kind, name) for kind in kinds for name in kind.model_fields if name != "kind"]
+    options = [(kind, name) for kind in kinds for name in kind.model_fields if name not in ("kind", "name")]
+    assert {kind for kind, _ in values} == set(kinds)
     assert [option for option in options if len(values[option]) < 2] == []
