@@ -1,6 +1,7 @@
 """The processes of one run under torchrun. Rank 0 decides and writes, and the others follow it."""
 
 import atexit
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +15,14 @@ from rulebound.launch import launched_ranks
 
 _PATIENCE = timedelta(hours=6)
 """The others wait while rank 0 certifies and evaluates."""
+
+
+def _leave() -> None:
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
+        # The backend's threads may still be freeing the last message. One that needs Python after it has shut down
+        # aborts the process, and there is no way to join them.
+        time.sleep(0.25)
 
 
 @dataclass(frozen=True)
@@ -34,7 +43,7 @@ class Ranks:
             torch.cuda.set_device(device)
         if not distributed.is_initialized():
             distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
-            atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+            atexit.register(_leave)
         return cls(distributed.get_rank(), distributed.get_world_size(), str(device))
 
     @property
