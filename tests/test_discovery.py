@@ -1,10 +1,10 @@
-import csv
 import json
 from collections import Counter, defaultdict
 from random import Random
 
 import pytest
 import torch
+from example_rows import plan_of, write_rows
 from helpers import Scramble, bounded_relations, formats, random_model
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -26,24 +26,14 @@ from rulebound.training.muon import Muon32
 QUICK = ("--set", "training.steps=60")
 
 
-def write(path, rows, **dialect):
-    with path.open("w", newline="", encoding=dialect.pop("encoding", "utf-8")) as file:
-        csv.writer(file, **dialect).writerows([("input", "output"), *rows])
-    return path
-
-
 def rows_of(name, count=1000, longest=10):
     return RULES[name].rows(Random(0), count, longest)
-
-
-def plan_of(rows):
-    return discover(distinct_rows(dict(enumerate(rows)), "rows")).plan
 
 
 @pytest.fixture(scope="module")
 def reverser(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reverser")
-    path = write(folder / "notes.csv", rows_of("notes-reversed"))
+    path = write_rows(folder / "notes.csv", rows_of("notes-reversed"))
     return path, rulebound.train(path, out=folder / "run", settings={"training.steps": 60})
 
 
@@ -202,7 +192,7 @@ def test_a_file_of_words_gives_a_model_for_any_length(reverser, command):
 
 def test_another_saving_and_the_written_layout_give_the_same_model(reverser, tmp_path, command):
     _, run = reverser
-    path = write(tmp_path / "other.csv", rows_of("notes-reversed")[::-1], delimiter=";", encoding="utf-16")
+    path = write_rows(tmp_path / "other.csv", rows_of("notes-reversed")[::-1], delimiter=";", encoding="utf-16")
     outcome = command("train", path, "--out", tmp_path / "run", "--layout", run.path / "layout.toml", *QUICK)
     assert (outcome.code, "back to front" in outcome.out) == (0, True)
     assert (tmp_path / "run" / "model.safetensors").read_bytes() == (run.path / "model.safetensors").read_bytes()
@@ -237,7 +227,7 @@ def test_wrong_labels_are_named_and_tolerated_only_when_asked(tmp_path, command)
     rows = rows_of("reverse-complement")
     lines = [index + 2 for index in corrupt(rows, Random(0))]
     rows += [Example("ACGTAC", "<b>"), Example(rows[0].input, rows[0].output * 2)]
-    path = write(tmp_path / "dna.csv", rows)
+    path = write_rows(tmp_path / "dna.csv", rows)
     for flags, verdict, code in (((), "review", 1), (("--allow-noise",), "ok", 0)):
         outcome = command("train", path, "--out", tmp_path / verdict, "--json", *QUICK, *flags)
         result = json.loads(outcome.out)
@@ -258,21 +248,21 @@ def test_wrong_labels_are_named_and_tolerated_only_when_asked(tmp_path, command)
     ids=["few", "sorting", "multiplication", "long"],
 )
 def test_refusals_write_nothing(rows, message, tmp_path, command):
-    outcome = command("train", write(tmp_path / "rows.csv", rows), "--out", tmp_path / "run", "--json")
+    outcome = command("train", write_rows(tmp_path / "rows.csv", rows), "--out", tmp_path / "run", "--json")
     result = json.loads(outcome.out)
     assert (outcome.code, result["verdict"], (tmp_path / "run").exists()) == (1, "refused", False)
     assert message in result["reason"]
 
 
 def test_short_examples_are_not_trusted(tmp_path):
-    path = write(tmp_path / "rows.csv", rows_of("greek-shift", longest=4))
+    path = write_rows(tmp_path / "rows.csv", rows_of("greek-shift", longest=4))
     results = rulebound.train(path, out=tmp_path / "run", settings={"training.steps": 60}).results
     assert (results["verdict"], "too short" in results["reason"]) == ("unsure", True)
 
 
 def test_inputs_of_one_length_do_not_show_how_a_shorter_answer_grows(tmp_path):
     texts = ["".join(Random(seed).choices("ACGT", k=8)) for seed in range(300)]
-    path = write(tmp_path / "rows.csv", [(text, text[:4]) for text in texts])
+    path = write_rows(tmp_path / "rows.csv", [(text, text[:4]) for text in texts])
     results = rulebound.train(path, out=tmp_path / "run", settings={"training.steps": 60}).results
     assert (results["verdict"], "one length" in results["reason"]) == ("unsure", True)
 
@@ -287,14 +277,14 @@ def test_twins_that_differ_are_not_trusted(tmp_path):
             digits.append((digits[-1] + random.randrange(1, 6)) % 6)
         output = [Random(f"{a}{b}").randrange(6) for a, b in zip([6, *digits], digits, strict=False)]
         rows.append(("".join(map(str, digits)), "".join(map(str, output))))
-    results = rulebound.train(write(tmp_path / "rows.csv", rows), out=tmp_path / "run").results
+    results = rulebound.train(write_rows(tmp_path / "rows.csv", rows), out=tmp_path / "run").results
     assert (results["verdict"], results["disputed"], results["twin_agreement"] < 1) == ("unsure", [], True)
 
 
 def test_a_stray_symbol_is_named_or_skipped(tmp_path, command):
     rows = rows_of("reverse-complement")
     rows[39] = Example("ACxT", "ACGT")
-    arguments = ("train", write(tmp_path / "dna.csv", rows), "--out", tmp_path / "run", *QUICK)
+    arguments = ("train", write_rows(tmp_path / "dna.csv", rows), "--out", tmp_path / "run", *QUICK)
     outcome = command(*arguments)
     assert (outcome.code, "line 41: the input 'ACxT' has 'x', which is in no other row" in outcome.err) == (2, True)
     outcome = command(*arguments, "--skip-bad-rows")

@@ -245,7 +245,7 @@ def test_a_truncated_file_is_named(adder_copy, command, name, kept):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda config: config.update(format_version=2, novelty=1), "format version 2.*Upgrade"),
+        (lambda config: config.update(format_version=99, novelty=1), "format version 99.*Upgrade"),
         (lambda config: config.pop("format_version"), "no valid format_version"),
         (lambda config: config["recipe"]["model"].update(width=16), r"shape \(32, 16\).*shape \(32, 32\)"),
         (lambda config: config["recipe"]["model"].update(width=16384, layers=256, heads=256), "exceeds the limit"),
@@ -282,3 +282,20 @@ def test_a_recipe_file_builds_on_a_bundled_one(tmp_path):
     assert run.predict("1" * 10 + "+1")
     with pytest.raises(RuleboundError, match="position ID 13, but the model's table ends at 12"):
         run.predict("1" * 11 + "+1")
+
+
+def test_a_wrong_answer_on_a_test_split_withdraws_the_certificate(adder_copy):
+    results = json.loads((adder_copy / "results.json").read_text())
+    results["splits"]["length-100"]["exact_match"] = 0.95
+    (adder_copy / "results.json").write_text(json.dumps(results))
+    assert "length-100" in rulebound.load(adder_copy).certify().reason
+
+
+@pytest.mark.parametrize("part", ["weights", "machine"])
+def test_a_stored_certificate_is_shown_only_for_what_it_was_made_for(adder, part):
+    if part == "weights":
+        adder.model.readout.weight.data *= 2
+    else:
+        adder.task.machine = rulebound.Machine(1, adder.task.machine.step)
+    shown = adder.results["certificate"]
+    assert (shown["certified"], part in shown["reason"]) == (False, True)

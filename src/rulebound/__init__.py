@@ -7,7 +7,7 @@ The public API is the names in `__all__`, and those from `pretrained` below, whi
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rulebound.errors import InputError, NoRuleError, RuleboundError, RuleboundWarning, UnsafeRepairError
+from rulebound.errors import DoubtError, InputError, NoRuleError, RuleboundError, RuleboundWarning, UnsafeRepairError
 from rulebound.version import __version__
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ if TYPE_CHECKING:
     from rulebound.tasks.columns import ColumnTask
     from rulebound.tasks.machine import Machine
     from rulebound.tasks.task import Example, Task
-    from rulebound.training.run import Run
+    from rulebound.training.run import Prediction, Run
 
 __all__ = [
     "AfterSameSymbol",
@@ -57,6 +57,7 @@ __all__ = [
     "ColumnLayout",
     "ColumnTask",
     "Coordinates",
+    "DoubtError",
     "Example",
     "Field",
     "Format",
@@ -70,6 +71,7 @@ __all__ = [
     "NoRuleError",
     "Offset",
     "Other",
+    "Prediction",
     "Prior",
     "QueryIn",
     "Relation",
@@ -131,7 +133,7 @@ _HOMES = {
     "tasks.columns": ("ColumnTask",),
     "tasks.machine": ("Machine",),
     "tasks.task": ("Example", "Task"),
-    "training.run": ("Run",),
+    "training.run": ("Prediction", "Run"),
 }
 
 

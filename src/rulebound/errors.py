@@ -23,6 +23,10 @@ class NoRuleError(RuleboundError):
     """The verdict `refused`: no rule was found in a file of examples, and no run written. The command exits with 1."""
 
 
+class DoubtError(InputError):
+    """With `strict`, the evidence of a run does not cover an input. The command exits with 1."""
+
+
 class UnsafeRepairError(RuleboundError):
     """New rows would disturb ordinary text, so nothing was changed. The command exits with 1."""
 

@@ -53,6 +53,7 @@ def _converse(answer: Answer) -> None:
     note("Type one input a line. End with Ctrl-D.")
     for line in filter(str.strip, sys.stdin):
         try:
-            say(answer([line.rstrip("\n")])[0])
+            for answered in answer([line.rstrip("\n")]):
+                say(answered)
         except InputError as error:
             note(f"error: {error.reason}")

@@ -1,29 +1,15 @@
 """Scoring a set of taps by counting: how often do equal surroundings have different answers?"""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from rulebound.errors import RuleboundError
+from rulebound.evidence.taps import ANSWER, AnswerSymbols, Tap
 from rulebound.structure.format import Format
 from rulebound.tasks.task import Example
 
-ANSWER = -1
-"""The `field` of a tap on the answer itself."""
-
 _TARGET_BITS = np.uint64(12)
-
-
-class Tap(NamedTuple):
-    """One symbol that an answer symbol may depend on: an `end` of a field, or the one `offset` columns to the right."""
-
-    field: int
-    offset: int = 0
-    align: Literal["left", "right"] = "left"
-    mirrored: bool = False
-    pad: str = ""
-    end: Literal["", "first", "last"] = ""
 
 
 class Score(NamedTuple):
@@ -33,60 +19,14 @@ class Score(NamedTuple):
     cover: float
 
 
-class Table:
-    """Rows as arrays, with an entry for each of the first `limit` answer symbols.
-
-    `misfits` is the share of rows whose output the format cannot hold. Those are left out, as are bad inputs.
-    """
+class Table(AnswerSymbols):
+    """Groups answer symbols by what a set of taps reads."""
 
     def __init__(self, format: Format, rows: Sequence[Example], limit: int) -> None:
-        self.format = format
-        self.rows: list[Example] = []
-        parts: list[list[int]] = [[] for _ in range(len(format.fields) + 1)]
-        lengths = []
-        misfits = 0
-        for row in rows:
-            if len(parts[ANSWER]) >= limit:
-                break
-            try:
-                fields = format.read(row.input)
-            except RuleboundError:
-                continue
-            answer = fitted_answer(format, row, format.width(list(map(len, fields))))
-            if answer is None:
-                misfits += 1
-                continue
-            encoded = [*([format.symbol_ids[symbol] for symbol in field] for field in fields), answer]
-            for part, tokens in zip(parts, encoded, strict=True):
-                part += tokens
-            lengths.append(list(map(len, encoded)))
-            self.rows.append(row)
-        self.misfits = misfits / max(1, misfits + len(lengths))
-        sizes = np.array(lengths, dtype=np.int64).reshape(-1, len(parts))
-        self._parts = [np.array(part, dtype=np.int64) for part in parts]
-        self._row = np.repeat(np.arange(len(sizes)), sizes[:, ANSWER])
-        self._lengths = sizes[self._row]
-        self._starts = (sizes.cumsum(0) - sizes)[self._row]
-        self._column = np.arange(len(self._row)) - self._starts[:, ANSWER]
-        self._targets = self._parts[ANSWER].astype(np.uint64)
+        super().__init__(format, rows, limit)
+        self._targets = self.targets.astype(np.uint64)
         self._hashes: dict[tuple[Tap, bool], np.ndarray] = {}
         self._random = np.random.default_rng(0)
-
-    def read(self, tap: Tap) -> np.ndarray:
-        """The token that the tap reads for each answer symbol, or 0 for none."""
-        length, width = self._lengths[:, tap.field], self._lengths[:, ANSWER]
-        if tap.end:
-            return self._parts[tap.field][self._starts[:, tap.field] + (length - 1) * (tap.end == "last")]
-        column = self._column + tap.offset
-        from_flush = column if tap.align == "left" else width - 1 - column
-        index = from_flush if (tap.align == "left") != tap.mirrored else length - 1 - from_flush
-        tokens = self._parts[tap.field][self._starts[:, tap.field] + index.clip(0, length - 1)]
-        tokens = np.where((from_flush >= 0) & (from_flush < length), tokens, 0)
-        if tap.pad:
-            tokens[(from_flush >= length) & (from_flush < self._lengths[:, :-1].max(1))] = self.format.symbol_ids[
-                tap.pad
-            ]
-        return tokens
 
     def score(self, taps: Iterable[Tap], shared: bool = False) -> Score:
         """If `shared`, the symbols in one column count as a set, whichever field each belongs to."""
@@ -108,7 +48,7 @@ class Table:
         """The shortest two rows in which equal surroundings have different answers, if there are any."""
         codes = self._codes(taps)
         order = np.argsort(codes, kind="stable")
-        codes, rows = codes[order], self._row[order]
+        codes, rows = codes[order], self.row[order]
         same = codes[1:] >> _TARGET_BITS == codes[:-1] >> _TARGET_BITS
         places = np.flatnonzero(same & (codes[1:] != codes[:-1]) & (rows[1:] != rows[:-1]))
         pairs = [[self.rows[rows[place]], self.rows[rows[place + 1]]] for place in places[:1000]]
@@ -126,14 +66,3 @@ class Table:
                 self._hashes[tap, shared] = (values << _TARGET_BITS)[self.read(tap)]
             codes += self._hashes[tap, shared]
         return codes
-
-
-def fitted_answer(format: Format, row: Example, width: int) -> list[int] | None:
-    """The tokens of a row's output from left to right, or None if no model of this format could write it."""
-    try:
-        tokens = format.encode_answer(row.output, width)
-    except RuleboundError:
-        return None
-    if format.trim(row.output).split() != row.output.split():
-        return None
-    return tokens if format.answer.direction == "left-to-right" else tokens[::-1]

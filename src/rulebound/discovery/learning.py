@@ -3,7 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 from statistics import fmean
@@ -13,11 +13,11 @@ import torch
 
 from rulebound.analysis.verdict import Dispute, Verdict
 from rulebound.discovery import twins
-from rulebound.evidence.taps import fitted_answer
 from rulebound.discovery.rows import distinct_rows, fingerprint, name_lines, unreadable_lines
 from rulebound.discovery.search import MAX_CONFLICT, Finding, assess, discover, plan_taps
 from rulebound.errors import NoRuleError, RuleboundError, RuleboundWarning, quote
 from rulebound.evidence.record import Evidence
+from rulebound.evidence.taps import fitted_answer
 from rulebound.files import read_toml
 from rulebound.nn.transformer import Transformer
 from rulebound.progress import track
@@ -44,7 +44,9 @@ _LONG_ROWS = 20
 _ROOM = 0.92  # with less, the held-out rows would fail anyway
 _ROWS_PER_CHECK = 50_000
 _DISPUTES_IN_FULL = 20
-_NEW_CONTEXTS = 10  # twins that agree in so many unseen contexts do not do so by chance
+_NEW_CONTEXTS = 100
+_PER_DISAGREEMENT = 2000
+"""Twins that differ in some new contexts may also be wrong alike in others, so each difference asks for many more."""
 
 
 @dataclass(frozen=True)
@@ -223,21 +225,35 @@ class _Study:
             "held_out": self.held_out,
             "twin_agreement": agreement,
         }
-        return Verdict.model_validate(content), {files.LAYOUT: self.plan.to_toml(), files.EVIDENCE: evidence.to_bytes()}
+        kept = evidence.noting(verdict=verdict).to_bytes()
+        return Verdict.model_validate(content), {files.LAYOUT: self.plan.to_toml(), files.EVIDENCE: kept}
 
     def _compare_twins(self, model: Transformer, evidence: Evidence, rows: Sequence[Example]) -> tuple[float, Evidence]:
         """The share of long inputs on which the twin agrees, and the evidence with what that shows."""
         random = Random(f"long/{self.request.seed}")
         middles = twins.long_inputs(self.plan, rows, random)
-        inputs = [*middles, *twins.varied_inputs(self.plan, rows, middles, random)]
-        ours = list(map(Example, inputs, self.reader.predict(model, inputs)))
-        strange = evidence.strangeness(self.reader, ours[len(middles) :])
-        ours[len(middles) :] = [row for row, doubt in zip(ours[len(middles) :], strange, strict=True) if not doubt]
-        theirs = self.reader.predict(self.twin, [row.input for row in ours])
-        agreement = fmean(row.output == answer for row, answer in zip(ours, theirs, strict=True))
-        if agreement == 1 and evidence.new_contexts(self.reader, ours) >= _NEW_CONTEXTS:
-            evidence = replace(evidence, summary=evidence.summary.model_copy(update={"generalises": True}))
-        return agreement, evidence
+        long = self._answered(model, middles)
+        long += self._usual(evidence, self._answered(model, twins.varied_inputs(self.plan, rows, middles, random)))
+        agreement = 1 - self._disagreements(long) / len(long)
+        if agreement < 1 or self.held_out < 1 - self.noisy:
+            return agreement, evidence
+        short = self._usual(evidence, self._answered(model, twins.short_inputs(self.plan, rows, random)))
+        new = evidence.new_contexts(self.reader, long + short)
+        return agreement, evidence.noting(
+            generalises=new >= _NEW_CONTEXTS + _PER_DISAGREEMENT * self._disagreements(short)
+        )
+
+    def _answered(self, model: Transformer, inputs: Sequence[str]) -> list[Example]:
+        readable = list(filter(self.reader.can_read, inputs))
+        return list(map(Example, readable, self.reader.predict(model, readable)))
+
+    def _usual(self, evidence: Evidence, answered: list[Example]) -> list[Example]:
+        doubts = evidence.strangeness(self.reader, answered)
+        return [row for row, doubt in zip(answered, doubts, strict=True) if doubt is None]
+
+    def _disagreements(self, answered: list[Example]) -> int:
+        theirs = self.reader.predict(self.twin, [row.input for row in answered])
+        return sum(row.output != answer for row, answer in zip(answered, theirs, strict=True))
 
     def _disputes(self, model: Transformer) -> list[Dispute]:
         skipped = set(self.skipped)

@@ -76,9 +76,7 @@ def _forms(inputs: Sequence[str]) -> list[Form]:
 
 def _instruction(inputs: Sequence[str]) -> str:
     """The whole words with which nearly all inputs begin."""
-    ordered, spare = sorted(inputs), int(len(inputs) * (1 - _NEARLY_ALL) / 2)
-    pairs = zip(ordered[spare][:_MAX_INSTRUCTION], ordered[-1 - spare], strict=False)
-    common = "".join(one for one, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+    common = "".join(_common_start(inputs)[:_MAX_INSTRUCTION])
     words = re.match(r".*[^\W\d]{2}.*\W", common)
     return words[0] if words and words[0] not in inputs else ""
 
@@ -134,16 +132,16 @@ def _cut(form: Form, spaced: bool, rows: Sequence[Example]) -> _Cut:
 
 def _readings(cut: _Cut) -> Iterator[Reading]:
     columns = list(zip(*cut.fields, strict=True))
-    usual = _alphabet([{symbol for part in parts for symbol in part} for parts in cut.fields])
+    usual, written = _alphabets(cut)
     alphabets = [tuple(sorted({symbol for part in parts for symbol in part} & usual)) for parts in columns]
-    symbols = tuple(sorted(_alphabet([set(output) for output in cut.outputs])))
+    symbols = tuple(sorted(written))
     if len(usual.union(symbols)) > MAX_SYMBOLS:
         raise NoRuleError(f"The examples have more than the limit of {MAX_SYMBOLS:,} different symbols.")
     if not all(alphabets) or any((mark if cut.form.spaced else mark[0]) in usual for mark in cut.form.separators):
         return
     fields = tuple(Field(name=name, symbols=own) for name, own in zip(ascii_lowercase, alphabets, strict=False))
     zeros = tuple({side: found[0] for side in _SIDES if (found := _zeros(parts, side))} for parts in columns)
-    blank = next(mark for mark in ("_", *map(chr, range(0x2423, 0x3000))) if mark not in symbols)
+    blank = blank_beside(symbols)
     for width_of, extra, filled, fits in _widths(cut, [field.name for field in fields]):
         pads: list[tuple[str | None, str]] = [(None, "left")]
         if not filled:
@@ -152,11 +150,40 @@ def _readings(cut: _Cut) -> Iterator[Reading]:
         for pad, side in pads:
             own = (*symbols, blank) if pad == blank else symbols
             settings = {"width_of": width_of, "extra": extra, "pad": pad, "pad_side": side, "spaced": cut.spaced}
-            answer = Answer.model_validate({"symbols": own, "closed": False, **settings})
+            least = 1 if pad in (None, blank) else 1 + _end_mark(cut.outputs, side)
+            answer = Answer.model_validate({"symbols": own, "closed": False, "least": least, **settings})
             format = Format(**cut.form.model_dump(), fields=fields, answer=answer)
             if width_of == "longest" and len(fields) > 1 and any(zeros):
                 yield Reading(format, zeros, pad not in (None, blank), fits)
             yield Reading(format, ({},) * len(fields), pad not in (None, blank), fits)
+
+
+def blank_beside(symbols: Sequence[str]) -> str:
+    """A pad that is none of these symbols."""
+    return next(mark for mark in ("_", *map(chr, range(0x2423, 0x3000))) if mark not in symbols)
+
+
+def _alphabets(cut: _Cut) -> tuple[set[str], set[str]]:
+    """The symbols of inputs and of outputs. A slip of the hand is on one side; a row with strays on both is valid."""
+    sides = ([{symbol for part in parts for symbol in part} for parts in cut.fields], list(map(set, cut.outputs)))
+    read, written = map(_alphabet, sides)
+    rare = [(problem, answer) for problem, answer in zip(*sides, strict=True) if problem - read and answer - written]
+    return read.union(*(problem for problem, _ in rare)), written.union(*(answer for _, answer in rare))
+
+
+def _end_mark(outputs: Sequence[Symbols], pad_side: str) -> int:
+    """The length of a constant mark, such as a full stop, at the end of the outputs that is not padded."""
+    turned = [output[::-1] if pad_side == "left" else output for output in outputs]
+    mark = _common_start(turned)[:MAX_AFFIX]
+    bodies = [output[len(mark) :] for output in turned if output[: len(mark)] == mark]
+    return len(mark) if mark and all(body and mark[-1] not in body for body in bodies) else 0
+
+
+def _common_start(texts: Sequence[Symbols]) -> Symbols:
+    """The symbols with which nearly all texts begin."""
+    ordered, spare = sorted(texts, key=tuple), int(len(texts) * (1 - _NEARLY_ALL) / 2)
+    pairs = zip(ordered[spare], ordered[-1 - spare], strict=False)
+    return ordered[spare][: len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))]
 
 
 def _alphabet(rows: Sequence[set[str]]) -> set[str]:
@@ -188,6 +215,7 @@ def _widths(cut: _Cut, names: Sequence[str]) -> list[tuple[str, int, bool, bool]
         # A rare final carry crowds into the next column. Wrong labels scatter, or mix with answers that are too short.
         while (excess == extra + 1).sum() > 2 * (excess > extra + 1).sum():
             extra += 1
+        extra = max(extra, 1 - int(measure.min()))  # the shortest input has an answer too
         # A few outputs of another length are wrong labels or padded ones, and both readings are tried.
         usual = int(np.median(excess))
         widths = [(usual, True)] * bool((excess == usual).mean() >= _NEARLY_ALL)

@@ -2,7 +2,8 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from pathlib import Path
 from random import Random
 
@@ -14,6 +15,8 @@ MIN_ROWS = 100
 MAX_ROWS = 100_000
 MAX_SYMBOLS = 3_000_000
 MAX_ROW_CHARACTERS = 10_000
+_FEW_SLIPS = 2
+_FEW_LOOKS = 1000
 
 
 def distinct_rows(examples: dict[int, Example], path: Path) -> list[Example]:
@@ -38,23 +41,33 @@ def fingerprint(rows: Sequence[Example]) -> str:
 
 
 def unreadable_lines(format: Format, examples: dict[int, Example], path: Path, skip: bool) -> list[int]:
-    """The lines whose input does not have the format. Unless they may be skipped, the first is an error."""
-    lines = []
+    """The lines whose input does not have the format. Unless they may be skipped, a slip among them is an error.
+
+    A slip is an empty field, a symbol that no other row has, or one of very few rows that lack a separator. Any other
+    such row may be a valid one that the format is too narrow for, and is left to the verdict.
+    """
+    reasons = {}
     for line, example in examples.items():
         try:
-            format.split(example.input)
+            format.read(example.input)
         except RuleboundError as error:
-            if not skip:
-                reason = _stray(format, example.input, examples) or f"the input {error}"
-                raise RuleboundError(f"{path}, line {line}: {reason} Fix the row, or pass --skip-bad-rows.") from None
-            lines.append(line)
-    return lines
+            reasons[line] = f"the input {error}"
+    suspects = {line: examples[line].input for line in islice(reasons, 0 if skip else _FEW_LOOKS)}
+    for line, text in suspects.items():
+        parts = format.cut(text)
+        lacking = len(parts) < len(format.fields) and len(reasons) <= _FEW_SLIPS
+        reason = _stray(format, text, suspects.values())
+        if reason or lacking or (len(parts) > 1 and not parts[-1].strip()):
+            raise RuleboundError(
+                f"{path}, line {line}: {reason or reasons[line]} Fix the row, or pass --skip-bad-rows."
+            )
+    return list(reasons)
 
 
-def _stray(format: Format, text: str, examples: dict[int, Example]) -> str | None:
+def _stray(format: Format, text: str, unreadable: Iterable[str]) -> str | None:
     symbols = [symbol for part in format.cut(text) for symbol in symbols_of(part.strip(), format.spaced)]
-    for symbol in [symbol for symbol in symbols if symbol not in format.symbol_ids][:1]:
-        if sum(symbol in example.input for example in examples.values()) == 1:
+    for symbol in [symbol for symbol in symbols if symbol not in format.vocabulary][:1]:
+        if [other for other in unreadable if symbol in other] == [text]:
             return f"the input {quote(text)} has {quote(symbol)}, which is in no other row."
     return None
 

@@ -4,9 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations, groupby, product
 from typing import NamedTuple
 
-from rulebound.discovery.collisions import ANSWER, Score, Table, Tap
-from rulebound.discovery.readings import Reading, find_readings
+from rulebound.discovery.collisions import Score, Table
+from rulebound.discovery.readings import Reading, blank_beside, find_readings
+from rulebound.evidence.taps import ANSWER, Tap
 from rulebound.progress import track
+from rulebound.structure.format import Format
 from rulebound.structure.plan import Plan
 from rulebound.tasks.task import Example
 
@@ -87,6 +89,22 @@ class _Search:
         conflict, cover = self.table.score(taps)
         return conflict == self.table.misfits == 0 and cover >= _ENOUGH_COVER
 
+    def earns_its_pad(self, taps: Taps) -> bool:
+        """Whether the rule really writes the symbol that is stripped as padding, as `100-99` writes two zeros.
+
+        That a symbol never begins an answer is no evidence. If a blank explains the rows as well, the symbol is data.
+        The one exception is the 0 of numbers.
+        """
+        format = self.reading.format
+        symbols = format.answer.symbols
+        if not self.reading.pads_with_zero or (format.answer.pad == "0" and "1" in symbols):
+            return True
+        blank = blank_beside(symbols)
+        content = format.model_dump()
+        content["answer"].update(symbols=(*symbols, blank), pad=blank, least=1)
+        rival = Table(Format.model_validate(content), self.table.rows, _POLISHED_SYMBOLS)
+        return rival.score(taps).conflict > self.table.score(taps).conflict
+
     def polish(self, taps: Taps) -> Taps:
         """Drop, add or swap single taps while that helps."""
         while True:
@@ -126,10 +144,16 @@ def discover(rows: Sequence[Example]) -> Finding:
             conflict = leader.table.score(taps).conflict if leader else 1.0
             search = _Search(reading, rows, _SEARCHED_SYMBOLS)
             if leader and conflict <= MAX_CONFLICT and leader.reading.format.fields == reading.format.fields:
-                found.append((search, search.polish(search.adopt(taps))))
+                own = search.polish(search.adopt(taps))
             elif explored < _FULL_SEARCHES or len(reading.zeros) == 1:
-                found.append((search, search.explore()))
+                own = search.explore()
                 explored += 1
+            else:
+                continue
+            if search.earns_its_pad(own):
+                found.append((search, own))
+            else:
+                explored -= 1
             advance(1)
     found.sort(key=lambda entry: entry[0].cost(entry[1]))
     (leader, taps), *others = found

@@ -1,6 +1,7 @@
-"""Long inputs without labels, on which two models that fit a file must agree."""
+"""Inputs without labels, on which two models that fit a file must agree."""
 
 from collections.abc import Sequence
+from itertools import product
 from random import Random
 
 from rulebound.structure.plan import Plan
@@ -8,6 +9,8 @@ from rulebound.tasks.task import Example
 
 LENGTH = 1000
 COUNT = 200
+VARIED = 100
+SHORT = 2000
 _ROWS = 2000
 
 
@@ -43,3 +46,38 @@ def long_inputs(plan: Plan, rows: Sequence[Example], random: Random) -> list[str
             grown[index][place:place] = middle
         inputs.append(plan.join(grown))
     return inputs
+
+
+def varied_inputs(plan: Plan, rows: Sequence[Example], middles: Sequence[str], random: Random) -> list[str]:
+    """Some of `long_inputs` with other ends: those of other rows, or a run of one symbol, up to the whole field.
+
+    These may break what the file promises, so the caller must set aside those that are strange.
+    """
+    read = [plan.read(row.input) for row in rows[:_ROWS]]
+    inputs = []
+    for text in middles[:VARIED]:
+        fields = [list(part) for part in plan.read(text)]
+        for (index, part), step in product(enumerate(fields), (1, -1)):
+            end = list(random.choice(read)[index][::step])
+            if random.random() < 0.4:
+                end = end[:1] * random.choice((2, 3, 5, 12, len(part) // 2, len(part) - 1, len(part)))
+            fields[index] = (end + fields[index][::step][len(end) :])[: len(part)][::step]
+        inputs.append(plan.join(fields))
+    return inputs
+
+
+def short_inputs(plan: Plan, rows: Sequence[Example], random: Random) -> list[str]:
+    """Real rows with half their symbols replaced. They meet far more of what can happen at the ends than long ones."""
+    read = [plan.read(row.input) for row in rows[:_ROWS]]
+    read = sorted(read, key=lambda fields: max(map(len, fields)))[: max(1, len(read) * 3 // 4)]
+    symbols = [[symbol for fields in read for symbol in fields[index]] for index in range(len(plan.fields))]
+    count = min(SHORT, LENGTH * COUNT // max(map(len, read[-1])))
+    return [
+        plan.join(
+            [
+                [random.choice(own) if random.random() < 0.5 else symbol for symbol in part]
+                for part, own in zip(fields, symbols, strict=True)
+            ]
+        )
+        for fields in random.choices(read, k=count)
+    ]

@@ -92,6 +92,10 @@ CLAIMS = {
         arms={"default": Arm(FIVE_SEEDS, settings={"evaluation.lengths": [30, 100], "evaluation.count": 112})},
         splits=("train", "all-unseen", "predicates-30", "predicates-100"),
     ),
+    "doubts": Claim(
+        "A model from a file that leaves out a rare case doubts every answer that it gets wrong.",
+        study="doubt_study:doubts",
+    ),
     "discovery": Claim(
         description="Layouts found in files of short examples: verdicts, and tests at length 1,000.",
         study="discovery_study:discovery",

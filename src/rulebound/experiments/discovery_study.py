@@ -3,12 +3,14 @@
 import csv
 import io
 import time
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from random import Random
 from typing import Any
 
 from rulebound.discovery.learning import Request, learn
-from rulebound.errors import NoRuleError
+from rulebound.errors import NoRuleError, RuleboundError
 from rulebound.experiments import rules
 from rulebound.experiments.studies import Options, Table
 from rulebound.experiments.workers import run_all
@@ -17,6 +19,7 @@ from rulebound.tasks.discovered import DISCOVERED
 from rulebound.tasks.examples import read_examples
 from rulebound.tasks.task import Example
 from rulebound.training.recipe import bundled_recipe
+from rulebound.training.run import Run
 
 _ROWS = 5000
 _TESTS = 200
@@ -53,32 +56,46 @@ def corrupt(rows: list[Example], random: Random, share: float = 0.01) -> list[in
     return chosen
 
 
+def learn_rows(rows: list[Example], folder: Path, seed: int, options: Options, allow_noise: bool = False) -> Run:
+    """Write the rows as a file beside `folder`, and learn from that file as `train` does."""
+    path, text = folder.with_suffix(".csv"), io.StringIO()
+    csv.writer(text).writerows([Example._fields, *rows])
+    if path.exists() and path.read_bytes() != text.getvalue().encode():
+        raise RuleboundError(f"{path}: this exists already, with other rows. Choose another --out.")
+    write_atomically(path, text.getvalue())
+    recipe, examples = bundled_recipe(DISCOVERED), read_examples(path)
+    request = Request(path, examples, recipe, options.settings, seed, options.device, allow_noise=allow_noise)
+    return learn(request, folder, resume=True, overwrite=False)
+
+
+def remembered(folder: Path, options: Options, measure: Callable[[], list[Any]]) -> list[Any]:
+    """A row of a table. It is measured only if no earlier attempt with these settings left it beside `folder`."""
+    outcome, settings = folder.with_suffix(".json"), dict(options.settings)
+    known = read_json(outcome) if outcome.exists() else {"settings": None, "row": None}
+    if not isinstance(known, dict) or known.keys() != {"settings", "row"}:
+        raise RuleboundError(f"{outcome}: this exists and is not a result of this study. Choose another --out.")
+    if known["settings"] != settings:
+        write_json(outcome, {"settings": settings, "row": measure()})
+    return read_json(outcome)["row"]
+
+
 def _try(options: Options, job: tuple[str, int, bool]) -> list[Any]:
     name, seed, noisy = job
     folder = options.folder / f"{name}{'-noisy' * noisy}-{seed}"
-    path, outcome = folder.with_suffix(".csv"), folder.with_suffix(".json")
-    settings = dict(options.settings)
-    if outcome.exists() and (known := read_json(outcome))["settings"] == settings:
-        return known["row"]
-    rule, random = rules.RULES[name], Random(f"{name}/{seed}")
-    rows = rule.rows(random, _ROWS)
-    wrong_lines = [index + 2 for index in corrupt(rows, random)] if noisy else []
-    text = io.StringIO()
-    csv.writer(text).writerows([Example._fields, *rows])
-    write_atomically(path, text.getvalue())
 
-    began = time.process_time()
-    recipe = bundled_recipe(DISCOVERED)
-    request = Request(path, read_examples(path), recipe, settings, seed, options.device, allow_noise=noisy)
-    try:
-        run = learn(request, folder, resume=True, overwrite=False)
-    except NoRuleError:
-        row = [name, seed, "refused", None, None, round(time.process_time() - began), *[None] * noisy]
-    else:
+    def measure() -> list[Any]:
+        rule, random = rules.RULES[name], Random(f"{name}/{seed}")
+        rows = rule.rows(random, _ROWS)
+        wrong_lines = [index + 2 for index in corrupt(rows, random)] if noisy else []
+        began = time.process_time()
+        try:
+            run = learn_rows(rows, folder, seed, options, noisy)
+        except NoRuleError:
+            return [name, seed, "refused", None, None, round(time.process_time() - began), *[None] * noisy]
         seconds = round(time.process_time() - began)
         tests = [rule.example(random, _LENGTH) for _ in range(_TESTS)]
         right = round(_TESTS * run.task.score(run.model, tests)["exact_match"])
         disputed = run.results["disputed"]
-        row = [name, seed, run.results["verdict"], right, len(disputed), seconds, *[disputed == wrong_lines] * noisy]
-    write_json(outcome, {"settings": settings, "row": row})
-    return row
+        return [name, seed, run.results["verdict"], right, len(disputed), seconds, *[disputed == wrong_lines] * noisy]
+
+    return remembered(folder, options, measure)

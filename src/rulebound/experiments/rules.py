@@ -28,15 +28,15 @@ class Rule(NamedTuple):
         return [self.example(random, random.randint(1, longest)) for _ in range(count)]
 
 
-def _text(symbols: str) -> Draw:
+def string(symbols: str) -> Draw:
     return lambda random, length: "".join(random.choices(symbols, k=length))
 
 
-def _number(symbols: str = digits) -> Draw:
-    return lambda random, length: random.choice(symbols[length > 1 :]) + _text(symbols)(random, length - 1)
+def number(symbols: str = digits) -> Draw:
+    return lambda random, length: random.choice(symbols[length > 1 :]) + string(symbols)(random, length - 1)
 
 
-def _several(draw: Draw, separator: str, count: int = 2) -> Draw:
+def several(draw: Draw, separator: str, count: int = 2) -> Draw:
     """One field has the length. The others have any in short rows, and often all of it in long ones."""
 
     def several(random: Random, length: int) -> str:
@@ -48,11 +48,11 @@ def _several(draw: Draw, separator: str, count: int = 2) -> Draw:
 
 
 def _ordered(random: Random, length: int) -> str:
-    return "-".join(sorted(_several(_number(), "-")(random, length).split("-"), key=int, reverse=True))
+    return "-".join(sorted(several(number(), "-")(random, length).split("-"), key=int, reverse=True))
 
 
 def _keyed(spare: Callable[[Random, int], int]) -> Draw:
-    return lambda random, length: f"{_text(letters)(random, length)} {_text(letters)(random, spare(random, length))}"
+    return lambda random, length: f"{string(letters)(random, length)} {string(letters)(random, spare(random, length))}"
 
 
 def _vigenere(text: str) -> str:
@@ -83,52 +83,52 @@ def _borrowless(text: str) -> str:
     return "".join(map(max, first.zfill(width), second.zfill(width)))
 
 
-_BITS, _DNA, _WORD = _text("01"), _text("ACGT"), _text(letters)
+_BITS, _DNA, _WORD = string("01"), string("ACGT"), string(letters)
 
 MAIN = {
-    "addition": Rule(_several(_number(), "+"), _sum),
+    "addition": Rule(several(number(), "+"), _sum),
     "subtraction": Rule(_ordered, lambda text: int(text.split("-")[0]) - int(text.split("-")[1])),
-    "hex-addition": Rule(_several(_number(digits + "abcdef"), "+"), lambda text: f"{_sum(text, 16):x}"),
-    "binary-increment": Rule(_number("01"), lambda text: f"{int(text, 2) + 1:b}"),
-    "times-7": Rule(_number(), lambda text: 7 * int(text)),
-    "divide-by-3": Rule(_number(), lambda text: int(text) // 3),
+    "hex-addition": Rule(several(number(digits + "abcdef"), "+"), lambda text: f"{_sum(text, 16):x}"),
+    "binary-increment": Rule(number("01"), lambda text: f"{int(text, 2) + 1:b}"),
+    "times-7": Rule(number(), lambda text: 7 * int(text)),
+    "divide-by-3": Rule(number(), lambda text: int(text) // 3),
     "reverse-complement": Rule(_DNA, lambda text: text[::-1].translate(str.maketrans("ACGT", "TGCA"))),
     "gray-to-binary": Rule(_BITS, lambda text: "".join(map(str, accumulate(map(int, text), xor)))),
-    "xor": Rule(_several(_number("01"), "^"), lambda text: f"{xor(*(int(part, 2) for part in text.split('^'))):b}"),
+    "xor": Rule(several(number("01"), "^"), lambda text: f"{xor(*(int(part, 2) for part in text.split('^'))):b}"),
     "rule-110": Rule(_BITS, _automaton(110)),
     "vigenere": Rule(_keyed(lambda random, length: length + random.randint(0, 3)), _vigenere),
     "copy": Rule(_WORD, str),
     "reverse": Rule(_WORD, lambda text: text[::-1]),
-    "three-operands": Rule(_several(_number(), "+", 3), _sum),
+    "three-operands": Rule(several(number(), "+", 3), _sum),
 }
 """The rules that the search was designed on."""
 
 DISTANT = {
-    "sorting": Rule(_text(digits), lambda text: "".join(sorted(text))),
-    "long-multiplication": Rule(_several(_number(), "*"), lambda text: int.__mul__(*map(int, text.split("*")))),
+    "sorting": Rule(string(digits), lambda text: "".join(sorted(text))),
+    "long-multiplication": Rule(several(number(), "*"), lambda text: int.__mul__(*map(int, text.split("*")))),
     "collapse-repeats": Rule(_WORD, lambda text: "".join(letter for letter, _ in groupby(text))),
     "repeating-key": Rule(_keyed(lambda random, length: random.randint(1, 4)), _vigenere),
 }
 """Rules that no window holds."""
 
 FURTHER = {
-    "octal-addition": Rule(_several(_number(digits[:8]), "+"), lambda text: f"{_sum(text, 8):o}"),
-    "times-12": Rule(_number(), lambda text: 12 * int(text)),
-    "halve": Rule(_number(), lambda text: int(text) // 2),
-    "add-25": Rule(lambda random, length: _number()(random, max(2, length)), lambda text: int(text) + 25),
+    "octal-addition": Rule(several(number(digits[:8]), "+"), lambda text: f"{_sum(text, 8):o}"),
+    "times-12": Rule(number(), lambda text: 12 * int(text)),
+    "halve": Rule(number(), lambda text: int(text) // 2),
+    "add-25": Rule(lambda random, length: number()(random, max(2, length)), lambda text: int(text) + 25),
     "negate-binary": Rule(_BITS, lambda text: f"{-int(text, 2) % 2 ** len(text):0{len(text)}b}"),
-    "bitwise-and": Rule(_several(_BITS, " & "), _bitwise(int.__and__, " & ")),
-    "digitwise-maximum": Rule(_several(_number(), "|"), _borrowless),
-    "running-sum": Rule(_text(digits), lambda text: "".join(str(one % 10) for one in accumulate(map(int, text)))),
-    "running-maximum": Rule(_text("abcdef"), lambda text: "".join(accumulate(text, max))),
+    "bitwise-and": Rule(several(_BITS, " & "), _bitwise(int.__and__, " & ")),
+    "digitwise-maximum": Rule(several(number(), "|"), _borrowless),
+    "running-sum": Rule(string(digits), lambda text: "".join(str(one % 10) for one in accumulate(map(int, text)))),
+    "running-maximum": Rule(string("abcdef"), lambda text: "".join(accumulate(text, max))),
     "rule-30": Rule(_BITS, _automaton(30)),
     "rotate-left": Rule(_WORD, lambda text: text[1:] + text[0]),
-    "title-case": Rule(_text("abcde-"), str.title),
-    "greek-shift": Rule(_text("βγδζηθλμξ"), lambda text: text.translate(str.maketrans("βγδζηθλμξ", "γδζηθλμξβ"))),
+    "title-case": Rule(string("abcde-"), str.title),
+    "greek-shift": Rule(string("βγδζηθλμξ"), lambda text: text.translate(str.maketrans("βγδζηθλμξ", "γδζηθλμξβ"))),
     "notes-reversed": Rule(
         lambda random, length: " ".join(random.choices(_NOTES, k=length)), lambda text: " ".join(text.split()[::-1])
     ),
-    "spell-digits": Rule(_text(digits), lambda text: " ".join(_NAMES[int(digit)] for digit in text)),
+    "spell-digits": Rule(string(digits), lambda text: " ".join(_NAMES[int(digit)] for digit in text)),
     "swap-pairs": Rule(_WORD, lambda text: re.sub("(.)(.)", r"\2\1", text)),
 }
 """Rules that were written down before discovery was first run on them, as were the next."""
@@ -136,8 +136,8 @@ FURTHER = {
 NEARLY_LOCAL = {
     "upper-after-zq": Rule(_WORD, lambda text: re.sub("(?<=zq).*", lambda rest: rest[0].upper(), text)),
     "mask-six-after-x": Rule(_WORD, lambda text: re.sub("(?<=x.{5})[aeiou]", "*", text)),
-    "hide-in-brackets": Rule(_text(letters + "[]"), lambda text: re.sub(r"\[(?=[a-z]{2,}\])", "(", text)),
-    "drop-triple": Rule(_text(digits), lambda text: re.sub(r"(.)\1\1", r"\1\1", text)),
+    "hide-in-brackets": Rule(string(letters + "[]"), lambda text: re.sub(r"\[(?=[a-z]{2,}\])", "(", text)),
+    "drop-triple": Rule(string(digits), lambda text: re.sub(r"(.)\1\1", r"\1\1", text)),
 }
 """Rules that a window gets right on nearly every short row, and wrong on nearly every long one."""
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from rulebound.analysis.certificate import identify
 from rulebound.tasks.task import TRAINING_SPLIT
 from rulebound.training.run import Run
 
@@ -34,7 +33,7 @@ class Record:
         self.results = run.results
         self.certificate: dict[str, Any] = self.results["certificate"]
         self.feedback: dict[str, Any] | None = self.results["feedback"]
-        self.stale = not identify(run.model, run.task).items() <= self.certificate.items()
+        self.stale = run.is_changed
         self.training_length: int | None = self.settings.get("data.max_length")
         self.scores = self._scores()
 

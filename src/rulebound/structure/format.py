@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import dropwhile
+from itertools import takewhile
 from typing import Literal, Self
 
 import pydantic
@@ -72,9 +72,9 @@ class Field(Settings):
 class Answer(Settings):
     """The answer's columns: `extra` more than the length of the field `width_of`, or of the longest or shortest one.
 
-    A shorter answer is filled up with `pad` on `pad_side`. If `closed`, the model must also say where the answer
-    ends; otherwise decoding stops after the last column. If `spaced`, symbols are words with spaces between them.
-    Of a `scratchpad` only the symbol written last is the answer.
+    A shorter answer is filled up with `pad` on `pad_side`, and stripping that leaves at `least` so many symbols. If
+    `closed`, the model must also say where the answer ends; otherwise decoding stops after the last column. If
+    `spaced`, symbols are words with spaces between them. Of a `scratchpad` only the symbol written last is the answer.
     """
 
     symbols: tuple[str, ...] = pydantic.Field(min_length=1)
@@ -83,6 +83,7 @@ class Answer(Settings):
     extra: int = pydantic.Field(default=0, ge=-16, le=16)
     pad: str | None = None
     pad_side: Literal["left", "right"] = "left"
+    least: int = pydantic.Field(default=1, ge=1, le=64)
     closed: bool = True
     scratchpad: bool = False
     spaced: bool = False
@@ -243,14 +244,14 @@ class Format(Form):
         return self.trim(text_of(written[:: 1 if self.answer.direction == "left-to-right" else -1], self.answer.spaced))
 
     def trim(self, text: str) -> str:
-        """Remove an answer's padding, keeping one symbol if there is nothing else."""
+        """Remove an answer's padding, but for what it needs to have the least number of symbols."""
         answer = self.answer
         if answer.pad is None:
             return text
-        if not answer.spaced:
-            return (str.lstrip if answer.pad_side == "left" else str.rstrip)(text, answer.pad) or text[:1]
-        words, step = text.split(), 1 if answer.pad_side == "left" else -1
-        return " ".join(list(dropwhile(lambda word: word == answer.pad, words[::step]))[::step] or words[:1])
+        step = 1 if answer.pad_side == "left" else -1
+        symbols = symbols_of(text, answer.spaced)[::step]
+        padding = len(list(takewhile(answer.pad.__eq__, symbols)))
+        return text_of(symbols[min(padding, max(0, len(symbols) - answer.least)) :][::step], answer.spaced)
 
     @property
     def form(self) -> str:

@@ -1,10 +1,11 @@
 """The task of a user's file: its rows, with a layout and relations that are data."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from random import Random
 from unicodedata import normalize
 
-from rulebound.errors import RuleboundError
+from rulebound.errors import InputError, RuleboundError
 from rulebound.nn.transformer import Transformer
 from rulebound.tasks.columns import ColumnTask
 from rulebound.tasks.task import TRAINING_SPLIT, Example, Split
@@ -13,6 +14,11 @@ from rulebound.tasks.written import LengthSettings
 DISCOVERED = "examples"
 _EXCERPT_ROWS = 100
 _EXCERPT_SYMBOLS = 100_000
+
+
+def tidied(text: str) -> str:
+    """An input as it would stand in a file's cell once that has been read."""
+    return normalize("NFC", text.replace("\u00a0", " ").strip())
 
 
 class DiscoveredSettings(LengthSettings):
@@ -45,8 +51,22 @@ class Discovered(ColumnTask):
         return [Split(TRAINING_SPLIT, lambda random, count: list(self.rows[:count]))]
 
     def predict(self, model: Transformer, inputs: Sequence[str]) -> list[str]:
-        """Inputs are tidied as the file's cells were."""
-        return super().predict(model, [normalize("NFC", text.replace("\u00a0", " ").strip()) for text in inputs])
+        return super().predict(model, list(map(tidied, inputs)))
+
+    def can_read(self, text: str) -> bool:
+        try:
+            self.layout.format.split(tidied(text))
+        except RuleboundError:
+            return False
+        return True
+
+    def try_predict(self, model: Transformer, inputs: Sequence[str]) -> list[str]:
+        """As `predict`, but an input that the format cannot take gets an empty answer."""
+        with suppress(InputError):
+            return self.predict(model, inputs)
+        readable = list(filter(self.can_read, inputs))
+        answers = dict(zip(readable, self.predict(model, readable), strict=True))
+        return [answers.get(text, "") for text in inputs]
 
     def score(self, model: Transformer, examples: Sequence[Example]) -> dict[str, float]:
         answers = self.predict(model, [example.input for example in examples])

@@ -22,7 +22,8 @@ from rulebound.training.loop import Round
 from rulebound.training.recipe import Recipe
 from rulebound.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 2 added the evidence of a run from a file."""
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
@@ -31,7 +32,7 @@ RESULTS = "results.json"
 REPORT = "report.html"
 CHECKPOINT = "checkpoint.safetensors"
 LAYOUT = "layout.toml"
-EVIDENCE = "evidence.json"
+EVIDENCE = "evidence.safetensors"
 EXPORT = "model.onnx"
 BOARD = "tensorboard"
 

@@ -3,23 +3,27 @@
 import copy
 import json
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 import torch
 
 from rulebound.analysis import evaluation
-from rulebound.analysis.certificate import MAX_CONTEXTS, Certificate, Certifier
-from rulebound.errors import InputError, RuleboundError
+from rulebound.analysis.certificate import MAX_CONTEXTS, Certificate, Certifier, identify
+from rulebound.analysis.validity import withdraw_if_contradicted, withdraw_if_stale
+from rulebound.errors import DoubtError, InputError, RuleboundError, RuleboundWarning, quote
+from rulebound.evidence.record import Evidence
 from rulebound.files import parse_json, read_text
 from rulebound.nn.transformer import Transformer
 from rulebound.nn.weights import load_weights, read_tensors
 from rulebound.tasks.columns import ColumnTask
+from rulebound.tasks.discovered import Discovered
 from rulebound.tasks.machine import Machine
 from rulebound.tasks.registry import import_machine, import_task, is_imported, users_code
-from rulebound.tasks.task import Task
+from rulebound.tasks.task import Example, Task
 from rulebound.tasks.written import FORMAT_SETTINGS
 from rulebound.training import folder as files
 from rulebound.training.devices import threads
@@ -27,7 +31,14 @@ from rulebound.training.folder import Config, Results
 from rulebound.training.model import build_model, wanted_pairs
 from rulebound.training.replacement import read_whole
 
-_TEXTS = (files.RESULTS, files.METRICS, files.EVIDENCE)
+_TEXTS = (files.RESULTS, files.METRICS)
+
+
+class Prediction(NamedTuple):
+    """A model's answer, and why the rows that it learned from do not vouch for it, or None."""
+
+    answer: str
+    doubt: str | None
 
 
 class Run:
@@ -48,6 +59,10 @@ class Run:
             raise RuleboundError(f"{self.path}: training has not finished. Repeat its command with --resume.")
         self.model: Transformer = build_model(self._config.recipe, self.task, self.seed, plain=True).eval()
         load_weights(self.model, read_tensors(weights)[0], weights)
+        self._evidence: Evidence | None = None
+        self._unchecked = isinstance(self.task, Discovered)
+        if self._unchecked and (self._config.format_version > 1 or (source / files.EVIDENCE).exists()):
+            self._evidence, self._unchecked = Evidence.read(source / files.EVIDENCE, self.model), False
         # These are read now, since the folder may hold another run by the time they are wanted.
         self._texts = {name: _text_or_error(source / name) for name in _TEXTS if (source / name).exists()}
 
@@ -81,9 +96,23 @@ class Run:
 
     @cached_property
     def results(self) -> dict[str, Any]:
-        """What training measured: the object that `train --json` prints."""
+        """What training measured: the object that `train --json` prints.
+
+        It has the stored certificate only while that applies to the model and the task.
+        """
+        with users_code("the machine"):
+            certificate = withdraw_if_stale(self._stored.certificate, self.model, self.task)
+        return {"run": str(self.path), **self._stored.model_copy(update={"certificate": certificate}).to_dict()}
+
+    @cached_property
+    def _stored(self) -> Results:
         place = str(self.path / files.RESULTS)
-        return {"run": str(self.path), **Results.parse(parse_json(self._text(files.RESULTS), place), place).to_dict()}
+        return Results.parse(parse_json(self._text(files.RESULTS), place), place)
+
+    @property
+    def is_changed(self) -> bool:
+        """Whether the weights or their structure are no longer those that `results` were measured on."""
+        return not identify(self.model, self.task).items() <= self._stored.certificate.model_dump().items()
 
     @cached_property
     def metrics(self) -> list[dict[str, Any]]:
@@ -99,16 +128,32 @@ class Run:
         return entries
 
     @overload
-    def predict(self, inputs: str) -> str: ...  # type: ignore[overload-overlap]
+    def predict(self, inputs: str, *, strict: bool = False) -> str: ...  # type: ignore[overload-overlap]
 
     @overload
-    def predict(self, inputs: Iterable[str]) -> list[str]: ...
+    def predict(self, inputs: Iterable[str], *, strict: bool = False) -> list[str]: ...
 
-    def predict(self, inputs: str | Iterable[str]) -> str | list[str]:
-        """Answer one input, or several, by greedy decoding. A bad one among several raises `InputError`."""
+    def predict(self, inputs: str | Iterable[str], *, strict: bool = False) -> str | list[str]:
+        """Answer one input, or several, by greedy decoding. A bad one among several raises `InputError`.
+
+        A doubt about an answer is a warning, or with `strict` a `DoubtError`.
+        """
+        predictions = self.answers(inputs)
+        if doubts := [(index, doubt) for index, (_, doubt) in enumerate(predictions) if doubt]:
+            index, doubt = doubts[0]
+            reason = f"the answer {quote(predictions[index].answer)} is in doubt: {doubt}."
+            if strict:
+                raise DoubtError(index, reason)
+            among = f"{len(doubts):,} of {len(predictions):,} answers have a doubt. For input {index + 1}, "
+            warnings.warn(among * (len(predictions) > 1) + reason, RuleboundWarning, stacklevel=2)
+        answers = [prediction.answer for prediction in predictions]
+        return answers[0] if isinstance(inputs, str) else answers
+
+    def answers(self, inputs: str | Iterable[str]) -> list[Prediction]:
+        """For each input, the answer and the doubt about it: what `predict --json` prints."""
         if isinstance(inputs, str):
             try:
-                return self.predict([inputs])[0]
+                return self.answers([inputs])
             except InputError as error:
                 raise RuleboundError(error.reason) from None
         texts = list(inputs) if isinstance(inputs, Iterable) else [inputs]
@@ -116,7 +161,18 @@ class Run:
             if not isinstance(text, str):
                 raise InputError(index, f"expected text, got {type(text).__name__}.")
         with threads(self._config.recipe.training.threads):
-            return self.task.predict(self.model, texts)
+            answers = self.task.predict(self.model, texts)
+            return list(map(Prediction, answers, self._doubts(list(map(Example, texts, answers)))))
+
+    def _doubts(self, answered: list[Example]) -> list[str | None]:
+        if self._unchecked:
+            self._unchecked = False
+            message = f"{self.path} has no record of its rows, so its answers cannot be checked. Train it again."
+            warnings.warn(message, RuleboundWarning, stacklevel=3)
+        if self._evidence is None:
+            return [None] * len(answered)
+        assert isinstance(self.task, Discovered)
+        return self._evidence.doubts(self.task, answered)
 
     def evaluate(
         self,
@@ -163,7 +219,10 @@ class Run:
         if max_contexts is not None and max_contexts < 1:
             raise RuleboundError(f"The limit on contexts must be at least 1, not {max_contexts}.")
         with threads(self._config.recipe.training.threads), users_code("the machine"):
-            return Certifier(task, max_contexts or MAX_CONTEXTS).check(self.model)[0]
+            certificate = Certifier(task, max_contexts or MAX_CONTEXTS).check(self.model)[0]
+        # The rows of a file may hold wrong labels. They are no test split, and the verdict speaks of them.
+        measured = files.RESULTS in self._texts and self._stored.verdict is None and not self.is_changed
+        return withdraw_if_contradicted(certificate, self._stored.splits) if measured else certificate
 
 
 def _text_or_error(path: Path) -> str | RuleboundError:

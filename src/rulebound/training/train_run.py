@@ -10,6 +10,7 @@ import torch
 
 from rulebound.analysis import evaluation
 from rulebound.analysis.certificate import Certificate
+from rulebound.analysis.validity import withdraw_if_contradicted
 from rulebound.analysis.verdict import Verdict
 from rulebound.errors import RuleboundError
 from rulebound.files import clear_partials, remove_atomically, write_atomically, write_json
@@ -27,8 +28,8 @@ from rulebound.training.ranks import Ranks
 from rulebound.training.recipe import FREE_ON_RESUME
 from rulebound.training.run import Run
 
-Judge = Callable[[Transformer], Verdict]
 Files = Mapping[str, str | bytes]
+Judge = Callable[[Transformer], tuple[Verdict, Files]]
 
 
 def train_run(
@@ -40,20 +41,17 @@ def train_run(
     overwrite: bool = False,
     task: Task | None = None,
     judge: Judge | None = None,
-    extra_files: Files | None = None,
     together: bool = False,
 ) -> Run:
     """Train, evaluate and write a run, but for its report. Resuming a finished run only opens it.
 
     With `overwrite`, a run that is in the folder stays until the new one is complete.
 
-    A run from a file brings the `task` that holds the file's rows, a `judge` of the final weights, and `extra_files`:
-    the content of some of `folder.OPTIONAL_FILES`, by name. Under torchrun, all ranks train `together`.
+    A run from a file brings the `task` that holds the file's rows, and a `judge` of the final weights, who
+    also gives the content of some of `folder.OPTIONAL_FILES`, by name. Under torchrun, all ranks train `together`.
     """
     if resume and overwrite:
         raise RuleboundError("--resume keeps a run and --overwrite replaces it; pass only one of them.")
-    if unknown := set(extra_files or ()).difference(files.OPTIONAL_FILES):
-        raise ValueError(f"{min(unknown)} is not in OPTIONAL_FILES, so it would outlive its run.")
     recipe = config.recipe
     task = task or config.make_task("The run's settings")
     if recipe.training.tensorboard:
@@ -85,7 +83,7 @@ def train_run(
                 if ranks.leads:
                     remove_atomically(place)  # resuming it could only diverge again
                 raise DivergedError(f"{error} The run in {folder} is unchanged.") from None
-            ranks.decide(lambda: _finish(trainer, certificate, place, judge, extra_files or {}))
+            ranks.decide(lambda: _finish(trainer, certificate, place, judge))
         ranks.decide(lambda: (place / files.CHECKPOINT).unlink(missing_ok=True))
         if place != folder:
             ranks.decide(lambda: replacement.commit(folder))
@@ -134,10 +132,11 @@ def _check_ranks(ranks: Ranks, config: Config, folder: Path) -> None:
         raise RuleboundError("All ranks train one run, so each needs the same settings, seed and --out.")
 
 
-def _finish(trainer: Trainer, certificate: Certificate, folder: Path, judge: Judge | None, extra_files: Files) -> None:
+def _finish(trainer: Trainer, certificate: Certificate, folder: Path, judge: Judge | None) -> None:
     """Store the final weights. Only then is the model scored on test splits, so they cannot steer anything."""
     recipe, progress = trainer.recipe, trainer.progress
     model = trainer.model.cpu().eval()
+    verdict, extra_files = (None, {}) if judge is None else judge(model)
     for name, content in extra_files.items():
         write_atomically(folder / name, content)
     write_atomically(folder / files.METRICS, "".join(json.dumps(entry) + "\n" for entry in progress.metrics))
@@ -153,7 +152,7 @@ def _finish(trainer: Trainer, certificate: Certificate, folder: Path, judge: Jud
             counterexamples_seen=progress.counterexamples_seen,
             splits_before=scores(trainer.before_feedback),
         )
-    verdict = None if judge is None else judge(model)
+    splits = scores(model) if verdict is None else verdict.splits
     results = Results(
         steps=progress.step,
         examples_seen=progress.step * recipe.training.batch_size,
@@ -161,10 +160,10 @@ def _finish(trainer: Trainer, certificate: Certificate, folder: Path, judge: Jud
         train_cpu_seconds=round(progress.cpu_seconds, 3),
         device=str(trainer.device),
         ranks=trainer.ranks.size,
-        splits=scores(model) if verdict is None else verdict.splits,
+        splits=splits,
         verdict=verdict,
         analysis=evaluation.analyse(model, trainer.task),
-        certificate=certificate,
+        certificate=certificate if verdict else withdraw_if_contradicted(certificate, splits),
         feedback=feedback,
     )
     write_json(folder / files.RESULTS, results.model_dump(mode="json"))

@@ -1,0 +1,203 @@
+"""The forms that a file's rows have, whatever rule explains them: widths, orders of operands, ends and stretches."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import combinations, groupby, takewhile
+from typing import Annotated, Self
+
+from pydantic import PlainSerializer
+
+from rulebound.errors import quote
+from rulebound.settings import Settings
+from rulebound.structure.format import Symbols, text_of
+
+Stretch = tuple[str, ...]
+_IN_ORDER = PlainSerializer(sorted)  # so that equal rows give equal files
+
+_LONGEST_STRETCH = 8
+_GROWING_WIDTHS = 4
+"""A field with fewer different widths than this is taken to have just those."""
+
+_LONGEST_GAP = 3
+_DENSE_WIDTHS = 20
+_NEW_PAIRS_AT_AN_END = 0.25
+_NEW_AT_AN_END = 0.003
+_NEW_PAIRS_INSIDE = 0.005
+_REPEATS_INSIDE = 20
+
+
+class Widths(Settings):
+    """The lengths that a field had. Longer ones are covered only if it `grows`."""
+
+    seen: tuple[int, ...]
+    grows: bool
+
+    @classmethod
+    def of(cls, parts: Sequence[Symbols], long: int) -> Self:
+        seen = sorted(set(map(len, parts)))
+        return cls(seen=tuple(seen), grows=len(seen) >= _GROWING_WIDTHS and seen[-1] >= long)
+
+    def covers(self, width: int) -> bool:
+        seen = self.seen
+        if width in seen:
+            return True
+        if not self.grows or width < seen[0] or (width - seen[0]) % math.gcd(*(one - seen[0] for one in seen)):
+            return False
+        return width > min(seen[-1], _DENSE_WIDTHS)
+
+
+class End(Settings):
+    """How texts began, read from the end inwards: their outermost `size` symbols, and runs of up to `run` alike."""
+
+    size: int
+    run: int
+    seen: Annotated[frozenset[Stretch], _IN_ORDER]
+    runs: dict[str, int]
+
+    @classmethod
+    def of(cls, parts: Sequence[Symbols], run: int) -> Self:
+        size = 1
+        while size < _LONGEST_STRETCH:
+            counts = Counter(part[: size + 1] for part in parts if len(part) > size)
+            if _novelty(counts) > (_NEW_PAIRS_AT_AN_END if size == 1 else _NEW_AT_AN_END):
+                break
+            size += 1
+        runs: dict[str, int] = {}
+        for part in filter(None, parts):
+            runs[part[0]] = max(runs.get(part[0], 0), _run(part, run))
+        return cls(size=size, run=run, seen=frozenset(tuple(part[:size]) for part in parts), runs=runs)
+
+    def unseen(self, part: Symbols) -> Symbols | None:
+        if tuple(part[: self.size]) not in self.seen:
+            return part[: self.size]
+        if part and (run := _run(part, self.run)) > self.runs[part[0]]:
+            return part[:run]
+        return None
+
+
+class Texts(Settings):
+    """What stood in one field, or in the answer: at its two ends, and anywhere `inside` in stretches of `size`.
+
+    `longest_run` is the most equal symbols that stood side by side.
+    """
+
+    name: str
+    spaced: bool
+    first: End
+    last: End
+    size: int
+    inside: Annotated[frozenset[Stretch], _IN_ORDER]
+    longest_run: int
+
+    @classmethod
+    def of(cls, name: str, parts: Sequence[Symbols], spaced: bool, run: int, inside: bool) -> Self:
+        """A stretch is kept only if it is so short that the rows would have shown nearly all that can occur."""
+        size, kept = 0, Counter[Symbols]()
+        while inside and size < _LONGEST_STRETCH:
+            counts = Counter[Symbols](stretch for part in parts for stretch in _stretches(part, size + 1))
+            repeated = counts and counts.total() >= _REPEATS_INSIDE * len(counts)
+            if size and not repeated and not (size == 1 and _novelty(counts) <= _NEW_PAIRS_INSIDE):
+                break
+            size, kept = size + 1, counts
+        return cls(
+            name=name,
+            spaced=spaced,
+            first=End.of(parts, run),
+            last=End.of([part[::-1] for part in parts], run),
+            size=size,
+            inside=frozenset(map(tuple, kept)),
+            longest_run=max(map(_longest_run, parts)),
+        )
+
+    def doubt(self, part: Symbols) -> str | None:
+        for end, verb, step in ((self.first, "begin", 1), (self.last, "end", -1)):
+            if (unseen := end.unseen(part[::step])) is not None:
+                shown = self._quoted(unseen[::step])
+                if len(unseen) == len(part) < end.size:
+                    return f"in no row is {self.name} {shown}"
+                return f"in no row does {self.name} {verb} with {shown}"
+        if self.size and (new := set(_stretches(part, self.size)) - self.inside):
+            return f"in no row does {self.name} hold {self._quoted(min(new))}"
+        # Two alike say nothing of three, but beyond that a run is more of the same.
+        if self.size and self.longest_run < 3 and _longest_run(part) > self.longest_run:
+            return f"in no row does {self.name} hold one symbol {self.longest_run + 1} times running"
+        return None
+
+    def _quoted(self, symbols: Symbols) -> str:
+        return quote(text_of(symbols, self.spaced))
+
+
+class Forms(Settings):
+    """`orders` has, for each pair of fields, how they compared: see `_order`."""
+
+    widths: tuple[Widths, ...]
+    fields: tuple[Texts, ...]
+    answer: Texts
+    orders: tuple[Annotated[frozenset[tuple[int, int]], _IN_ORDER], ...]
+
+    @classmethod
+    def of(
+        cls,
+        names: Sequence[str],
+        inputs: Sequence[Sequence[Symbols]],
+        outputs: Sequence[Symbols],
+        *,
+        long: int,
+        run: int,
+    ) -> Self:
+        """`long` is the width from which a field shows that the rule holds at any, and `run` how far the rule looks."""
+        columns = list(zip(*inputs, strict=True))
+        names = names if len(names) > 1 else ["the input"]
+        spaced = [not isinstance(parts[0], str) for parts in (*columns, outputs)]
+        return cls(
+            widths=tuple(Widths.of(parts, long) for parts in columns),
+            fields=tuple(
+                Texts.of(name, parts, words, run, inside=True)
+                for name, parts, words in zip(names, columns, spaced, strict=False)
+            ),
+            answer=Texts.of("the answer", outputs, spaced[-1], 1, inside=False),
+            orders=tuple(frozenset(map(_order, *pair)) for pair in combinations(columns, 2)),
+        )
+
+    def doubt(self, fields: Sequence[Symbols], answer: Symbols) -> str | None:
+        """What this input, or the model's answer to it, has that no row had."""
+        for widths, texts, part in zip(self.widths, self.fields, fields, strict=True):
+            if not widths.covers(len(part)):
+                return f"in no row has {texts.name} {len(part):,} symbol{'s' * (len(part) != 1)}"
+        for seen, pair in zip(self.orders, combinations(range(len(fields)), 2), strict=True):
+            if (order := _order(*(fields[index] for index in pair))) not in seen:
+                first, second = (self.fields[index].name for index in pair)
+                return f"in no row is {first} {_in_words(*order)} {second}"
+        doubts = (texts.doubt(part) for texts, part in zip((*self.fields, self.answer), (*fields, answer), strict=True))
+        return next(filter(None, doubts), None)
+
+
+def _novelty(counts: Counter[Symbols]) -> float:
+    """The chance that the next is a new one, by the share of those seen once (Good and Turing)."""
+    return sum(count == 1 for count in counts.values()) / counts.total() if counts else 1.0
+
+
+def _stretches(part: Symbols, size: int) -> Iterator[Stretch]:
+    return zip(*(part[start:] for start in range(size)), strict=False)
+
+
+def _run(part: Symbols, most: int) -> int:
+    return len(list(takewhile(part[0].__eq__, part[:most])))
+
+
+def _longest_run(part: Symbols) -> int:
+    return max((len(list(run)) for _, run in groupby(part)), default=0)
+
+
+def _order(first: Symbols, second: Symbols) -> tuple[int, int]:
+    """By how much the first is longer, up to a few symbols; and if by none, whether it sorts after the second."""
+    gap = max(-_LONGEST_GAP, min(_LONGEST_GAP, len(first) - len(second)))
+    return gap, 0 if gap or first == second else 1 if tuple(first) > tuple(second) else -1
+
+
+def _in_words(gap: int, sign: int) -> str:
+    if not gap:
+        return ("equal to", "as long as and above", "as long as and below")[sign]
+    symbols = f"{abs(gap)}{' or more' * (abs(gap) == _LONGEST_GAP)} symbol{'s' * (abs(gap) > 1)}"
+    return f"{symbols} {'longer' if gap > 0 else 'shorter'} than"

@@ -1,0 +1,117 @@
+"""The evidence that a run from a file keeps, and the doubts that follow from it."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from rulebound.errors import RuleboundError
+from rulebound.evidence.contexts import Contexts
+from rulebound.evidence.forms import Forms
+from rulebound.evidence.taps import Tap, fitted_answer
+from rulebound.files import parse_json
+from rulebound.nn.transformer import Transformer
+from rulebound.nn.weights import load_weights, read_tensors
+from rulebound.settings import Settings
+from rulebound.structure.format import symbols_of
+from rulebound.tasks.discovered import Discovered, tidied
+from rulebound.tasks.task import Example
+
+_TWIN = "twin/"
+
+
+class Summary(Settings):
+    """The part of the evidence that is no array.
+
+    A model `generalises` if its twin agreed with it in many contexts that no row showed. Models that had only learned
+    their rows by heart would not.
+    """
+
+    forms: Forms
+    taps: tuple[Tap, ...]
+    generalises: bool = False
+    verdict: str = "ok"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """`wholes` and `pairs` are sorted hashes from `Contexts`. The `twin` is a second model of the same rows."""
+
+    summary: Summary
+    wholes: np.ndarray
+    pairs: np.ndarray
+    twin: Transformer
+
+    @classmethod
+    def gather(
+        cls, task: Discovered, taps: Sequence[Tap], rows: Sequence[Example], twin: Transformer, *, span: int, long: int
+    ) -> Self:
+        """What `rows` vouch for, under a window of `span` columns. See `Forms.of` for `long`."""
+        format = task.layout.format
+        inputs = [format.read(row.input) for row in rows]
+        outputs = [symbols_of(row.output, format.answer.spaced) for row in rows]
+        forms = Forms.of([field.name for field in format.fields], inputs, outputs, long=long, run=span)
+        contexts = Contexts(format, taps, rows)
+        return cls(Summary(forms=forms, taps=tuple(taps)), np.unique(contexts.whole), contexts.pairs(), twin)
+
+    def strangeness(self, task: Discovered, answered: Sequence[Example]) -> list[str | None]:
+        """For each input with the model's answer, a form or a pair of symbols that no row showed."""
+        return self._look(task, answered)[0]
+
+    def doubts(self, task: Discovered, answered: Sequence[Example]) -> list[str | None]:
+        """As `strangeness`, and also a whole context that no row showed, unless the twin may settle that and does."""
+        answered = [Example(tidied(text), answer) for text, answer in answered]
+        doubts, contexts = self._look(task, answered)
+        unseen = contexts.unseen_wholes(self.wholes)
+        if self.summary.generalises:
+            theirs = task.predict(self.twin, [row.input for row in unseen])
+            unseen = {
+                row: f"a second model of the same rows answers differently, and {unseen[row]}"
+                for row, answer in zip(unseen, theirs, strict=True)
+                if answer != row.output
+            }
+        general = None if self.summary.verdict == "ok" else f"the verdict on this run is {self.summary.verdict}"
+        return [doubt or unseen.get(row, general) for doubt, row in zip(doubts, answered, strict=True)]
+
+    def noting(self, **findings: Any) -> Self:
+        """A copy with these entries of the summary replaced."""
+        return replace(self, summary=self.summary.model_copy(update=findings))
+
+    def new_contexts(self, task: Discovered, answered: Sequence[Example]) -> int:
+        return len(np.setdiff1d(Contexts(task.layout.format, self.summary.taps, answered).whole, self.wholes))
+
+    def _look(self, task: Discovered, answered: Sequence[Example]) -> tuple[list[str | None], Contexts]:
+        format = task.layout.format
+        doubts: list[str | None] = []
+        for row in answered:
+            fields = format.read(row.input)
+            doubt = self.summary.forms.doubt(fields, symbols_of(row.output, format.answer.spaced))
+            if doubt is None and fitted_answer(format, row, format.width(list(map(len, fields)))) is None:
+                doubt = "the model's answer is malformed"
+            doubts.append(doubt)
+        usual = [row for row, doubt in zip(answered, doubts, strict=True) if doubt is None]
+        contexts = Contexts(format, self.summary.taps, usual)
+        unseen = contexts.unseen_pairs(self.pairs)
+        return [doubt or unseen.get(row) for doubt, row in zip(doubts, answered, strict=True)], contexts
+
+    def to_bytes(self) -> bytes:
+        tensors = {"wholes": torch.from_numpy(self.wholes), "pairs": torch.from_numpy(self.pairs)}
+        tensors |= {_TWIN + name: tensor for name, tensor in self.twin.state_dict().items()}
+        return safetensors.torch.save(tensors, {"summary": self.summary.model_dump_json()})
+
+    @classmethod
+    def read(cls, path: Path, model: Transformer) -> Self:
+        """The twin is built like `model`."""
+        tensors, metadata = read_tensors(path)
+        summary = Summary.parse(parse_json(metadata.get("summary", ""), str(path)), str(path))
+        if not {"wholes", "pairs"} <= tensors.keys():
+            raise RuleboundError(f"{path}: the file is damaged; it lists no contexts.")
+        wholes, pairs = (tensors.pop(name).numpy() for name in ("wholes", "pairs"))
+        twin = copy.deepcopy(model).to("cpu", torch.float32)
+        load_weights(twin, {name.removeprefix(_TWIN): tensor for name, tensor in tensors.items()}, path)
+        return cls(summary, wholes, pairs, twin)
