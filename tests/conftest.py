@@ -8,10 +8,10 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import rulebound
-from rulebound.analysis.certificate import Certifier
+from rulebound.certificate.certifier import Certifier
 from rulebound.cli.main import main
-from rulebound.nn.contexts import why_no_contexts
-from rulebound.tasks.addition import Addition
+from rulebound.decoding.contexts import why_no_contexts
+from rulebound.tasks.arithmetic.addition import Addition
 
 torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))

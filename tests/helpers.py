@@ -19,11 +19,11 @@ from rulebound import (
     SameSymbol,
     Transformer,
 )
+from rulebound.structure.example import Example
 from rulebound.structure.format import Answer, Field, Format
-from rulebound.structure.layout import ColumnLayout
-from rulebound.tasks.columns import ColumnTask
+from rulebound.structure.layouts.columns import ColumnLayout
+from rulebound.tasks.bases.columns import ColumnTask
 from rulebound.tasks.machine import Machine
-from rulebound.tasks.task import Example
 
 ROOT = Path(__file__).parent.parent
 TINY = {"training.steps": 12, "feedback.rounds": 0, "evaluation.lengths": [3], "evaluation.count": 4}

@@ -9,8 +9,8 @@ from collections import Counter
 from random import Random
 
 from rulebound import RuleboundError, psl
+from rulebound.psl.backends.reference import interpret
 from rulebound.psl.ir import Ref
-from rulebound.psl.naive import interpret
 
 CONSTANTS = {"A": "a", "B": "b", "C": "C", "0": "0", "1": "1", "2": "2", "FAR": "40", "STOP": ".", "EOP": "EOP"}
 WORDS = ["a", "a", "b", "b", "C", "new", "0", "1", "2", "3", "7", "007", "40", "99999", "EOP"]

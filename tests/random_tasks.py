@@ -34,11 +34,11 @@ from rulebound import (
     SameSymbol,
     Transformer,
 )
-from rulebound.analysis.certificate import Certifier
-from rulebound.analysis.coverage import UnsupportedError
-from rulebound.analysis.problems import TooManyError
-from rulebound.nn.contexts import Contexts
-from rulebound.nn.decoding import decode, decode_cached, decode_plain
+from rulebound.certificate.certifier import Certifier
+from rulebound.certificate.coverage import UnsupportedError
+from rulebound.certificate.problem_graph import TooManyError
+from rulebound.decoding.contexts import Contexts
+from rulebound.decoding.greedy import decode, decode_cached, decode_plain
 from rulebound.structure.format import BOUNDARY
 
 FAULTS = ("one context", "noise", "swapped outputs")

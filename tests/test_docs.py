@@ -3,7 +3,7 @@ import re
 import pytest
 from helpers import ROOT
 
-from rulebound.experiments.grids import points, read_sweep
+from rulebound.sweeps.grid import points, read_sweep
 from rulebound.tasks.registry import TASKS
 from rulebound.training.recipe import Recipe, read_recipe
 

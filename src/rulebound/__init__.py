@@ -11,7 +11,6 @@ from rulebound.errors import DoubtError, InputError, NoRuleError, RuleboundError
 from rulebound.version import __version__
 
 if TYPE_CHECKING:
-    from rulebound.analysis.certificate import Certificate
     from rulebound.analysis.collapse import measure_collapse
     from rulebound.api import (
         audit,
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
         sweep,
         train,
     )
+    from rulebound.certificate.certifier import Certificate
     from rulebound.nn.attention import Attention
     from rulebound.nn.prior import MaskPrior, Prior
     from rulebound.nn.symbols import SymbolRows
@@ -39,15 +39,17 @@ if TYPE_CHECKING:
     from rulebound.pretrained.spreading import add_symbols as add_symbols
     from rulebound.progress import show_progress
     from rulebound.reporting.explorer import explore
+    from rulebound.runs.run import Prediction, Run
     from rulebound.structure.coordinates import Coordinates
+    from rulebound.structure.example import Example
     from rulebound.structure.format import Answer, Field, Format
-    from rulebound.structure.layout import ColumnLayout, Layout
+    from rulebound.structure.layout import Layout
+    from rulebound.structure.layouts.columns import ColumnLayout
     from rulebound.structure.masks import column_mask, draw_mask, neighbour_mask, partner_mask, slot_mask, window_mask
     from rulebound.structure.relation import AfterSameSymbol, KeyAt, KeyIn, Offset, Other, QueryIn, Relation, SameSymbol
-    from rulebound.tasks.columns import ColumnTask
+    from rulebound.tasks.bases.columns import ColumnTask
     from rulebound.tasks.machine import Machine
-    from rulebound.tasks.task import Example, Task
-    from rulebound.training.run import Prediction, Run
+    from rulebound.tasks.task import Task
 
 __all__ = [
     "AfterSameSymbol",
@@ -108,7 +110,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "analysis.certificate": ("Certificate",),
+    "certificate.certifier": ("Certificate",),
     "analysis.collapse": ("measure_collapse",),
     "api": (
         *("audit", "bench", "data", "evaluate", "export", "list_tasks"),
@@ -127,13 +129,15 @@ _HOMES = {
     "reporting.explorer": ("explore",),
     "structure.coordinates": ("Coordinates",),
     "structure.format": ("Answer", "Field", "Format"),
-    "structure.layout": ("ColumnLayout", "Layout"),
+    "structure.example": ("Example",),
+    "structure.layout": ("Layout",),
+    "structure.layouts.columns": ("ColumnLayout",),
     "structure.masks": ("column_mask", "draw_mask", "neighbour_mask", "partner_mask", "slot_mask", "window_mask"),
     "structure.relation": ("AfterSameSymbol", "KeyAt", "KeyIn", "Offset", "Other", "QueryIn", "Relation", "SameSymbol"),
-    "tasks.columns": ("ColumnTask",),
+    "tasks.bases.columns": ("ColumnTask",),
     "tasks.machine": ("Machine",),
-    "tasks.task": ("Example", "Task"),
-    "training.run": ("Prediction", "Run"),
+    "tasks.task": ("Task",),
+    "runs.run": ("Prediction", "Run"),
 }
 
 

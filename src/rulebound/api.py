@@ -8,28 +8,30 @@ from typing import Any
 
 from rulebound import psl
 from rulebound.analysis.evaluation import Scores, data_file, draw_split
-from rulebound.discovery.learning import Request, learn
+from rulebound.benchmarks import registry as benchmarks
+from rulebound.discovery.pipeline import Request, learn
 from rulebound.errors import RuleboundError, quote
-from rulebound.experiments import benchmarks, reproductions, sweeps
-from rulebound.experiments.grids import read_sweep
-from rulebound.experiments.programs import evaluate_program
-from rulebound.experiments.studies import Options
+from rulebound.example_files.reader import read_examples
 from rulebound.files import check_page, read_json, write_page
 from rulebound.launch import launched_ranks, leads
 from rulebound.psl.sources import is_bundled, is_folder
+from rulebound.reproductions import runner as reproductions
+from rulebound.reproductions.claim import Options
+from rulebound.reproductions.programs import evaluate_program
+from rulebound.runs import folder as files
+from rulebound.runs.export import export_run
+from rulebound.runs.folder import Config
+from rulebound.runs.replacement import resumed_config
+from rulebound.runs.run import Run
+from rulebound.runs.train_run import train_run
 from rulebound.settings import suggest
 from rulebound.structure.coordinates import PADDING
-from rulebound.tasks.discovered import DISCOVERED
-from rulebound.tasks.examples import read_examples
+from rulebound.sweeps import sweep as sweeps
+from rulebound.sweeps.grid import read_sweep
+from rulebound.tasks.bases.discovered import DISCOVERED
 from rulebound.tasks.registry import TASKS, import_task, is_imported
 from rulebound.tasks.task import TRAINING_SPLIT, Split, Task
-from rulebound.training import folder as files
-from rulebound.training.export import export_run
-from rulebound.training.folder import Config
 from rulebound.training.recipe import DEFAULT, Recipe, bundled_recipe, read_recipe, recipe_names
-from rulebound.training.replacement import resumed_config
-from rulebound.training.run import Run
-from rulebound.training.train_run import train_run
 
 PathLike = str | os.PathLike[str]
 

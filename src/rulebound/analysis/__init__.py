@@ -1,1 +1,1 @@
-"""Measurements of a trained model: scores on test splits, and the certificate."""
+"""Measurements of a trained model: scores on test splits, and what its weights show."""

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 from rulebound.analysis.spectrum import analyse_spectrum
 from rulebound.errors import InputError, RuleboundError, RuleboundWarning, quote
+from rulebound.example_files.reader import check_consistent, read_examples
 from rulebound.nn.transformer import Transformer
 from rulebound.progress import track
+from rulebound.structure.example import Example
 from rulebound.tasks.boolean.gotu import Gotu
-from rulebound.tasks.examples import check_consistent, read_examples
 from rulebound.tasks.logic.files import read_problems
 from rulebound.tasks.logic.proving import LogicTask
-from rulebound.tasks.task import LOSSES, Example, Split, Task
+from rulebound.tasks.task import LOSSES, Split, Task
 
 Scores = dict[str, dict[str, Any]]
 """For each split, its metrics by name and `count`."""

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from rulebound.errors import InputError, RuleboundError
-from rulebound.psl.execution import MAX_NEW_TOKENS, Backend
-from rulebound.psl.softmax import SoftmaxModel
-from rulebound.tasks.sequences import SequenceTask, exact_match
-from rulebound.tasks.task import Example
+from rulebound.psl.backends.execution import MAX_NEW_TOKENS, Backend
+from rulebound.psl.backends.softmax.model import SoftmaxModel
+from rulebound.structure.example import Example
+from rulebound.tasks.bases.sequences import SequenceTask, exact_match
 
 _PROMPTS_PER_GROUP = 64
 

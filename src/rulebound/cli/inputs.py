@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from rulebound.cli.output import note, say
 from rulebound.errors import InputError, RuleboundError
+from rulebound.example_files.json_objects import read_records
 from rulebound.files import decode_text, split_lines
-from rulebound.tasks.logic.records import read_records
 
 MAX_INPUT_BYTES = 256 * 2**20
 _JSON_OBJECTS = re.compile(r'\s*(\[\s*)?\{\s*"')

@@ -10,7 +10,7 @@ from rulebound.cli.options import AsJson, OverwritePage
 from rulebound.cli.output import note, say, say_json, say_table
 from rulebound.cli.turing import turing
 from rulebound.errors import RuleboundError, quote
-from rulebound.psl.execution import MAX_NEW_TOKENS, MAX_ROUNDS
+from rulebound.psl.backends.execution import MAX_NEW_TOKENS, MAX_ROUNDS
 from rulebound.psl.ir import STOP
 
 app = typer.Typer(help="Check, run, compile and trace PSL programs.", no_args_is_help=True, rich_markup_mode=None)

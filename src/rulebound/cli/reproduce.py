@@ -7,8 +7,8 @@ import typer
 import rulebound
 from rulebound.cli.options import AsJson, Assignments, Device, Jobs, parse_settings
 from rulebound.cli.output import say, say_json, say_table
-from rulebound.experiments.claims import CLAIMS
-from rulebound.experiments.studies import Claim
+from rulebound.reproductions.claim import Claim
+from rulebound.reproductions.claims.registry import CLAIMS
 
 
 def reproduce(

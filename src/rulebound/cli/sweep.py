@@ -18,7 +18,7 @@ def sweep(
     as_json: AsJson = False,
 ) -> None:
     """Train a grid of settings and seeds, and write one table and one report."""
-    from rulebound.experiments.sweeps import summary
+    from rulebound.sweeps.sweep import summary
 
     try:
         result = rulebound.sweep(file, out=out, jobs=jobs, slurm=slurm, device=device, task=task)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rulebound.evidence.taps import ANSWER, AnswerSymbols, Tap
+from rulebound.structure.example import Example
 from rulebound.structure.format import Format
-from rulebound.tasks.task import Example
 
 _TARGET_BITS = np.uint64(12)
 

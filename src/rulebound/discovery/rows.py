@@ -8,8 +8,8 @@ from pathlib import Path
 from random import Random
 
 from rulebound.errors import NoRuleError, RuleboundError, quote
+from rulebound.structure.example import Example
 from rulebound.structure.format import Format, symbols_of
-from rulebound.tasks.task import Example
 
 MIN_ROWS = 100
 MAX_ROWS = 100_000

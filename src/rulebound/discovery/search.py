@@ -5,12 +5,12 @@ from itertools import combinations, groupby, product
 from typing import NamedTuple
 
 from rulebound.discovery.collisions import Score, Table
-from rulebound.discovery.readings import Reading, blank_beside, find_readings
+from rulebound.discovery.formats import Reading, blank_beside, find_readings
+from rulebound.discovery.plan import Plan
 from rulebound.evidence.taps import ANSWER, Tap
 from rulebound.progress import track
+from rulebound.structure.example import Example
 from rulebound.structure.format import Format
-from rulebound.structure.plan import Plan
-from rulebound.tasks.task import Example
 
 MAX_CONFLICT = 0.03
 MAX_TAPS = 8

@@ -8,8 +8,8 @@ import numpy as np
 
 from rulebound.errors import quote
 from rulebound.evidence.taps import ANSWER, AnswerSymbols, Tap
+from rulebound.structure.example import Example
 from rulebound.structure.format import Format, text_of
-from rulebound.tasks.task import Example
 
 _TARGET = Tap(ANSWER)
 _PLACES = ("inside the answer", "at the answer's left end", "at the answer's right end", "in an answer of one symbol")

@@ -18,9 +18,9 @@ from rulebound.files import parse_json
 from rulebound.nn.transformer import Transformer
 from rulebound.nn.weights import load_weights, read_tensors
 from rulebound.settings import Settings
+from rulebound.structure.example import Example
 from rulebound.structure.format import symbols_of
-from rulebound.tasks.discovered import Discovered, tidied
-from rulebound.tasks.task import Example
+from rulebound.tasks.bases.discovered import Discovered, tidied
 
 _TWIN = "twin/"
 

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from rulebound.errors import RuleboundError
+from rulebound.structure.example import Example
 from rulebound.structure.format import Format
-from rulebound.tasks.task import Example
 
 ANSWER = -1
 """The `field` of a tap on the answer itself."""

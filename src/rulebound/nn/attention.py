@@ -7,8 +7,8 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rulebound.nn.distances import rotate
 from rulebound.nn.kernels import BLOCK, BlockAttention
+from rulebound.nn.positions.distances import rotate
 
 
 def linear(inputs: int, outputs: int, scale: float = 1.0) -> nn.Linear:

@@ -11,7 +11,7 @@ from torch.nn import functional
 from rulebound.errors import RuleboundError
 from rulebound.nn.attention import Attention, KeyValueCache, linear
 from rulebound.nn.kernels import RMSNorm
-from rulebound.nn.positions import Positions
+from rulebound.nn.positions.schemes import Positions
 from rulebound.nn.prior import MaskPrior, Prior
 from rulebound.nn.readouts import SequenceReadout, Streams
 from rulebound.settings import Settings

@@ -18,7 +18,8 @@ from rulebound.pretrained.changes import has_changed, mark
 from rulebound.pretrained.collating import TokenLayout
 from rulebound.pretrained.sources import Source, load_model
 from rulebound.settings import Settings
-from rulebound.structure.layout import ColumnLayout, Layout
+from rulebound.structure.layout import Layout
+from rulebound.structure.layouts.columns import ColumnLayout
 from rulebound.structure.relation import StoredRelation
 from rulebound.version import __version__
 

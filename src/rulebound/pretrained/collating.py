@@ -10,13 +10,15 @@ from torch import Tensor
 
 from rulebound.errors import RuleboundError, quote
 from rulebound.structure.coordinates import NO_TARGET, Coordinates
+from rulebound.structure.example import Example
 from rulebound.structure.format import BOUNDARY, EQUALS
-from rulebound.structure.layout import ColumnLayout, Layout
-from rulebound.structure.pieces import ProductsLayout, SumsLayout
+from rulebound.structure.layout import Layout
+from rulebound.structure.layouts.columns import ColumnLayout
+from rulebound.structure.layouts.piecewise import ProductsLayout, SumsLayout
+from rulebound.tasks.bases.sequences import flush_right
+from rulebound.tasks.bases.shaped import WrittenTask
 from rulebound.tasks.registry import task_type
-from rulebound.tasks.sequences import flush_right
-from rulebound.tasks.task import Example, Task, blaming
-from rulebound.tasks.written import WrittenTask
+from rulebound.tasks.task import Task, blaming
 
 _ROWS_PER_BATCH = 32
 

@@ -7,8 +7,9 @@ from typing import Any
 from rulebound.analysis.evaluation import Scorer
 from rulebound.errors import RuleboundError
 from rulebound.pretrained.sources import Source, load_model, load_tokenizer
-from rulebound.tasks.sequences import SequenceTask, exact_match, flush_right, groups_by_length
-from rulebound.tasks.task import Example, blaming
+from rulebound.structure.example import Example
+from rulebound.tasks.bases.sequences import SequenceTask, exact_match, flush_right, groups_by_length
+from rulebound.tasks.task import blaming
 
 _TOKENS_PER_WORD = 4
 

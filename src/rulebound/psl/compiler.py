@@ -8,11 +8,11 @@ from typing import overload
 
 from rulebound.errors import RuleboundError, quote
 from rulebound.files import write_atomically
-from rulebound.psl.engine import Engine
-from rulebound.psl.execution import MAX_NEW_TOKENS, MAX_ROUNDS, Backend
+from rulebound.psl.backends.engine import Engine
+from rulebound.psl.backends.execution import MAX_NEW_TOKENS, MAX_ROUNDS, Backend
 from rulebound.psl.ir import Program
 from rulebound.psl.lint import find_warnings
-from rulebound.psl.qkvl import to_qkvl
+from rulebound.psl.qkvl.tables import to_qkvl
 from rulebound.psl.sources import WEIGHTS, Source, is_folder, read_program
 from rulebound.settings import suggest
 
@@ -34,11 +34,11 @@ def compile(program: AnyProgram, to: str = "engine", *, max_length: int | None =
         raise RuleboundError(f"--max-length is for the softmax back end; {to} takes any length.")
     program = _program(program)
     if to == "dat":
-        from rulebound.psl.dat import DAT
+        from rulebound.psl.backends.dat.model import DAT
 
         return DAT(program)
     if to == "softmax":
-        from rulebound.psl.softmax import compile_softmax
+        from rulebound.psl.backends.softmax.model import compile_softmax
 
         return compile_softmax(program, DEFAULT_MAX_LENGTH if max_length is None else max_length)
     return Engine(program)
@@ -56,8 +56,8 @@ def load(source: AnyProgram, backend: str | None = None, *, max_length: int | No
     if not isinstance(source, str | os.PathLike) or not is_folder(source):
         return compile(source, backend or "engine", max_length=max_length)
     from rulebound.nn.weights import load_weights, read_tensors
-    from rulebound.psl.dat import DAT
-    from rulebound.psl.softmax import SoftmaxModel
+    from rulebound.psl.backends.dat.model import DAT
+    from rulebound.psl.backends.softmax.model import SoftmaxModel
     from rulebound.psl.store import Compiled
 
     stored = Compiled.read(Path(source))

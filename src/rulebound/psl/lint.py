@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from rulebound.errors import quote
-from rulebound.psl.excerpt import Listing
-from rulebound.psl.execution import MAX_NEW_TOKENS
+from rulebound.psl.backends.execution import MAX_NEW_TOKENS
 from rulebound.psl.ir import Loop, Place, Production, Program, Ref, Term, numeral
-from rulebound.psl.lexer import scan
-from rulebound.psl.names import DEFAULT_ROLES, SHIFTS, is_short_name
-from rulebound.psl.qkvl import identifying_register, needs_self_test
+from rulebound.psl.qkvl.tables import identifying_register, needs_self_test
+from rulebound.psl.syntax.excerpt import Listing
+from rulebound.psl.syntax.lexer import scan
+from rulebound.psl.syntax.names import DEFAULT_ROLES, SHIFTS, is_short_name
 
 Findings = Iterator[tuple[Place, str]]
 

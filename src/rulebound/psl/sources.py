@@ -6,8 +6,8 @@ from pathlib import Path
 from rulebound.errors import RuleboundError, quote
 from rulebound.files import read_text
 from rulebound.psl.ir import Program
-from rulebound.psl.qkvl import from_qkvl
-from rulebound.psl.syntax import parse
+from rulebound.psl.qkvl.tables import from_qkvl
+from rulebound.psl.syntax.parser import parse
 from rulebound.settings import suggest
 
 CONFIG = "config.json"

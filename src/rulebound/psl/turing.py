@@ -13,11 +13,11 @@ from typing import NamedTuple, Self
 
 from rulebound.errors import RuleboundError, quote
 from rulebound.files import read_text, split_lines
+from rulebound.psl.backends.execution import MAX_TRACE_VALUES, Pass
 from rulebound.psl.compiler import compile
-from rulebound.psl.execution import MAX_TRACE_VALUES, Pass
 from rulebound.psl.ir import STOP, Program
 from rulebound.psl.sources import MAX_SOURCE_BYTES, Source
-from rulebound.psl.syntax import parse
+from rulebound.psl.syntax.parser import parse
 
 CONSTRUCTIONS = ("fixed", "universal")
 _AWAY = "AWAY"

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
+from rulebound.structure.example import Example
 from rulebound.structure.format import ANSWER_SEGMENT
 from rulebound.structure.pattern import dense_pattern
-from rulebound.tasks.discovered import Discovered
-from rulebound.tasks.task import Example
+from rulebound.tasks.bases.discovered import Discovered
 
 _LENGTH = 7
 _MAX_COLUMNS = 60

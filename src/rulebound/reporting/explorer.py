@@ -12,11 +12,11 @@ import jinja2
 
 from rulebound.errors import RuleboundError
 from rulebound.files import check_page, split_lines, write_page
+from rulebound.psl.backends.execution import MAX_NEW_TOKENS, MAX_ROUNDS, Pass, Snapshot, Table, UnsettledError
 from rulebound.psl.compiler import AnyProgram, compile
-from rulebound.psl.execution import MAX_NEW_TOKENS, MAX_ROUNDS, Pass, Snapshot, Table, UnsettledError
 from rulebound.psl.ir import Loop, Production, Program, Ref, Term
-from rulebound.psl.names import SHIFTS
 from rulebound.psl.sources import Source
+from rulebound.psl.syntax.names import SHIFTS
 from rulebound.version import __version__
 
 _Event = list[int]

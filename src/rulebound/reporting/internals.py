@@ -11,10 +11,11 @@ from rulebound.errors import RuleboundError
 from rulebound.nn.prior import Prior
 from rulebound.nn.transformer import Transformer
 from rulebound.structure.coordinates import POSITION, Coordinates
-from rulebound.tasks.discovered import Discovered
+from rulebound.structure.example import Example
+from rulebound.tasks.bases.discovered import Discovered
+from rulebound.tasks.bases.two_sizes import TwoSizeTask
 from rulebound.tasks.logic.proving import LogicTask
-from rulebound.tasks.task import Example, Task
-from rulebound.tasks.two_sizes import TwoSizeTask
+from rulebound.tasks.task import Task
 
 MAX_HEADS = 32
 _EXAMPLE_LENGTHS = (3, 2, 1)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rulebound.errors import RuleboundError
 from rulebound.reporting.internals import MAX_HEADS
-from rulebound.training.run import Run
+from rulebound.runs.run import Run
 
 _ROWS = 8
 _MAX_TOKENS = 300

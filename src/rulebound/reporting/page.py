@@ -15,8 +15,8 @@ from rulebound.reporting.internals import read_attention, read_gates
 from rulebound.reporting.masks import read_masks
 from rulebound.reporting.plots import style
 from rulebound.reporting.record import Record
+from rulebound.runs.run import Run
 from rulebound.tasks.task import LOSSES
-from rulebound.training.run import Run
 from rulebound.version import __version__
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from rulebound.runs.run import Run
 from rulebound.tasks.task import TRAINING_SPLIT
-from rulebound.training.run import Run
 
 
 @dataclass(frozen=True)

@@ -11,24 +11,26 @@ from random import Random
 
 from rulebound.errors import RuleboundError, quote
 from rulebound.settings import suggest
-from rulebound.structure.layout import ColumnLayout, Layout
-from rulebound.tasks.addition import Addition
+from rulebound.structure.example import Example
+from rulebound.structure.layout import Layout
+from rulebound.structure.layouts.columns import ColumnLayout
+from rulebound.tasks.arithmetic.addition import Addition
+from rulebound.tasks.arithmetic.low_data import LowDataAddition, LowDataMultiplication
+from rulebound.tasks.arithmetic.multi_addition import MultiAddition
+from rulebound.tasks.arithmetic.multiplication import Multiplication
+from rulebound.tasks.arithmetic.nx2 import Nx2
+from rulebound.tasks.bases.columns import ColumnTask
+from rulebound.tasks.bases.discovered import DISCOVERED, Discovered
 from rulebound.tasks.boolean.gotu import GOTU_TASKS
-from rulebound.tasks.columns import ColumnTask
-from rulebound.tasks.copying import Copy, Reverse
-from rulebound.tasks.discovered import DISCOVERED, Discovered
-from rulebound.tasks.images import Images
+from rulebound.tasks.images.task import Images
 from rulebound.tasks.logic.tasks import Chains, Horn, SimpleLogic
-from rulebound.tasks.low_data import LowDataAddition, LowDataMultiplication
 from rulebound.tasks.machine import Machine
-from rulebound.tasks.minesweeper import Minesweeper
-from rulebound.tasks.multi_addition import MultiAddition
-from rulebound.tasks.multiplication import Multiplication
-from rulebound.tasks.nx2 import Nx2
-from rulebound.tasks.parity import Parity
-from rulebound.tasks.task import Example, Task
-from rulebound.tasks.templatic import Templatic
-from rulebound.tasks.text import Text
+from rulebound.tasks.strings.copying import Copy, Reverse
+from rulebound.tasks.strings.minesweeper import Minesweeper
+from rulebound.tasks.strings.parity import Parity
+from rulebound.tasks.strings.text import Text
+from rulebound.tasks.task import Task
+from rulebound.tasks.templatic.task import Templatic
 
 TASKS: dict[str, type[Task]] = {
     "addition": Addition,

@@ -15,6 +15,7 @@ from rulebound.errors import InputError, RuleboundError
 from rulebound.nn.transformer import ModelSettings, Transformer
 from rulebound.settings import Settings
 from rulebound.structure.coordinates import NO_TARGET, Coordinates
+from rulebound.structure.example import Example
 from rulebound.structure.layout import Layout
 from rulebound.structure.relation import Relation
 
@@ -26,13 +27,6 @@ VALIDATION_SPLIT = "validation"
 
 LOSSES = {"mse": 0.01, "bits_per_byte": math.inf}
 """Metrics for which less is better, each with the most that counts as fitting the training data."""
-
-
-class Example(NamedTuple):
-    """A problem and its answer, both as natural text."""
-
-    input: str
-    output: str
 
 
 class Batch(NamedTuple):

@@ -11,8 +11,9 @@ from torch import Tensor
 
 from rulebound.errors import RuleboundError, quote
 from rulebound.structure.coordinates import NO_TARGET, PADDING, POSITION, Coordinates
+from rulebound.structure.example import Example
 from rulebound.structure.pattern import KeyIndex
-from rulebound.tasks.task import Batch, Example, Task
+from rulebound.tasks.task import Batch, Task
 from rulebound.training.recipe import Recipe
 
 _SYMBOLS_PER_CHUNK = 50_000

@@ -4,16 +4,17 @@ import copy
 import math
 
 from rulebound.analysis.evaluation import MAX_SPLIT_SYMBOLS, draw_split
+from rulebound.decoding.contexts import MAX_CONTEXT_SIZE, why_no_contexts
+from rulebound.decoding.greedy import MAX_DENSE_TOKENS
+from rulebound.decoding.remembering import RememberingDecoder
 from rulebound.errors import InputError, RuleboundError
-from rulebound.nn.contexts import MAX_CONTEXT_SIZE, why_no_contexts
-from rulebound.nn.decoding import MAX_DENSE_TOKENS, RememberingDecoder
 from rulebound.nn.prior import MaskPrior
 from rulebound.nn.readouts import SequenceReadout
 from rulebound.nn.transformer import Transformer
 from rulebound.structure.coordinates import Coordinates
-from rulebound.tasks.sequences import SequenceTask
+from rulebound.tasks.bases.sequences import SequenceTask
+from rulebound.tasks.bases.shaped import WrittenTask
 from rulebound.tasks.task import Split, Task
-from rulebound.tasks.written import WrittenTask
 from rulebound.training.recipe import Recipe
 
 

@@ -15,9 +15,9 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from rulebound.analysis.certificate import Certificate, Certifier
 from rulebound.analysis.collapse import measure_collapse
 from rulebound.analysis.persistence import wanted_mass
+from rulebound.certificate.certifier import Certificate, Certifier
 from rulebound.errors import InputError, RuleboundError
 from rulebound.files import parse_json, write_atomically
 from rulebound.nn.attention import Attention
@@ -27,15 +27,16 @@ from rulebound.nn.weights import load_weights, read_tensors
 from rulebound.progress import track
 from rulebound.settings import Settings
 from rulebound.structure.coordinates import Coordinates
-from rulebound.tasks.columns import ColumnTask
-from rulebound.tasks.task import Batch, Example, Task
+from rulebound.structure.example import Example
+from rulebound.tasks.bases.columns import ColumnTask
+from rulebound.tasks.task import Batch, Task
 from rulebound.training.batches import Batches
-from rulebound.training.board import Log, board
-from rulebound.training.model import build_model, symbol_policy, wanted_pairs
+from rulebound.training.build_model import build_model, symbol_policy, wanted_pairs
+from rulebound.training.hardware import Ahead, Draw, InStretches, Objective, draws_ahead, moved, share_of, tuned
 from rulebound.training.optimiser import Optimiser, schedule
 from rulebound.training.ranks import Ranks
 from rulebound.training.recipe import Recipe
-from rulebound.training.stepping import Ahead, Draw, InStretches, Objective, draws_ahead, moved, share_of, tuned
+from rulebound.training.tensorboard import Log, board
 
 _COUNTEREXAMPLES_PER_ROUND = 256
 _WATCHED_ROWS = 16

@@ -9,8 +9,8 @@ from pydantic import Field, model_validator
 from rulebound.analysis.evaluation import draw_split
 from rulebound.errors import RuleboundError, quote
 from rulebound.files import read_toml
-from rulebound.nn.hints import Hints, hint_numbers
-from rulebound.nn.positions import PositionSettings, scheme_ids
+from rulebound.nn.positions.hints import Hints, hint_numbers
+from rulebound.nn.positions.schemes import PositionSettings, scheme_ids
 from rulebound.nn.symbols import SymbolSettings
 from rulebound.nn.transformer import ModelSettings
 from rulebound.settings import Settings, suggest

@@ -15,9 +15,10 @@ from rulebound.nn.transformer import ModelSettings, TokenEmbedder, Transformer
 from rulebound.settings import Settings
 from rulebound.structure import masks
 from rulebound.structure.coordinates import Coordinates
-from rulebound.structure.fixed import FixedLayout
+from rulebound.structure.example import Example
+from rulebound.structure.layouts.fixed import FixedLayout
 from rulebound.tasks.boolean.polynomials import characters, parse_polynomial, parse_region, values
-from rulebound.tasks.task import TRAINING_SPLIT, Batch, Example, Split, Task, blaming
+from rulebound.tasks.task import TRAINING_SPLIT, Batch, Split, Task, blaming
 
 MAX_CONSTRAINED = 12
 _MAX_DEGREE = 8

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 
 from rulebound.errors import RuleboundError
+from rulebound.example_files.json_objects import read_records
 from rulebound.files import read_text
-from rulebound.tasks.logic.records import read_records
-from rulebound.tasks.task import Example
+from rulebound.structure.example import Example
 
 _MAX_BYTES = 256 * 2**20
 

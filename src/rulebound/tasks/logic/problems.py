@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from rulebound.errors import RuleboundError, quote
-from rulebound.tasks.logic.records import json_fault
+from rulebound.example_files.json_objects import json_fault
 
 MAX_TOKENS = 4000
 YES, NO = "YES", "NO"

@@ -17,14 +17,15 @@ from rulebound.nn.prior import Prior
 from rulebound.nn.readouts import CopyHead, Pointer
 from rulebound.nn.transformer import ModelSettings, TokenEmbedder, Transformer
 from rulebound.settings import Settings
-from rulebound.structure import clauses
-from rulebound.structure.clauses import ROLES, SYNTAX, ClauseLayout
 from rulebound.structure.coordinates import NO_TARGET, POSITION, Coordinates
+from rulebound.structure.example import Example
+from rulebound.structure.layouts import clauses
+from rulebound.structure.layouts.clauses import ROLES, SYNTAX, ClauseLayout
 from rulebound.structure.relation import KeyIn, Offset, Other, Relation, SameSymbol
+from rulebound.tasks.bases.sequences import flush_right, groups_by_length
 from rulebound.tasks.logic.checker import first_fault
 from rulebound.tasks.logic.problems import NO, YES, Problem, parse_problem, proof_text
-from rulebound.tasks.sequences import flush_right, groups_by_length
-from rulebound.tasks.task import TRAINING_SPLIT, Batch, Example, Split, Task, blaming, next_token_loss
+from rulebound.tasks.task import TRAINING_SPLIT, Batch, Split, Task, blaming, next_token_loss
 
 _FIRST = len(SYNTAX)
 _SYNTAX_NORM = 0.32

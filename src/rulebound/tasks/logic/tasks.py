@@ -8,10 +8,11 @@ import pydantic
 
 from rulebound.errors import RuleboundError
 from rulebound.nn.transformer import ModelSettings
+from rulebound.structure.example import Example
 from rulebound.tasks.logic import samplers
 from rulebound.tasks.logic.problems import Problem, proof_text
 from rulebound.tasks.logic.proving import LogicSettings, LogicTask
-from rulebound.tasks.task import Example, Split
+from rulebound.tasks.task import Split
 
 _FEWEST = 5
 _MOST = 250

@@ -1,0 +1,1 @@
+"""The proof that a model follows its machine at every length."""

@@ -1,0 +1,1 @@
+"""Greedy decoding, and its fast paths."""

@@ -1,1 +1,0 @@
-"""Reproductions and benchmarks."""

@@ -1,0 +1,1 @@
+"""Weights that start with a structure, or are built by hand."""

@@ -1,0 +1,1 @@
+"""QKVL, the reference implementation's form of a program."""

@@ -1,0 +1,1 @@
+"""From PSL text to a program."""

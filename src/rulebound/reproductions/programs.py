@@ -1,0 +1,33 @@
+"""Evaluating a PSL program or a pretrained model as a recipe evaluates a model of its own."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from rulebound.analysis.evaluation import DataFile, Scores, evaluate_as_asked
+from rulebound.analysis.programs import score_program
+from rulebound.psl.backends.execution import Backend
+from rulebound.tasks.bases.sequences import SequenceTask
+from rulebound.training.devices import threads
+from rulebound.training.recipe import Recipe
+
+
+def evaluate_program(
+    subject: Backend | str,
+    recipe: Recipe,
+    lengths: Sequence[int] | None = None,
+    data: DataFile | None = None,
+    count: int | None = None,
+    seed: int = 0,
+) -> Scores:
+    """A `subject` that is text names a pretrained model."""
+    task = recipe.make_task()
+    assert isinstance(task, SequenceTask)
+    if isinstance(subject, str):
+        from rulebound.pretrained.prompting import pretrained_scorer  # needs the extra hf
+
+        scorer = pretrained_scorer(subject, task)
+    else:
+        scorer = partial(score_program, subject, task)
+    count = recipe.evaluation.count if count is None else count
+    with threads(recipe.training.threads):
+        return evaluate_as_asked(scorer, task, lengths, recipe.evaluation.lengths, data, count, seed)

@@ -1,0 +1,1 @@
+"""Measurements that are no comparison of recipes."""

@@ -1,0 +1,56 @@
+"""`reproduce doubts`: files that leave out a rare case, and whether every wrong answer then comes with a doubt."""
+
+from functools import partial
+from random import Random
+from typing import Any
+
+from rulebound.errors import NoRuleError
+from rulebound.reporting.table import Table
+from rulebound.reproductions.claim import Options
+from rulebound.reproductions.studies.discovery import learn_rows, remembered
+from rulebound.reproductions.studies.rare_rules import RARE
+from rulebound.reproductions.studies.rules import RULES
+from rulebound.runs.run import Run
+from rulebound.structure.example import Example
+from rulebound.sweeps.workers import run_all
+from rulebound.tasks.bases.discovered import Discovered
+
+_ROWS = 5000
+_TESTS = 10_000
+_SUM = "addition, 200 digits"
+_COLUMNS = ("rule", "seed", "verdict", "inputs", "refused", "doubted", "wrong", "wrong and not doubted")
+
+
+def doubts(options: Options) -> list[Table]:
+    jobs = [(name, seed) for name in (*RARE, _SUM) for seed in options.seeds or [101]]
+    return [Table("Rules with a rare case", _COLUMNS, run_all(partial(_try, options), jobs, options.jobs))]
+
+
+def _try(options: Options, job: tuple[str, int]) -> list[Any]:
+    name, seed = job
+    folder = options.folder / f"{name.replace(',', '').replace(' ', '-')}-{seed}"
+
+    def measure() -> list[Any]:
+        random = Random(f"{name}/{seed}")
+        if name == _SUM:
+            rows = RULES["addition"].rows(random, _ROWS)
+            tests = [RULES["addition"].example(random, 200) for _ in range(_TESTS // 10)]
+        else:
+            rows, tests = RARE[name].rows(random, _ROWS), [RARE[name].probe(random) for _ in range(_TESTS)]
+        try:
+            run = learn_rows(rows, folder, seed, options)
+        except NoRuleError:
+            return [name, seed, "refused", *[None] * 5]
+        return [name, seed, run.results["verdict"], len(tests), *count_doubts(run, tests)]
+
+    return remembered(folder, options, measure)
+
+
+def count_doubts(run: Run, tests: list[Example]) -> tuple[int, int, int, int]:
+    """How many inputs are refused for their form, doubted, answered wrongly, and answered wrongly with no doubt."""
+    assert isinstance(run.task, Discovered)
+    readable = [test for test in tests if run.task.can_read(test.input)]
+    answers = run.answers([test.input for test in readable])
+    wrong = [one for one, test in zip(answers, readable, strict=True) if one.answer != test.output]
+    doubted = sum(one.doubt is not None for one in answers)
+    return len(tests) - len(readable), doubted, len(wrong), sum(one.doubt is None for one in wrong)

@@ -1,0 +1,1 @@
+"""A run's folder: making it, opening it and exporting its model."""

@@ -1,0 +1,138 @@
+"""A run's folder: the files in it, and their format."""
+
+from pathlib import Path
+from typing import Any, Self
+
+import pydantic
+
+from rulebound.certificate.certifier import Certificate
+from rulebound.errors import RuleboundError
+from rulebound.files import read_versioned
+from rulebound.runs.verdict import Verdict
+from rulebound.settings import Settings
+from rulebound.structure.example import Example
+from rulebound.structure.layouts.clauses import ClauseLayout
+from rulebound.structure.layouts.columns import ColumnLayout
+from rulebound.structure.layouts.fixed import FixedLayout
+from rulebound.structure.layouts.piecewise import BoardLayout, ProductsLayout, SumsLayout
+from rulebound.structure.layouts.words import WordLayout
+from rulebound.structure.relation import StoredRelation
+from rulebound.tasks.bases.discovered import Discovered
+from rulebound.tasks.task import Task
+from rulebound.training.loop import Round
+from rulebound.training.recipe import Recipe
+from rulebound.version import __version__
+
+FORMAT_VERSION = 2
+"""Version 2 added the evidence of a run from a file."""
+
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+METRICS = "metrics.jsonl"
+RESULTS = "results.json"
+REPORT = "report.html"
+CHECKPOINT = "checkpoint.safetensors"
+LAYOUT = "layout.toml"
+EVIDENCE = "evidence.safetensors"
+EXPORT = "model.onnx"
+BOARD = "tensorboard"
+
+OPTIONAL_FILES = (LAYOUT, EVIDENCE)
+"""What only some runs have. Whoever asks for the training gives their content."""
+
+RUN_FILES = (CONFIG, *OPTIONAL_FILES, CHECKPOINT, METRICS, WEIGHTS, RESULTS, REPORT, EXPORT)
+"""Every file that belongs to a run, in the order of writing. Any other file in its folder is the user's."""
+
+StoredLayout = ColumnLayout | WordLayout | ClauseLayout | FixedLayout | BoardLayout | SumsLayout | ProductsLayout
+
+
+class Config(Settings):
+    """`config.json`. A run keeps its own layout and relations, so a task's later defaults cannot change it."""
+
+    format_version: int
+    written_by: str
+    seed: int = pydantic.Field(ge=0, lt=2**63)
+    recipe: Recipe
+    vocabulary: tuple[str, ...]
+    layout: StoredLayout = pydantic.Field(discriminator="kind")
+    relations: tuple[StoredRelation, ...]
+    examples: tuple[Example, ...] = ()
+
+    @classmethod
+    def new(cls, recipe: Recipe, seed: int, task: Task | None = None) -> Self:
+        if task is None:
+            recipe = recipe.completed()
+            task = recipe.make_task()
+        content = {
+            "format_version": FORMAT_VERSION,
+            "written_by": f"rulebound {__version__}",
+            "seed": seed,
+            "recipe": recipe,
+            "vocabulary": task.vocabulary,
+            "layout": task.layout,
+            "relations": task.relations,
+            "examples": task.excerpt() if isinstance(task, Discovered) else (),
+        }
+        return cls.parse(content, "The run's settings")
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        path = folder / CONFIG
+        if not folder.is_dir():
+            raise RuleboundError(f"{folder}: {'a run is a folder, not a file' if folder.exists() else 'no such run'}.")
+        if not path.exists():
+            raise RuleboundError(f"{folder}: not a run; it has no {CONFIG}.")
+        content = read_versioned(path, "run", FORMAT_VERSION)
+        if "backend" in content:
+            raise RuleboundError(f"{folder}: this is a compiled program, not a trained run. Use `rulebound psl run`.")
+        return cls.parse(content, str(path))
+
+    def make_task(self, place: str) -> Task:
+        task = self.recipe.make_task(place)
+        if isinstance(task, Discovered):
+            if not self.examples or not isinstance(self.layout, ColumnLayout):
+                raise RuleboundError(f"{place}: a run from a file needs `examples` and a layout of columns.")
+            task.rows = self.examples
+        elif type(task.layout) is not type(self.layout):
+            raise RuleboundError(f"{place}: the task {self.recipe.task} cannot use a layout of {self.layout.kind}.")
+        task.layout = self.layout
+        task.relations = self.relations
+        if task.vocabulary != self.vocabulary:
+            raise RuleboundError(f"{place}: the vocabulary does not match the layout's format.")
+        return task
+
+
+class Feedback(Settings):
+    """Declared supervision: the rounds, how many examples in them were counterexamples, and the scores before any."""
+
+    rounds: list[Round]
+    counterexamples_seen: int
+    splits_before: dict[str, dict[str, int | float]]
+
+
+class Results(Settings):
+    """`results.json`: what training measured. It is written last, so it marks a run as finished."""
+
+    steps: int
+    examples_seen: int
+    parameters: int
+    train_cpu_seconds: float
+    device: str
+    ranks: int = 1
+    splits: dict[str, dict[str, int | float]]
+    certificate: Certificate
+    feedback: Feedback | None = None
+    verdict: Verdict | None = None
+    analysis: dict[str, Any] = pydantic.Field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        content = {**self.model_dump(mode="json", exclude={"verdict"}), "certificate": self.certificate.to_dict()}
+        return content if self.verdict is None else content | self.verdict.model_dump(mode="json")
+
+
+def is_started(folder: Path) -> bool:
+    return (folder / CONFIG).exists()
+
+
+def is_finished(folder: Path) -> bool:
+    return (folder / RESULTS).exists()

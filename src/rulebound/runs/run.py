@@ -1,0 +1,234 @@
+"""A trained run, opened, and what can be asked of it."""
+
+import copy
+import json
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, NamedTuple, overload
+
+import torch
+
+from rulebound.analysis import evaluation
+from rulebound.certificate.certifier import MAX_CONTEXTS, Certificate, Certifier, identify
+from rulebound.certificate.validity import withdraw_if_contradicted, withdraw_if_stale
+from rulebound.errors import DoubtError, InputError, RuleboundError, RuleboundWarning, quote
+from rulebound.evidence.record import Evidence
+from rulebound.files import parse_json, read_text
+from rulebound.nn.transformer import Transformer
+from rulebound.nn.weights import load_weights, read_tensors
+from rulebound.runs import folder as files
+from rulebound.runs.folder import Config, Results
+from rulebound.runs.replacement import read_whole
+from rulebound.structure.example import Example
+from rulebound.tasks.bases.columns import ColumnTask
+from rulebound.tasks.bases.discovered import Discovered
+from rulebound.tasks.bases.shaped import FORMAT_SETTINGS
+from rulebound.tasks.machine import Machine
+from rulebound.tasks.registry import import_machine, import_task, is_imported, users_code
+from rulebound.tasks.task import Task
+from rulebound.training.build_model import build_model, wanted_pairs
+from rulebound.training.devices import threads
+
+_TEXTS = (files.RESULTS, files.METRICS)
+
+
+class Prediction(NamedTuple):
+    """A model's answer, and why the rows that it learned from do not vouch for it, or None."""
+
+    answer: str
+    doubt: str | None
+
+
+class Run:
+    """A run's folder, opened. Opening reads JSON and safetensors only, and executes nothing from them."""
+
+    def __init__(self, path: str | os.PathLike[str], task: str | type[Task] | None = None) -> None:
+        self.path = Path(path)
+        read_whole(self.path, partial(self._open, task))
+
+    def _open(self, task: str | type[Task] | None, source: Path) -> None:
+        self._config = Config.read(source)
+        if task is not None and is_imported(self._config.recipe.task):
+            recipe = self._config.recipe.model_copy(update={"task": import_task(task)})
+            self._config = self._config.model_copy(update={"recipe": recipe})
+        self.task: Task = self._config.make_task(str(source / files.CONFIG))
+        weights = source / files.WEIGHTS
+        if not weights.exists() and not files.is_finished(source):
+            raise RuleboundError(f"{self.path}: training has not finished. Repeat its command with --resume.")
+        self.model: Transformer = build_model(self._config.recipe, self.task, self.seed, plain=True).eval()
+        load_weights(self.model, read_tensors(weights)[0], weights)
+        self._evidence: Evidence | None = None
+        self._unchecked = isinstance(self.task, Discovered)
+        if self._unchecked and (self._config.format_version > 1 or (source / files.EVIDENCE).exists()):
+            self._evidence, self._unchecked = Evidence.read(source / files.EVIDENCE, self.model), False
+        # These are read now, since the folder may hold another run by the time they are wanted.
+        self._texts = {name: _text_or_error(source / name) for name in _TEXTS if (source / name).exists()}
+
+    def _text(self, name: str) -> str:
+        """One of the run's text files, as it was when the run was opened."""
+        text = self._texts.get(name, RuleboundError(f"{self.path / name}: the file is missing."))
+        if isinstance(text, RuleboundError):
+            raise text
+        return text
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @property
+    def seed(self) -> int:
+        return self._config.seed
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The recipe, by the dotted keys that `--set` takes, with its `task`, `name` and `description`."""
+        return self._config.recipe.flattened()
+
+    @cached_property
+    def mask(self) -> torch.Tensor | None:
+        """The wanted pairs, if the task has a full mask."""
+        return wanted_pairs(self._config.recipe, self.task, self.seed)
+
+    def untrained(self) -> Transformer:
+        """The model as it was before the first step."""
+        return build_model(self._config.recipe, self.task, self.seed).eval()
+
+    @cached_property
+    def results(self) -> dict[str, Any]:
+        """What training measured: the object that `train --json` prints.
+
+        It has the stored certificate only while that applies to the model and the task.
+        """
+        with users_code("the machine"):
+            certificate = withdraw_if_stale(self._stored.certificate, self.model, self.task)
+        return {"run": str(self.path), **self._stored.model_copy(update={"certificate": certificate}).to_dict()}
+
+    @cached_property
+    def _stored(self) -> Results:
+        place = str(self.path / files.RESULTS)
+        return Results.parse(parse_json(self._text(files.RESULTS), place), place)
+
+    @property
+    def is_changed(self) -> bool:
+        """Whether the weights or their structure are no longer those that `results` were measured on."""
+        return not identify(self.model, self.task).items() <= self._stored.certificate.model_dump().items()
+
+    @cached_property
+    def metrics(self) -> list[dict[str, Any]]:
+        """The training log: `step`, `loss` and `rate`."""
+        path = self.path / files.METRICS
+        entries = []
+        for number, line in enumerate(self._text(files.METRICS).splitlines(), 1):
+            try:
+                entry = json.loads(line)
+                entries.append({**entry, "step": int(entry["step"]), "loss": float(entry["loss"])})
+            except (ValueError, TypeError, KeyError) as error:
+                raise RuleboundError(f"{path}, line {number}: damaged or cut short.") from error
+        return entries
+
+    @overload
+    def predict(self, inputs: str, *, strict: bool = False) -> str: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def predict(self, inputs: Iterable[str], *, strict: bool = False) -> list[str]: ...
+
+    def predict(self, inputs: str | Iterable[str], *, strict: bool = False) -> str | list[str]:
+        """Answer one input, or several, by greedy decoding. A bad one among several raises `InputError`.
+
+        A doubt about an answer is a warning, or with `strict` a `DoubtError`.
+        """
+        predictions = self.answers(inputs)
+        if doubts := [(index, doubt) for index, (_, doubt) in enumerate(predictions) if doubt]:
+            index, doubt = doubts[0]
+            reason = f"the answer {quote(predictions[index].answer)} is in doubt: {doubt}."
+            if strict:
+                raise DoubtError(index, reason)
+            among = f"{len(doubts):,} of {len(predictions):,} answers have a doubt. For input {index + 1}, "
+            warnings.warn(among * (len(predictions) > 1) + reason, RuleboundWarning, stacklevel=2)
+        answers = [prediction.answer for prediction in predictions]
+        return answers[0] if isinstance(inputs, str) else answers
+
+    def answers(self, inputs: str | Iterable[str]) -> list[Prediction]:
+        """For each input, the answer and the doubt about it: what `predict --json` prints."""
+        if isinstance(inputs, str):
+            try:
+                return self.answers([inputs])
+            except InputError as error:
+                raise RuleboundError(error.reason) from None
+        texts = list(inputs) if isinstance(inputs, Iterable) else [inputs]
+        for index, text in enumerate(texts):
+            if not isinstance(text, str):
+                raise InputError(index, f"expected text, got {type(text).__name__}.")
+        with threads(self._config.recipe.training.threads):
+            answers = self.task.predict(self.model, texts)
+            return list(map(Prediction, answers, self._doubts(list(map(Example, texts, answers)))))
+
+    def _doubts(self, answered: list[Example]) -> list[str | None]:
+        if self._unchecked:
+            self._unchecked = False
+            message = f"{self.path} has no record of its rows, so its answers cannot be checked. Train it again."
+            warnings.warn(message, RuleboundWarning, stacklevel=3)
+        if self._evidence is None:
+            return [None] * len(answered)
+        assert isinstance(self.task, Discovered)
+        return self._evidence.doubts(self.task, answered)
+
+    def evaluate(
+        self,
+        lengths: Sequence[int] | None = None,
+        *,
+        data: str | os.PathLike[str] | None = None,
+        count: int | None = None,
+        seed: int = 0,
+        settings: Mapping[str, Any] | None = None,
+        input_column: str | None = None,
+        output_column: str | None = None,
+    ) -> evaluation.Scores:
+        """Scores by split: at these lengths (by default the recipe's), and on the examples in the file `data`.
+
+        `settings` replaces `data.*` keys, to test on other problems than the run's own.
+        """
+        recipe = self._config.recipe.with_data(settings or {})
+        task = self._config.model_copy(update={"recipe": recipe}).make_task("--set") if settings else self.task
+        for key in FORMAT_SETTINGS:
+            if recipe.data.get(key) != self._config.recipe.data.get(key):
+                raise RuleboundError(f"--set: data.{key} is part of the format that this model was trained on.")
+        with threads(recipe.training.threads):
+            return evaluation.evaluate_as_asked(
+                partial(task.score, self.model),
+                task,
+                lengths,
+                recipe.evaluation.lengths,
+                evaluation.data_file(data, input_column, output_column),
+                recipe.evaluation.count if count is None else count,
+                seed,
+            )
+
+    def certify(self, *, rule: Machine | str | None = None, max_contexts: int | None = None) -> Certificate:
+        """Check the weights as they are now against the task's rule, for inputs of every length.
+
+        `rule`, a machine or its `module:name`, stands in for the task's own. A run from a file of examples needs one.
+        """
+        task = self.task
+        if rule is not None:
+            if not isinstance(task, ColumnTask):
+                raise RuleboundError(f"--rule: {self.path} does not write its answer in columns.")
+            task = copy.copy(task)
+            task.machine = import_machine(rule)
+        if max_contexts is not None and max_contexts < 1:
+            raise RuleboundError(f"The limit on contexts must be at least 1, not {max_contexts}.")
+        with threads(self._config.recipe.training.threads), users_code("the machine"):
+            certificate = Certifier(task, max_contexts or MAX_CONTEXTS).check(self.model)[0]
+        # The rows of a file may hold wrong labels. They are no test split, and the verdict speaks of them.
+        measured = files.RESULTS in self._texts and self._stored.verdict is None and not self.is_changed
+        return withdraw_if_contradicted(certificate, self._stored.splits) if measured else certificate
+
+
+def _text_or_error(path: Path) -> str | RuleboundError:
+    """A damaged log must not keep a run from predicting, so its error waits until the file is asked for."""
+    try:
+        return read_text(path)
+    except RuleboundError as error:
+        return error

@@ -1,0 +1,1 @@
+"""Many runs: grids of settings and seeds, on processes or a cluster."""

@@ -1,0 +1,94 @@
+"""A sweep's file: the settings that all runs share, the grid of those that vary, and the seeds."""
+
+import hashlib
+import json
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from rulebound.errors import RuleboundError, quote
+from rulebound.files import read_toml
+from rulebound.settings import Settings
+from rulebound.tasks.bases.discovered import DISCOVERED
+from rulebound.training.recipe import DEFAULT, FREE_ON_RESUME, Recipe, bundled_recipe, flatten, read_recipe
+
+MAX_RUNS = 10_000
+
+
+class SweepFile(Settings):
+    task: str | None = None
+    recipe: str = DEFAULT
+    seeds: tuple[Annotated[int, Field(ge=0, lt=2**63, strict=True)], ...] = Field(default=(0, 1, 2), min_length=1)
+    settings: dict[str, Any] = Field(default_factory=dict)
+    grid: dict[str, Any] = Field(default_factory=dict)
+    slurm: dict[str, Any] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Point:
+    """One combination of the grid's values."""
+
+    values: Mapping[str, Any]
+    recipe: Recipe
+
+    @cached_property
+    def digest(self) -> str:
+        """What identifies its runs, however the file is edited."""
+        deciding = {key: value for key, value in self.recipe.flattened().items() if key not in FREE_ON_RESUME}
+        return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()[:10]
+
+    @cached_property
+    def name(self) -> str:
+        words = "_".join(f"{key.rpartition('.')[2]}-{value}" for key, value in self.values.items()) or "run"
+        return f"{re.sub(r'[^A-Za-z0-9._-]+', '', words)[:80]}-{self.digest}"
+
+
+def read_sweep(path: Path) -> SweepFile:
+    return SweepFile.parse(read_toml(path, "sweep"), str(path))
+
+
+def points(content: SweepFile, path: Path, task: str | None) -> list[Point]:
+    """Every combination, checked before any is trained. `task` is the user's own, if one was named."""
+    grid, shared = flatten(content.grid), flatten(content.settings)
+    for key in ("task", "recipe", "seed", "seeds"):
+        if key in shared or (key in grid and key.startswith("seed")):
+            raise RuleboundError(f"{path}: task, recipe and seeds belong at the top, before any [table].")
+    for key, values in grid.items():
+        if not isinstance(values, list) or not values:
+            raise RuleboundError(f"{path}, grid: {quote(key)} needs a list of values in square brackets.")
+        if key in shared:
+            raise RuleboundError(f"{path}: {quote(key)} is both in [settings] and in [grid].")
+    if (count := math.prod(map(len, grid.values())) * len(content.seeds)) > MAX_RUNS:
+        raise RuleboundError(f"{path}: its {count:,} runs exceed the limit of {MAX_RUNS:,}.")
+    found: dict[str, Point] = {}
+    for combination in product(*grid.values()):
+        values = dict(zip(grid, combination, strict=True))
+        own = {"task": content.task or task, "recipe": content.recipe, **values}
+        base = _base(own.pop("task"), own.pop("recipe"), path)
+        place = f"{path}, the grid's values {quote(json.dumps(values, default=str), 120)}" if values else str(path)
+        point = Point(values, base.updated(shared | own, place))
+        found.setdefault(point.digest, point)
+    if task is not None and all(point.recipe.task != task for point in found.values()):
+        raise RuleboundError(f"{path}: it names another task than --task {task}. Leave one of them out.")
+    return list(found.values())
+
+
+def _base(task: object, recipe: object, path: Path) -> Recipe:
+    if (
+        not isinstance(task, str)
+        or not isinstance(recipe, str)
+        or task == DISCOVERED
+        or (Path(task).suffix and ":" not in task)
+    ):
+        raise RuleboundError(f'{path}: name a task, as in task = "addition". Files of examples cannot be swept.')
+    try:
+        return read_recipe(path.parent / recipe, task) if recipe.endswith(".toml") else bundled_recipe(task, recipe)
+    except RuleboundError as error:
+        raise RuleboundError(f"{path}: {error}") from None

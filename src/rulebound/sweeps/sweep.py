@@ -1,0 +1,168 @@
+"""Training many runs, and summing a sweep's up in one table and one report."""
+
+import csv
+import io
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
+
+from rulebound.errors import RuleboundError
+from rulebound.files import check_page, read_text, read_versioned, write_atomically, write_json, write_page
+from rulebound.launch import launched_ranks
+from rulebound.reporting.table import Table
+from rulebound.runs import folder as files
+from rulebound.runs.folder import Config
+from rulebound.runs.run import Run
+from rulebound.runs.train_run import train_run
+from rulebound.sweeps.grid import Point, points, read_sweep
+from rulebound.sweeps.workers import Cluster, Failure, try_all
+from rulebound.tasks.registry import import_task
+from rulebound.tasks.task import Task
+from rulebound.training.devices import find_device
+from rulebound.training.recipe import Recipe
+
+FORMAT_VERSION = 1
+MARKER, TABLE, LOGS = "sweep.json", "results.csv", "slurm"
+_OWN_COLUMNS = ("seed", "run", "error", "certificate")
+
+
+class Job(NamedTuple):
+    folder: Path
+    recipe: Recipe
+    seed: int
+
+
+def train_all(
+    jobs: Sequence[Job], device: str, processes: int, cluster: Cluster | None, task: str | type[Task] | None = None
+) -> list[Run | Failure]:
+    """Start or resume every run that is not finished."""
+    if launched_ranks() > 1:
+        raise RuleboundError("torchrun is for one run of train. For many runs, use --jobs or --slurm.")
+    if cluster is None:
+        find_device(device)
+    work = partial(_train, device, task)
+    # Finished runs are still checked against their settings, but that needs no other process.
+    finished = [job for job in jobs if (job.folder / files.RESULTS).exists()]
+    waiting = [job for job in jobs if not (job.folder / files.RESULTS).exists()]
+    outcomes = [*try_all(partial(_train, "cpu", task), finished, 1), *try_all(work, waiting, processes, cluster)]
+    failures = {job.folder: outcome for job, outcome in zip(finished + waiting, outcomes, strict=True)}
+    return [failures[job.folder] or Run(job.folder) for job in jobs]
+
+
+def _train(device: str, task: str | type[Task] | None, job: Job) -> None:
+    if task is not None:
+        import_task(task)
+    finished = (job.folder / files.RESULTS).exists()
+    try:
+        train_run(Config.new(job.recipe, job.seed), job.folder, device=device, resume=True).results  # noqa: B018
+    except RuleboundError as error:
+        raise RuleboundError(f"{error}{' To train it anew, delete its folder.' * finished}") from None
+
+
+def sweep(
+    path: Path, folder: Path, device: str, processes: int, slurm: bool, task: str | type[Task] | None
+) -> dict[str, Any]:
+    from rulebound.reporting.page import render_report  # only reports should pay for loading matplotlib
+
+    content = read_sweep(path)
+    grid = points(content, path, None if task is None else import_task(task))
+    pairs = [(point, seed) for point in grid for seed in dict.fromkeys(content.seeds)]
+    _claim(folder)
+    _check_table(folder / TABLE)
+    check_page(folder / files.REPORT, None)
+    known = {tuple(run.name.split("-")[-2:]): run for run in folder.iterdir()}
+    jobs = [
+        Job(known.get((point.digest, str(seed)), folder / f"{point.name}-{seed}"), point.recipe, seed)
+        for point, seed in pairs
+    ]
+    outcomes = train_all(jobs, device, processes, Cluster(content.slurm, folder / LOGS) if slurm else None, task)
+    rows = [_row(point, job, outcome) for (point, _), job, outcome in zip(pairs, jobs, outcomes, strict=True)]
+    arms = [_arm(point, [row for row in rows if row["arm"] == point.name]) for point in grid]
+    _check_table(folder / TABLE)
+    write_atomically(folder / TABLE, _csv(rows))
+    failed = [[row["run"], row["error"]] for row in rows if row["error"]]
+    tables = [summary(arms), *([Table("Runs that failed", ("run", "error"), failed)] if failed else [])]
+    runs = [outcome for outcome in outcomes if isinstance(outcome, Run)]
+    write_page(folder / files.REPORT, render_report(runs, title=f"Sweep {path.stem}", tables=tables))
+    paths = {"table": str(folder / TABLE), "report": str(folder / files.REPORT)}
+    return {"runs": rows, "arms": arms, "failed": len(failed), **paths}
+
+
+def _claim(folder: Path) -> None:
+    if (folder / MARKER).exists() and len(read_versioned(folder / MARKER, "sweep", FORMAT_VERSION)) == 1:
+        return
+    if folder.exists() and (not folder.is_dir() or any(one.name[0] != "." for one in folder.iterdir())):
+        raise RuleboundError(f"{folder}: this exists and is not a sweep. Choose another --out.")
+    write_json(folder / MARKER, {"format_version": FORMAT_VERSION})
+
+
+def _check_table(path: Path) -> None:
+    """Refuse to replace a file that does not have the columns of a sweep's table."""
+    with suppress(RuleboundError):
+        if not path.exists() or ",".join(_OWN_COLUMNS) in read_text(path, 2**30).partition("\n")[0]:
+            return
+    raise RuleboundError(f"{path}: rulebound did not write this table. Choose another --out, or move it away.")
+
+
+def _row(point: Point, job: Job, outcome: Run | Failure) -> dict[str, Any]:
+    row = {"run": job.folder.name, "arm": point.name, "settings": dict(point.values), "seed": job.seed}
+    if isinstance(outcome, Failure):
+        return {**row, "error": outcome.reason, "certificate": None, "figures": {}}
+    results = outcome.results
+    figures = {
+        f"{split} {metric}": value
+        for split, scores in results["splits"].items()
+        for metric, value in scores.items()
+        if metric != "count"
+    }
+    figures["train_cpu_seconds"] = results["train_cpu_seconds"]
+    return {**row, "error": None, "certificate": results["certificate"]["status"], "figures": figures}
+
+
+def _arm(point: Point, rows: list[dict[str, Any]]) -> dict[str, Any]:
+    done = [row["figures"] for row in rows if not row["error"]]
+    values = {name: [figures[name] for figures in done] for name in (done[0] if done else ())}
+    spread = {name: {"median": median(some), "min": min(some), "max": max(some)} for name, some in values.items()}
+    return {"arm": point.name, "settings": dict(point.values), "finished": len(done), "figures": spread}
+
+
+def summary(arms: Sequence[dict[str, Any]]) -> Table:
+    rows = [
+        [*map(_text, arm["settings"].values()), arm["finished"], name, *spread.values()]
+        for arm in arms
+        for name, spread in (arm["figures"] or {None: dict.fromkeys(range(3))}).items()
+    ]
+    return Table("Median and range over seeds", (*arms[0]["settings"], "runs", "figure", "median", "min", "max"), rows)
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _csv(rows: Sequence[dict[str, Any]]) -> str:
+    flat = [
+        {
+            **{key: _text(value) for key, value in row["settings"].items()},
+            **{key: row[key] for key in _OWN_COLUMNS},
+            **row["figures"],
+        }
+        for row in rows
+    ]
+    columns = list(dict.fromkeys(key for row in flat for key in row))
+    table = io.StringIO()
+    csv.writer(table).writerows(map(_cell, line) for line in (columns, *(map(row.get, columns) for row in flat)))
+    return table.getvalue().encode(errors="backslashreplace").decode()
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet would take some text for a formula, unless an apostrophe comes first."""
+    if not isinstance(value, str) or not value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")):
+        return value
+    with suppress(ValueError):
+        float(value)
+        return value
+    return f"'{value}"

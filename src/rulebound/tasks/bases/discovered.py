@@ -1,0 +1,80 @@
+"""The task of a user's file: its rows, with a layout and relations that are data."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from random import Random
+from unicodedata import normalize
+
+from rulebound.errors import InputError, RuleboundError
+from rulebound.nn.transformer import Transformer
+from rulebound.structure.example import Example
+from rulebound.tasks.bases.columns import ColumnTask
+from rulebound.tasks.bases.shaped import LengthSettings
+from rulebound.tasks.task import TRAINING_SPLIT, Split
+
+DISCOVERED = "examples"
+_EXCERPT_ROWS = 100
+_EXCERPT_SYMBOLS = 100_000
+
+
+def tidied(text: str) -> str:
+    """An input as it would stand in a file's cell once that has been read."""
+    return normalize("NFC", text.replace("\u00a0", " ").strip())
+
+
+class DiscoveredSettings(LengthSettings):
+    rows_sha256: str = ""
+
+
+class Discovered(ColumnTask):
+    """Follow the rule in a file of examples."""
+
+    settings_type = DiscoveredSettings
+    rows: Sequence[Example] = ()
+    """In random order. An opened run has only an excerpt of them."""
+
+    def excerpt(self) -> Sequence[Example]:
+        rows = self.rows[:_EXCERPT_ROWS]
+        return rows[: max(1, _EXCERPT_SYMBOLS // max(len(row.input) for row in rows))]
+
+    def draw(self, random: Random, length: int) -> Example:
+        return random.choice(self.rows)
+
+    def pool(self, random: Random, count: int) -> Sequence[Example]:
+        return self.rows[:count]
+
+    def splits(self, lengths: Sequence[int]) -> list[Split]:
+        if lengths:
+            raise RuleboundError(
+                "--length: only your file knows this rule, so there are no test problems of a chosen length. "
+                "Pass long examples with --data."
+            )
+        return [Split(TRAINING_SPLIT, lambda random, count: list(self.rows[:count]))]
+
+    def predict(self, model: Transformer, inputs: Sequence[str]) -> list[str]:
+        return super().predict(model, list(map(tidied, inputs)))
+
+    def can_read(self, text: str) -> bool:
+        try:
+            self.layout.format.split(tidied(text))
+        except RuleboundError:
+            return False
+        return True
+
+    def try_predict(self, model: Transformer, inputs: Sequence[str]) -> list[str]:
+        """As `predict`, but an input that the format cannot take gets an empty answer."""
+        with suppress(InputError):
+            return self.predict(model, inputs)
+        readable = list(filter(self.can_read, inputs))
+        answers = dict(zip(readable, self.predict(model, readable), strict=True))
+        return [answers.get(text, "") for text in inputs]
+
+    def score(self, model: Transformer, examples: Sequence[Example]) -> dict[str, float]:
+        answers = self.predict(model, [example.input for example in examples])
+        right = sum(self.matches(answer, example) for answer, example in zip(answers, examples, strict=True))
+        return {"exact_match": right / len(examples)}
+
+    def matches(self, answer: str, example: Example) -> bool:
+        """Cells are text, so 7 does not match 007."""
+        spaced = self.layout.format.answer.spaced
+        return answer == example.output or (spaced and answer.split() == example.output.split())

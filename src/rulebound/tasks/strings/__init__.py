@@ -1,0 +1,1 @@
+"""Copying, parity, minesweeper and plain text."""

@@ -1,0 +1,1 @@
+"""Templatic generation."""

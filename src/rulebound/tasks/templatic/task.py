@@ -1,0 +1,89 @@
+"""The Templatic Generation Task of Smolensky et al. (2024), on a reconstruction of their data."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from random import Random
+from string import ascii_lowercase
+from typing import Literal
+
+from pydantic import Field
+
+from rulebound.errors import RuleboundError, quote
+from rulebound.settings import Settings
+from rulebound.structure.example import Example
+from rulebound.structure.layouts.words import FIRST_WORD, LATER_WORD, WordLayout
+from rulebound.structure.relation import AfterSameSymbol, KeyAt, KeyIn, Offset, SameSymbol
+from rulebound.tasks.bases.sequences import SequenceTask
+from rulebound.tasks.task import TRAINING_SPLIT, Split
+from rulebound.tasks.templatic.lexicons import ENGLISH, LETTER_PAIRS
+from rulebound.tasks.templatic.templates import ANSWER, DELIMITERS, QUESTION, STOP, USUAL_SIZES, Shape, draw_echoes
+
+_LEXICONS = {"rlw": LETTER_PAIRS, "eng": ENGLISH}
+_LOWER = (*LETTER_PAIRS, *ENGLISH)
+_WORDS = (*ascii_lowercase, *_LOWER, *map(str.upper, _LOWER))
+_LONG = (7,)
+_LATER_WORD = KeyAt(level="role", value=LATER_WORD)
+
+
+class TemplaticSettings(Settings):
+    shots: int = Field(default=1, ge=1, le=100)
+    words: Literal["rlw", "eng"] = "rlw"
+    echo_share: float = Field(default=0.1, ge=0, le=1)
+    stutter: int = Field(default=2, ge=1, le=100)
+
+
+class Templatic(SequenceTask):
+    """Fill an example's template with new words (reconstructed data): Q a + b A b + a . Q x + y A gives y + x ."""
+
+    settings_type = TemplaticSettings
+    settings: TemplaticSettings
+    layout = WordLayout(headings=(QUESTION, ANSWER), stop=STOP, marks=DELIMITERS, words=_WORDS)
+    relations = (
+        (KeyIn("earlier Q") & SameSymbol()).named("same symbol"),
+        (KeyIn("earlier A") & Offset(1, level="field") & ~_LATER_WORD).named("next field"),
+        (KeyIn("last Q") & AfterSameSymbol() & _LATER_WORD).named("next word"),
+        (KeyIn("last Q") & KeyAt(level="role", value=FIRST_WORD)).named("cue constituent"),
+    )
+
+    @property
+    def _usual(self) -> Shape:
+        return Shape(_LEXICONS[self.settings.words], self.settings.shots)
+
+    def _echoes(self, random: Random, count: int) -> list[Example]:
+        return draw_echoes([*ascii_lowercase, *map(str.upper, self._usual.words)], random, count)
+
+    def sample(self, random: Random, count: int) -> list[Example]:
+        # Rows of one kind and one number of constituents need less padding.
+        if random.random() < self.settings.echo_share:
+            return self._echoes(random, count)
+        return replace(self._usual, counts=(random.choice(USUAL_SIZES),)).draw(random, count)
+
+    def splits(self, lengths: Sequence[int]) -> list[Split]:
+        usual = self._usual
+        families: dict[str, Callable[[int], Shape]] = {
+            "ood_cons_len": lambda size: replace(usual, example_lengths=(size,), cue_lengths=(size,)),
+            "ood_cons_count": lambda size: replace(usual, counts=(size,)),
+        }
+        return [
+            *(Split(name, usual.draw) for name in (TRAINING_SPLIT, "dev", "test")),
+            Split("ood_lexical", replace(usual, upper_examples=True, upper_cue=True).draw),
+            *(
+                Split(f"{family}_{size}", shape(size).draw, family, size)
+                for family, shape in families.items()
+                for size in lengths
+            ),
+            Split("dyn_ood_lexical", replace(usual, upper_cue=True).draw),
+            Split("dyn_ood_cons_len", replace(usual, cue_lengths=_LONG).draw),
+            Split("dyn_rev_cons_len", replace(usual, example_lengths=_LONG).draw),
+            Split("stutter", replace(usual, repeats=self.settings.stutter).draw),
+            Split("echo", self._echoes, scored=False),
+        ]
+
+    def room(self, prompt: Sequence[str]) -> int:
+        if not prompt or (prompt[0], prompt[-1]) != (QUESTION, ANSWER):
+            raise RuleboundError(
+                f"{quote(' '.join(prompt))} does not start with Q and end with A, as in 'Q a + b A b + a . Q x + y A'."
+            )
+        # An answer takes each word of the cue at most once, and the rest from the first example's answer.
+        cue = prompt[::-1].index(QUESTION)
+        return cue + (max(0, prompt.index(STOP) - prompt.index(ANSWER)) if STOP in prompt else 0)

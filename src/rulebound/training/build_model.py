@@ -1,0 +1,132 @@
+"""Building the model that a recipe describes."""
+
+import math
+from random import Random
+
+import torch
+from torch import Tensor, nn
+
+from rulebound.analysis.persistence import wanted_mass
+from rulebound.errors import RuleboundError, quote
+from rulebound.nn.attention import Attention
+from rulebound.nn.init import query_key
+from rulebound.nn.positions.schemes import Positions
+from rulebound.nn.prior import MaskPrior, Prior
+from rulebound.nn.symbols import SymbolRows
+from rulebound.nn.transformer import TokenEmbedder, Transformer
+from rulebound.structure.masks import vary_mask
+from rulebound.tasks.bases.shaped import WrittenTask
+from rulebound.tasks.task import Task
+from rulebound.training.recipe import Recipe
+
+
+def build_model(recipe: Recipe, task: Task, seed: int, plain: bool = False) -> Transformer:
+    """A model with random weights that depend on the seed alone. The caller's random state is left as it was.
+
+    A `plain` one is for loading weights into, and skips the starts that need the task's data.
+    """
+    settings = recipe.model
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        prior: Prior | None = None
+        wanted = wanted_pairs(recipe, task, seed)
+        if recipe.prior.enabled and wanted is not None:
+            prior = MaskPrior(wanted, recipe.prior.strength)
+        elif recipe.prior.enabled:
+            start = recipe.prior
+            _check_aims(recipe, task)
+            prior = Prior(
+                task.relations,
+                settings.heads,
+                settings.layers,
+                aims=start.aims,
+                layer_aims=start.layer_aims,
+                strength=start.strength,
+                keep=start.keep,
+            )
+        positions = None
+        if recipe.positions.scheme != "none":
+            sizes = {"heads": settings.heads, "layers": settings.layers, "tokens": len(task.vocabulary)}
+            positions = Positions(recipe.positions, task.layout.id_levels, settings.width, **sizes)
+        model = Transformer(settings, *_make_ends(recipe, task), prior=prior, positions=positions)
+        if settings.start == "constructed" and not plain:
+            task.construct(model)
+        elif settings.start != "random" and not plain:
+            _start_queries_and_keys(model, task, wanted, recipe.prior.strength)
+    if (rows := symbol_policy(recipe, task, model, seed, 0)) is not None:
+        rows.redraw()
+    return model
+
+
+def _make_ends(recipe: Recipe, task: Task) -> tuple[nn.Module, nn.Module]:
+    if not recipe.positions.kind.hints:
+        return task.make_ends(recipe.model)
+    if not isinstance(task, WrittenTask):
+        raise RuleboundError(f"positions.scheme: index hints name columns, and the task {recipe.task} has none.")
+    return task.make_ends(recipe.model, recipe.positions.hints)
+
+
+def _check_aims(recipe: Recipe, task: Task) -> None:
+    labels = [relation.label for relation in task.relations]
+    if recipe.data.get("scratchpad") is False and not set(labels).issuperset(sum(recipe.prior.aims, ())):
+        raise RuleboundError("data.scratchpad: this recipe's heads are aimed at the scratchpad. Use --recipe coupled.")
+    for name in (name for layer in recipe.prior.layer_aims for head in layer for name in head):
+        if name not in labels:
+            raise RuleboundError(
+                f"prior.layer_aims: with these data settings there is no relation named {quote(name)}. "
+                f"There are {', '.join(map(quote, labels))}."
+            )
+
+
+def wanted_pairs(recipe: Recipe, task: Task, seed: int) -> Tensor | None:
+    wanted = task.mask(recipe.model)
+    if wanted is None and recipe.prior.variant != "designed":
+        raise RuleboundError(f"prior.variant is for tasks with a full mask, and {recipe.task} has none.")
+    return None if wanted is None else vary_mask(wanted, recipe.prior.variant, seed)
+
+
+@torch.no_grad()
+def _start_queries_and_keys(model: Transformer, task: Task, wanted: Tensor | None, gap: float) -> None:
+    start = model.settings.start
+    layers = [module for module in model.modules() if isinstance(module, Attention)]
+    if start == "mimetic":
+        for attention in layers:
+            query_key.start_mimetic(attention)
+        return
+    if wanted is None or model.positions is None or model.positions.settings.scheme != "absolute":
+        raise RuleboundError(f"model.start: {start} needs a task with a full mask, and positions.scheme = absolute.")
+    rows = next(model.positions.parameters())[: wanted.shape[-1]]
+    if len(rows) < wanted.shape[-1]:
+        raise RuleboundError(f"positions.size must be at least {wanted.shape[-1] - 1}.")
+    if start == "impulse":
+        for attention, pattern in zip(layers, wanted, strict=True):
+            query_key.start_impulse(attention, model.settings.make_norm()(rows), pattern)
+        return
+    if not isinstance(model.embedder, TokenEmbedder):
+        raise RuleboundError("model.start: gap-matched needs a table of tokens; use impulse.")
+    parts = [rows, model.embedder.tokens.weight]
+    if model.settings.norm == "layer":
+        parts = [part - part.mean(1, keepdim=True) for part in parts]
+    size = 1.0 if model.settings.norm == "none" else sum(float(part.square().mean()) for part in parts) ** 0.5
+    for attention, pattern in zip(layers, wanted, strict=True):
+        query_key.start_gap_matched(attention, parts[0] / size, parts[1] / size, pattern, gap)
+    # A rival that does not start where the mask does would be a straw man.
+    mass = wanted_mass(model, task.draw_batch(Random(0), 8).coordinates, wanted, layers=1).get("wanted_mass", 1.0)
+    if mass < 0.9 / (1 + wanted.shape[-1] * math.exp(-gap)):
+        raise RuleboundError(
+            f"model.start: gap-matched weights put only {mass:.0%} of the attention on the wanted keys. They need a "
+            f"model.width of {sum(map(len, parts))} and a model.head_width of up to {len(rows)}."
+        )
+
+
+def symbol_policy(recipe: Recipe, task: Task, model: Transformer, seed: int, step: int) -> SymbolRows | None:
+    """The policy for all symbols' rows, held-out ones included, after `step` steps."""
+    tables, seen, unseen = task.symbol_rows(model)
+    if not tables:
+        if recipe.symbols.policy != "trainable":
+            raise RuleboundError(f"symbols.policy: this model of {recipe.task} has no rows of arbitrary symbols.")
+        return None
+    options = recipe.symbols.model_dump()
+    return SymbolRows(
+        list(tables.values()), [*seen, *unseen], seed=seed, step=step, last_step=recipe.training.steps, **options
+    )

@@ -1,0 +1,219 @@
+import csv
+import io
+import json
+import unicodedata
+import warnings
+from random import Random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rulebound.errors import RuleboundError, RuleboundWarning
+from rulebound.example_files.reader import check_consistent, read_examples
+
+pytestmark = pytest.mark.filterwarnings("error::rulebound.errors.RuleboundWarning")
+
+
+def draw(kind, count=60, seed=0):
+    random = Random(seed)
+
+    def one():
+        a, b = (random.randrange(10 ** random.randint(1, 6)) for _ in range(2))
+        if kind in FORMS:
+            return FORMS[kind].format(a, b), format(a + b, "X" if kind == "hex" else "d")
+        word = random.choices(ALPHABETS[kind], k=random.randint(1, 8))
+        glue = " " if kind == "words" else ""
+        return glue.join(word), glue.join(reversed(word))
+
+    return [one() for _ in range(count)]
+
+
+FORMS = {"sums": "{:03}+{}", "commas": "{},{}", "semicolons": "{};{}", "equals": "{} + {} =", "hex": "{:X}+{:X}"}
+ALPHABETS = {
+    "dna": "ACGT",
+    "letters": "abcdefghijklmnopqrstuvwxyz",
+    "words": ["do", "re", "mi", "fa"],
+    "greek": "αβγδέζ",
+    "cells": "#.",
+    "brackets": "[]{}",
+}
+SUMS = draw("sums")
+BODY = "".join(f"{problem},{answer}\n" for problem, answer in SUMS)
+
+
+def table(rows, delimiter=",", **options):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter, **options).writerows(rows)
+    return text.getvalue()
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("examples")
+
+    def read(content, *columns, name="rows.csv"):
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_examples(folder / name, *columns)
+
+    return read
+
+
+@settings(max_examples=120, derandomize=True, deadline=None)
+@given(
+    kind=st.sampled_from([*FORMS, *ALPHABETS]),
+    seed=st.integers(0, 1000),
+    delimiter=st.sampled_from(",;\t"),
+    header=st.sampled_from([(), ("INPUT", "Output"), ("Eingabe", "Ausgabe"), ("Vorher", "Nachher"), ("甲", "乙")]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32-le"]),
+    ending=st.sampled_from(["\n", "\r\n", "\r"]),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
+def test_tables_come_back_as_written(read, kind, seed, delimiter, header, encoding, ending, quoting):
+    rows = draw(kind, seed=seed)
+    text = table([header, *rows], delimiter, lineterminator=ending, quoting=quoting)
+    if not header and quoting == csv.QUOTE_MINIMAL and (kind, delimiter) in (("commas", ";"), ("semicolons", ",")):
+        with pytest.raises(RuleboundError, match=r"line 2: .* is ambiguous"):
+            read(text.encode(encoding))
+    else:
+        assert read(text.encode(encoding)) == dict(enumerate(rows, 2))
+
+
+@pytest.mark.parametrize("kind", [*FORMS, *ALPHABETS])
+def test_text_and_json_come_back_as_written(read, kind):
+    rows = draw(kind)
+    for sign in ("=", " = "):
+        assert list(read("\n".join(map(sign.join, rows)), name="rows.txt").values()) == rows
+    records = [{"ID": index, "Answer": answer, "Question": problem} for index, (problem, answer) in enumerate(rows)]
+    assert read("\n".join(map(json.dumps, records))) == dict(enumerate(rows, 1))
+    assert read(json.dumps(records, indent=1)) == {2 + 5 * index: row for index, row in enumerate(rows)}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "a,b\n" + BODY,
+        "0,1\n" + BODY,
+        "# input,output\n" + BODY,
+        "sep=;\n" + BODY.replace(",", ";"),
+        "input,output,\n\n,,\n" + BODY.replace("\n", ",\n,,\n"),
+        table([("Input", "Output"), *SUMS[:9], ("input", "output"), *SUMS[9:]]),
+        table([("answer", "question"), *(row[::-1] for row in SUMS)]),
+        table([("", "foo", "bar"), *((index * 7, *row) for index, row in enumerate(SUMS))]),
+        table([("#", "foo", "bar", "Notes"), *((1, *row, "two\nlines, here") for row in SUMS)]),
+        "".join(f'="{problem}",="{answer}"\n' for problem, answer in SUMS),
+    ],
+    ids=range(10),
+)
+def test_forms_that_need_no_warning(read, content):
+    assert list(read(content).values()) == SUMS
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("My sums\n\ninput,output\n" + BODY, "title: line 1"),
+        ("Sums, made in May\nfoo,bar\n" + BODY, "title: line 1"),
+        ("Exported,2024-01-01\n" + BODY, "title: line 1"),
+        ('# a "comment, here\n' + BODY + "// more\n", "comment: line 1.*line 62"),
+        (BODY + "\nTotal,60\n", "footer: line 62"),
+        (table((index, *row) for index, row in enumerate(SUMS)), "row numbers"),
+        (json.dumps([{"input": problem, "output": answer} for problem, answer in SUMS]), "share a line"),
+    ],
+    ids=range(7),
+)
+def test_what_is_skipped_is_named(read, content, message):
+    with pytest.warns(RuleboundWarning, match=message):
+        assert list(read(content).values()) == SUMS
+
+
+@pytest.mark.parametrize("kind", ["hex", "dna", "letters", "words"])
+def test_a_first_example_is_not_taken_for_a_header(read, kind):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*for an example")
+        for seed in range(60):
+            rows = draw(kind, 2 + seed % 20, seed)
+            assert list(read(table(rows)).values()) == rows
+
+
+def test_columns_are_chosen_by_name_or_number(read):
+    content = "Left,Middle,Right\n1,2,3\n"
+    assert read(content, "RIGHT", "left") == read(content, "3", "1") == {2: ("3", "1")}
+    assert read('{"a": 1.50, "b": 1e5, "c": 0}', "B", "1") == {1: ("1e5", "1.50")}
+    for columns, message in [
+        ((), "--input-column and --output-column"),
+        (("4",), "no column"),
+        (("1", "left"), "same"),
+    ]:
+        with pytest.raises(RuleboundError, match=message):
+            read(content, *columns)
+
+
+def test_json_keys_may_change_their_order(read):
+    assert read('{"foo": "1", "bar": "2"}\n{"bar": "4", "foo": "3"}') == {1: ("1", "2"), 2: ("3", "4")}
+
+
+def test_accents_are_composed(read):
+    with pytest.warns(RuleboundWarning, match="NFC"):
+        assert read(unicodedata.normalize("NFD", "entrée,sortie\néa,aé")) == {2: ("éa", "aé")}
+
+
+@pytest.mark.parametrize(
+    "row",
+    ["1+2,1.23E+15", '1+2,"1,23E+15"', "1E+15,3", "#####,3", "#NAME?,3", "1+2,#VALUE!", "12-Mar,9", "12/3/2024,9"],
+)
+def test_spreadsheet_damage_is_refused_wherever_it_is(read, row):
+    for content, line in [(f"{BODY}{row}\n{BODY}", 61), (f"{BODY}{row}\n", 61), (f"{row}\n{BODY}", 1)]:
+        with pytest.raises(RuleboundError, match=f"line {line}: .* spreadsheet"):
+            read(content)
+
+
+def test_hexadecimal_is_not_damage(read):
+    rows = [*draw("hex"), ("1E+15", "33"), ("1E0+5", "1E5")]
+    assert list(read(table(rows)).values()) == rows
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"PK\x03\x04\x14\x00", "as CSV"),
+        (bytes(range(256)), "as CSV"),
+        ("1,2\né,3".encode("cp1252"), "line 2: this is not Unicode"),
+        ("input,output\n", "no examples"),
+        ("1+2,\n" + BODY, "line 1: expected an input and an output"),
+        (BODY + "12+3", "line 61: expected an input and an output"),
+        ("input,output\n12,34,46\n", "line 2: expected 2 cells"),
+        ('input,output,note\n1,2,"\n3,4,"\n', "line 2: a quotation mark"),
+        ("x,y,sum\n1,2,3\n", "--input-column"),
+        ("a,b\n" + table(draw("letters")[:9]) + "ab,ba\n", "line 1: .* header or an example"),
+        ("input,output\n1,2\noutput,input\n4,3\n", "line 3: .* order"),
+        ('{"input": "1", "output": null}', "line 1: 'output' must be text"),
+        ('{"input": "1", "output": "2", "output": "3"}', "line 1"),
+        ('[\n{"input": "1", "output": "2"},\n', "not closed"),
+        ("1,2\n" * 2_000_100, "limit of 2,000,000 rows"),
+    ],
+    ids=range(15),
+)
+def test_refusals_name_the_cause(read, content, message):
+    with pytest.raises(RuleboundError, match=message):
+        read(content)
+
+
+def test_contradictions_name_both_lines(read, tmp_path):
+    check_consistent(read("1+2,3\n1+2,3\n"), tmp_path)
+    with pytest.raises(RuleboundError, match=r"line 3: .* on line 1"):
+        check_consistent(read("1+2,3\n2+2,4\n1+2,4\n"), tmp_path)
+
+
+def test_an_odd_row_below_the_header_is_kept(read):
+    with pytest.warns(RuleboundWarning, match="line 2: .* for an example"):
+        assert read("strand,mirror\nhello,ACG\n" + table(draw("dna")))[2] == ("hello", "ACG")
+
+
+def test_a_column_of_formatted_numbers_is_read_with_a_warning(read):
+    with pytest.warns(RuleboundWarning, match="line 1: .* formatted"):
+        assert read("1+2,3.0\n2+2,4.0\n") == {1: ("1+2", "3.0"), 2: ("2+2", "4.0")}
+
+
+def test_no_break_spaces_are_spaces(read):
+    assert read("input,output\ndo\u00a0re,re do\u00a0") == {2: ("do re", "re do")}

@@ -1,0 +1,68 @@
+"""These skip without a CUDA device."""
+
+import pytest
+import torch
+from helpers import TINY
+
+import rulebound
+from rulebound.benchmarks.training import make_trainer
+from rulebound.training.loop import Trainer
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+DEVICE = "cuda"
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("task", ["addition", "copy", "templatic", "chains", "horn", "gotu-f1", "images", "text"])
+def test_the_first_losses_are_those_of_the_cpu(task, precision):
+    settings = {"training.log_every": 1}
+    plain = make_trainer(task, "default", settings)
+    recipe = plain.recipe.updated({"training.precision": precision})
+    card = Trainer(recipe, recipe.make_task(), 0, torch.device(DEVICE), None)
+    for trainer in (plain, card):
+        for _ in range(3):
+            trainer.step(0.01)
+    losses = [[entry["loss"] for entry in trainer.progress.metrics] for trainer in (plain, card)]
+    assert losses[1] == pytest.approx(losses[0], rel=1e-3 if precision == "float32" else 0.05)
+
+
+def test_auto_takes_the_card_and_the_run_opens_on_the_cpu(tmp_path):
+    settings = {**TINY, "training.steps": 600, "feedback.rounds": 10, "training.checkpoint_seconds": 0.5}
+    run = rulebound.train("addition", out=tmp_path, device="auto", settings=settings)
+    assert run.results["device"] == DEVICE
+    assert run.certify().certified
+
+
+def test_gates_learn_under_a_frozen_model_of_ours():
+    trainer = make_trainer("addition", "default", {})
+    model, batch = trainer.model.requires_grad_(False), trainer.draw(0)
+    gates = model.prior.gates.requires_grad_()
+    (expected,) = torch.autograd.grad(trainer.task.loss(model, batch), gates)
+    batch = batch._replace(coordinates=batch.coordinates.to(DEVICE), targets=batch.targets.to(DEVICE))
+    (found,) = torch.autograd.grad(trainer.task.loss(model.to(DEVICE), batch), model.prior.gates)
+    assert expected.any()
+    torch.testing.assert_close(found.cpu(), expected, atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_gates_learn_under_a_frozen_pretrained_model(dtype):
+    pytest.importorskip("transformers")
+    from tiny_models import tiny_model, tiny_tokenizer
+
+    collator = rulebound.Collator("addition", tiny_tokenizer())
+    prior = rulebound.Prior(collator.task.relations, heads=4, layers=2)
+    model = rulebound.attach(tiny_model().requires_grad_(False).to(DEVICE, dtype), collator.layout, prior)
+    batch = collator([rulebound.Example("653+49", "702"), rulebound.Example("1+2", "3")])
+    model(**{name: tensor.to(DEVICE) for name, tensor in batch.items()}).loss.backward()
+    assert prior.gates.grad.isfinite().all()
+    assert prior.gates.grad.any()
+    assert len(collator.predict(model, ["653+49"])) == 1
+
+
+@pytest.mark.parametrize("recipe", ["default", "coupled-decoys"])
+def test_training_on_a_gpu_follows_the_cpu(tmp_path, recipe):
+    cpu, gpu = (
+        rulebound.train("addition", recipe=recipe, out=tmp_path / device, settings=TINY, device=device)
+        for device in ("cpu", "cuda")
+    )
+    assert gpu.metrics[-1]["loss"] == pytest.approx(cpu.metrics[-1]["loss"], rel=0.05)
