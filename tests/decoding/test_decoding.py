@@ -16,7 +16,7 @@ from rulebound.nn.transformer import TokenEmbedder
 from rulebound.structure.coordinates import Points
 from rulebound.structure.format import BOUNDARY
 from rulebound.tasks.arithmetic.addition import Addition
-from rulebound.training.batches import collect_windows
+from rulebound.training.batches import collect_contexts
 
 NEVER = -1  # random models would often stop at once
 
@@ -182,4 +182,4 @@ def test_windows_are_not_cut_out_for_a_relation_of_unknown_reach():
     task = Scramble(LETTERS)
     task.relations = [BeforeAnA()]
     with pytest.raises(RuleboundError, match="may need the whole sequence"):
-        collect_windows(task, [], blind=False)
+        collect_contexts(task, [], blind=False)

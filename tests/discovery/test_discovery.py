@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import rulebound
 from rulebound import Answer, Example, Field, Format, NoRuleError, RuleboundError
-from rulebound.discovery.collisions import Table
+from rulebound.discovery.collisions import Collisions
 from rulebound.discovery.pipeline import read_plan
 from rulebound.discovery.plan import Plan
 from rulebound.discovery.rows import distinct_rows
@@ -20,7 +20,7 @@ from rulebound.reproductions.studies.discovery import corrupt
 from rulebound.reproductions.studies.rules import RULES
 from rulebound.structure.coordinates import NO_TARGET, PADDING
 from rulebound.tasks.bases.discovered import Discovered
-from rulebound.training.batches import as_coordinates, collect_windows
+from rulebound.training.batches import as_coordinates, collect_contexts
 from rulebound.training.muon import Muon32
 
 QUICK = ("--set", "training.steps=60")
@@ -127,7 +127,7 @@ def test_the_search_counts_what_the_model_sees(tmp_path_factory, plan):
     task = Discovered()
     task.layout, task.relations = plan.layout(), plan.relations()
     rows = Scramble(task.layout.format).examples(40, 6)
-    table, taps = Table(plan, rows, 10**6), plan_taps(plan)
+    table, taps = Collisions(plan, rows, 10**6), plan_taps(plan)
     groups = defaultdict(Counter)
     for *read, target in zip(*(table.read(tap).tolist() for tap in taps), table._targets.tolist(), strict=True):
         groups[tuple(read)][target] += 1
@@ -155,7 +155,7 @@ def test_windows_give_the_loss_of_whole_problems(format, relations, blind, sharp
     task.relations = model.prior.relations
     examples = task.examples(30, 6)
     batch = task.batch(examples)
-    windows = collect_windows(task, examples, blind)
+    windows = collect_contexts(task, examples, blind)
     assert windows.counts.sum() == (batch.targets != NO_TARGET).sum()
     coordinates = as_coordinates(windows.cells.long().repeat(8, 1, 1), task)
     assert (coordinates.segments[:, -1] != PADDING).all()

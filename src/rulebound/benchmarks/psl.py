@@ -15,7 +15,7 @@ from rulebound.psl.backends.execution import MAX_ROUNDS
 from rulebound.psl.backends.reference import interpret
 from rulebound.structure.example import Example
 from rulebound.tasks.templatic.lexicons import LETTER_PAIRS
-from rulebound.tasks.templatic.templates import Shape
+from rulebound.tasks.templatic.templates import TemplateSizes
 
 _TOKEN_LIMIT = 64
 _DAT_TOKEN_LIMIT = 32
@@ -24,7 +24,7 @@ _DAT_TOKEN_LIMIT = 32
 
 def programs(data: Path | None = None) -> dict[str, Any]:
     """`parse-gen` runs on the one-shot problems in `data`, or on 16 generated ones."""
-    examples = Shape(LETTER_PAIRS).draw(Random(0), 16) if data is None else list(read_examples(data).values())
+    examples = TemplateSizes(LETTER_PAIRS).draw(Random(0), 16) if data is None else list(read_examples(data).values())
     shortest = min(examples, key=lambda example: len(example.input.split()))
     return {"engine": _engine(examples), "dat": _dat(shortest), "long prompts": _growth()}
 

@@ -1,7 +1,7 @@
 """What the certifier has an argument for. All else is `unsupported`, be it a user's subclass or a new option.
 
-To add an option here, first show that `window.py` and `problem_graph.py` account for it, and let the random tasks of the
-tests use it.
+To add an option here, first show that `window.py` and `problem_graph.py` account for it, and let the random tasks of
+the tests use it.
 """
 
 from collections.abc import Container

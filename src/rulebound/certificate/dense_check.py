@@ -30,7 +30,7 @@ class Trial(NamedTuple):
 
 
 class Enumerated(NamedTuple):
-    """Contexts as the rows that `decoding/contexts.py` describes, their targets, and the function that gave their logits."""
+    """Contexts as the rows of `decoding/contexts.py`, their targets, and the function that gave their logits."""
 
     rows: Tensor
     targets: Tensor

@@ -19,7 +19,7 @@ class Score(NamedTuple):
     cover: float
 
 
-class Table(AnswerSymbols):
+class Collisions(AnswerSymbols):
     """Groups answer symbols by what a set of taps reads."""
 
     def __init__(self, format: Format, rows: Sequence[Example], limit: int) -> None:

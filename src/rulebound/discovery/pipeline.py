@@ -30,7 +30,7 @@ from rulebound.runs.train_run import Files, train_run
 from rulebound.runs.verdict import Dispute, Verdict
 from rulebound.structure.example import Example
 from rulebound.tasks.bases.discovered import Discovered
-from rulebound.training.batches import collect_windows
+from rulebound.training.batches import collect_contexts
 from rulebound.training.devices import find_device, threads
 from rulebound.training.loop import Trainer
 from rulebound.training.recipe import Recipe
@@ -136,7 +136,7 @@ class _Study:
                 f"Check its answer's width and symbols."
             )
         self.noisy = self.score.conflict > 0 or len(rest) < len(self.rows) - count
-        windows = len(collect_windows(self.reader, rest, blind=True).targets)
+        windows = len(collect_contexts(self.reader, rest, blind=True).targets)
         steps = 200 if windows < 200 else 400 if windows < 1000 else 600 if windows < 18_000 else _MOST_STEPS
         probe = self._probe(self._recipe(steps), rest, held_out)
         longer = self._recipe(min(3 * steps, _MOST_STEPS))
@@ -319,8 +319,9 @@ class _Study:
                 f"Two models that fit your file disagree on {1 - agreement:.1%} of inputs of length {twin_inputs.LENGTH:,}. "
                 f"Add more and longer examples.{noise}"
             )
+        length = twin_inputs.LENGTH
         fit = "the other rows" if disputed else f"all {rows:,} rows"
         return (
             "ok",
-            f"{noise} The model reproduces {fit}, and two models agree at length {twin_inputs.LENGTH:,}.".strip(),
+            f"{noise} The model reproduces {fit}, and two models agree at length {length:,}.".strip(),
         )

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations, groupby, product
 from typing import NamedTuple
 
-from rulebound.discovery.collisions import Score, Table
+from rulebound.discovery.collisions import Collisions, Score
 from rulebound.discovery.formats import Reading, blank_beside, find_readings
 from rulebound.discovery.plan import Plan
 from rulebound.evidence.taps import ANSWER, Tap
@@ -39,7 +39,7 @@ class Finding(NamedTuple):
 class _Search:
     def __init__(self, reading: Reading, rows: Sequence[Example], limit: int) -> None:
         self.reading = reading
-        self.table = Table(reading.format, rows, limit)
+        self.table = Collisions(reading.format, rows, limit)
         self.offered = list(_offered(reading))
         answer = reading.format.answer
         self._natural = "right" if answer.pad is not None and answer.pad_side == "left" else "left"
@@ -102,7 +102,7 @@ class _Search:
         blank = blank_beside(symbols)
         content = format.model_dump()
         content["answer"].update(symbols=(*symbols, blank), pad=blank, least=1)
-        rival = Table(Format.model_validate(content), self.table.rows, _POLISHED_SYMBOLS)
+        rival = Collisions(Format.model_validate(content), self.table.rows, _POLISHED_SYMBOLS)
         return rival.score(taps).conflict > self.table.score(taps).conflict
 
     def polish(self, taps: Taps) -> Taps:
@@ -185,7 +185,7 @@ def _rivals(first: Reading, second: Reading) -> bool:
 
 
 def assess(plan: Plan, rows: Sequence[Example]) -> Finding:
-    table = Table(plan, rows, 10 * _POLISHED_SYMBOLS)
+    table = Collisions(plan, rows, 10 * _POLISHED_SYMBOLS)
     taps = plan_taps(plan)
     score = table.score(taps)
     return Finding(plan, score, table.clash(taps), table.score(taps, shared=True).conflict <= 1.5 * score.conflict)

@@ -26,7 +26,7 @@ class Sublayer(Settings):
     head_width: int = pydantic.Field(default=0, ge=0)
 
 
-class Shape(Settings):
+class StoredSizes(Settings):
     """All that is needed to rebuild a softmax model around its weights, without compiling it again."""
 
     max_length: int = pydantic.Field(ge=1, le=MAX_LENGTH)
@@ -40,7 +40,7 @@ class Compiled(Settings):
     format_version: int = FORMAT_VERSION
     backend: Literal["dat", "softmax"]
     dimensions: tuple[str, ...]
-    shape: Shape | None = None
+    shape: StoredSizes | None = None
     program: Program
 
     @pydantic.model_validator(mode="after")

@@ -12,7 +12,7 @@ import jinja2
 
 from rulebound.errors import RuleboundError
 from rulebound.files import check_page, split_lines, write_page
-from rulebound.psl.backends.execution import MAX_NEW_TOKENS, MAX_ROUNDS, Pass, Snapshot, Table, UnsettledError
+from rulebound.psl.backends.execution import MAX_NEW_TOKENS, MAX_ROUNDS, Pass, RegisterValues, Snapshot, UnsettledError
 from rulebound.psl.compiler import AnyProgram, compile
 from rulebound.psl.ir import Loop, Production, Program, Ref, Term
 from rulebound.psl.sources import Source
@@ -94,7 +94,7 @@ def _pack(passes: Sequence[Pass], registers: list[str], symbols: dict[str | None
     earlier: list[list[_Event]] = []
     for one in passes:
         count = len(one.snapshots[0].table[registers[0]])
-        before: Table = {register: [None] * count for register in registers}
+        before: RegisterValues = {register: [None] * count for register in registers}
         steps, current = [], []
         for number, snapshot in enumerate(one.snapshots):
             events = _events(before, snapshot, registers, symbols)
@@ -106,7 +106,9 @@ def _pack(passes: Sequence[Pass], registers: list[str], symbols: dict[str | None
         yield {"token": one.token, "cells": count, "steps": steps}
 
 
-def _events(before: Table, snapshot: Snapshot, registers: list[str], symbols: dict[str | None, int]) -> list[_Event]:
+def _events(
+    before: RegisterValues, snapshot: Snapshot, registers: list[str], symbols: dict[str | None, int]
+) -> list[_Event]:
     events = {cell: [cell, chosen] for cell, chosen in enumerate(snapshot.attended or ()) if chosen is not None}
     for number, register in enumerate(registers):
         if before[register] == snapshot.table[register]:

@@ -35,7 +35,7 @@ CHECKPOINT = "checkpoint.safetensors"
 LAYOUT = "layout.toml"
 EVIDENCE = "evidence.safetensors"
 EXPORT = "model.onnx"
-BOARD = "tensorboard"
+TENSORBOARD = "tensorboard"
 
 OPTIONAL_FILES = (LAYOUT, EVIDENCE)
 """What only some runs have. Whoever asks for the training gives their content."""

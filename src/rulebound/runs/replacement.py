@@ -13,11 +13,11 @@ from typing import TypeVar
 from rulebound.errors import RuleboundError
 from rulebound.files import clear_partials, copy_atomically, is_our_page, remove_atomically
 from rulebound.runs.claim import claim
-from rulebound.runs.folder import BOARD, CONFIG, REPORT, RUN_FILES, Config, is_started
+from rulebound.runs.folder import CONFIG, REPORT, RUN_FILES, TENSORBOARD, Config, is_started
 
 UNFINISHED = ".replacement"
 COMPLETE = ".replacement-complete"
-_EVENTS = f"{BOARD}/events.out.tfevents.*"
+_EVENTS = f"{TENSORBOARD}/events.out.tfevents.*"
 
 Content = TypeVar("Content")
 
@@ -40,9 +40,9 @@ def settle(folder: Path) -> None:
             (folder / name).unlink(missing_ok=True)
     for events in list(folder.glob(_EVENTS)):
         events.unlink()
-    clear_partials(folder / BOARD)
+    clear_partials(folder / TENSORBOARD)
     with suppress(OSError):
-        (folder / BOARD).rmdir()
+        (folder / TENSORBOARD).rmdir()
     for path in (*source.glob(_EVENTS), *(source / name for name in RUN_FILES)):
         if path.exists():
             copy_atomically(path, folder / path.relative_to(source))

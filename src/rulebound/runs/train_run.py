@@ -26,7 +26,7 @@ from rulebound.training.feasibility import check_evaluation, check_model
 from rulebound.training.loop import DivergedError, Trainer
 from rulebound.training.ranks import Ranks
 from rulebound.training.recipe import FREE_ON_RESUME
-from rulebound.training.tensorboard import check_board
+from rulebound.training.tensorboard import check_tensorboard
 
 Files = Mapping[str, str | bytes]
 Judge = Callable[[Transformer], tuple[Verdict, Files]]
@@ -55,7 +55,7 @@ def train_run(
     recipe = config.recipe
     task = task or config.make_task("The run's settings")
     if recipe.training.tensorboard:
-        check_board()
+        check_tensorboard()
     found = find_device(device)
     ranks = Ranks.join(found) if together else Ranks()
     with ranks.watching(), ExitStack() as held:
@@ -76,7 +76,7 @@ def train_run(
             if not files.is_started(place):
                 raise RuleboundError(f"{folder}: rank {ranks.rank} cannot see this run. Use a shared folder.")
             try:
-                certificate = trainer.train(place / files.BOARD if recipe.training.tensorboard else None)
+                certificate = trainer.train(place / files.TENSORBOARD if recipe.training.tensorboard else None)
             except DivergedError as error:
                 if place == folder:
                     raise

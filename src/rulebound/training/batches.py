@@ -20,7 +20,7 @@ _SYMBOLS_PER_CHUNK = 50_000
 _MAX_KEYS = 64
 
 
-class Windows(NamedTuple):
+class DistinctContexts(NamedTuple):
     """Distinct pairs of a window and its target, and how often each occurs.
 
     A window is a query and the keys it is related to, cut out of a problem with their coordinates. A one-layer model
@@ -42,7 +42,7 @@ class Batches:
         self.recipe = recipe
         self.task = task
         self.seed = seed
-        self._fed: dict[int, tuple[Windows, Tensor]] = {}
+        self._fed: dict[int, tuple[DistinctContexts, Tensor]] = {}
 
     def draw(self, random: Random, counterexamples: Sequence[Example], fed: int) -> Batch:
         """One batch, of which `fed` rows come from the counterexamples."""
@@ -63,12 +63,12 @@ class Batches:
         return Batch(as_coordinates(cells, self.task), torch.cat([targets for _, targets in drawn])[:, None])
 
     @cached_property
-    def _pool(self) -> tuple[Windows, Tensor]:
+    def _pool(self) -> tuple[DistinctContexts, Tensor]:
         return self._weighted(self.task.pool(Random(f"pool/{self.seed}"), self.recipe.training.pool))
 
-    def _weighted(self, examples: Sequence[Example]) -> tuple[Windows, Tensor]:
+    def _weighted(self, examples: Sequence[Example]) -> tuple[DistinctContexts, Tensor]:
         """Weights of the square root of the count let rare windows be learned, and keep wrong labels rare."""
-        windows = collect_windows(self.task, examples, self.recipe.model.blind_queries)
+        windows = collect_contexts(self.task, examples, self.recipe.model.blind_queries)
         return windows, windows.counts.double().sqrt().cumsum(0)
 
 
@@ -76,7 +76,7 @@ def as_coordinates(cells: Tensor, task: Task) -> Coordinates:
     return Coordinates(cells[..., 0], cells[..., 1], cells[..., 2:], task.layout.segment_names, task.layout.level_names)
 
 
-def collect_windows(task: Task, examples: Sequence[Example], blind: bool) -> Windows:
+def collect_contexts(task: Task, examples: Sequence[Example], blind: bool) -> DistinctContexts:
     """With `blind` queries, windows that differ only in the query's own token count as one."""
     for relation in task.relations:
         if relation.reads is None or POSITION in relation.reads:
@@ -91,10 +91,10 @@ def collect_windows(task: Task, examples: Sequence[Example], blind: bool) -> Win
         start = end
     cells = _stacked([windows.cells for windows, _ in chunks])
     targets, counts = (torch.cat([windows[part] for windows, _ in chunks]) for part in (1, 2))
-    return _distinct(Windows(cells, targets, counts), np.concatenate([codes for _, codes in chunks]))[0]
+    return _distinct(DistinctContexts(cells, targets, counts), np.concatenate([codes for _, codes in chunks]))[0]
 
 
-def _cut(task: Task, batch: Batch, blind: bool) -> tuple[Windows, np.ndarray]:
+def _cut(task: Task, batch: Batch, blind: bool) -> tuple[DistinctContexts, np.ndarray]:
     """Every window of a batch, and a hash of what the model can tell of each."""
     whole = batch.coordinates
     masked = len(task.relations)
@@ -117,7 +117,7 @@ def _cut(task: Task, batch: Batch, blind: bool) -> tuple[Windows, np.ndarray]:
     cells[:, :-1, 1].masked_fill_((found == masked) | (keys == queries[:, None]), PADDING)
     order = (cells[..., 1] != PADDING).int().argsort(dim=1, stable=True)
     cells = cells.gather(1, order[..., None].expand_as(cells))[:, -int((cells[..., 1] != PADDING).sum(1).max()) :]
-    return Windows(cells.int(), targets, torch.ones_like(targets)), codes
+    return DistinctContexts(cells.int(), targets, torch.ones_like(targets)), codes
 
 
 def _scrambled(values: Tensor, salt: int) -> np.ndarray:
@@ -128,14 +128,14 @@ def _scrambled(values: Tensor, salt: int) -> np.ndarray:
     return mixed ^ (mixed >> np.uint64(32))
 
 
-def _distinct(windows: Windows, codes: np.ndarray) -> tuple[Windows, np.ndarray]:
+def _distinct(windows: DistinctContexts, codes: np.ndarray) -> tuple[DistinctContexts, np.ndarray]:
     codes, first, inverse = np.unique(codes, return_index=True, return_inverse=True)
     counts = torch.zeros(len(codes), dtype=torch.long).index_add_(0, torch.from_numpy(inverse), windows.counts)
-    return Windows(windows.cells[first], windows.targets[first], counts), codes
+    return DistinctContexts(windows.cells[first], windows.targets[first], counts), codes
 
 
 def _stacked(parts: Sequence[Tensor]) -> Tensor:
-    """Windows of several sizes, padded on the left."""
+    """Contexts of several sizes, padded on the left."""
     size = max(part.shape[1] for part in parts)
     padded = [torch.nn.functional.pad(part, (0, 0, size - part.shape[1], 0)) for part in parts]
     for cells, part in zip(padded, parts, strict=True):

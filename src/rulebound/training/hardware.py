@@ -17,7 +17,7 @@ from rulebound.tasks.task import Batch, Task
 from rulebound.training.ranks import Ranks
 from rulebound.training.recipe import TrainingSettings
 
-Draw = Callable[[int, Sequence[Example]], Batch]
+BatchOfStep = Callable[[int, Sequence[Example]], Batch]
 """The batch of a step, given the counterexamples that are being fed back."""
 
 _AHEAD = 3
@@ -50,7 +50,7 @@ def share_of(batch: Batch, task: Task, ranks: Ranks) -> tuple[Batch, float]:
 class Ahead:
     """Draws the next few steps' batches in a thread, so that a card need not wait for them."""
 
-    def __init__(self, draw: Draw, pinned: bool) -> None:
+    def __init__(self, draw: BatchOfStep, pinned: bool) -> None:
         self._draw, self._pinned = draw, pinned
         self._thread = ThreadPoolExecutor(1)
         self._coming: dict[tuple[int, int], Future[Batch]] = {}
@@ -71,7 +71,7 @@ class Ahead:
 class InStretches:
     """Draws several steps' batches in a row. Between steps that takes twice as long, on cold caches."""
 
-    def __init__(self, draw: Draw) -> None:
+    def __init__(self, draw: BatchOfStep) -> None:
         self._draw = draw
         self._coming: dict[tuple[int, int], Batch] = {}
 

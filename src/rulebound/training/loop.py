@@ -32,11 +32,11 @@ from rulebound.tasks.bases.columns import ColumnTask
 from rulebound.tasks.task import Batch, Task
 from rulebound.training.batches import Batches
 from rulebound.training.build_model import build_model, symbol_policy, wanted_pairs
-from rulebound.training.hardware import Ahead, Draw, InStretches, Objective, draws_ahead, moved, share_of, tuned
+from rulebound.training.hardware import Ahead, BatchOfStep, InStretches, Objective, draws_ahead, moved, share_of, tuned
 from rulebound.training.optimiser import Optimiser, schedule
 from rulebound.training.ranks import Ranks
 from rulebound.training.recipe import Recipe
-from rulebound.training.tensorboard import Log, board
+from rulebound.training.tensorboard import Log, tensorboard_log
 
 _COUNTEREXAMPLES_PER_ROUND = 256
 _WATCHED_ROWS = 16
@@ -97,12 +97,12 @@ class Trainer:
         self._wanted = wanted_pairs(recipe, task, seed)
         self.batches = Batches(recipe, task, seed)
         self._objective = self.ranks.wrap(Objective(self.model, task, recipe.training.precision))
-        self.next_batch: Draw = InStretches(self.draw)
+        self.next_batch: BatchOfStep = InStretches(self.draw)
         if draws_ahead(device):
             self.next_batch = Ahead(self.draw, device.type == "cuda")
         self._log: Log = lambda entry: None
 
-    def train(self, board_folder: Path | None = None) -> Certificate:
+    def train(self, tensorboard_folder: Path | None = None) -> Certificate:
         """Train to the end, from the checkpoint if there is one, and return the final weights' certificate."""
         if self.checkpoint is not None and self.checkpoint.exists():
             self._restore(self.checkpoint)
@@ -111,7 +111,7 @@ class Trainer:
             raise RuleboundError(f"{self.checkpoint}: the ranks see different checkpoints. They need a shared folder.")
         certifier = Certifier(self.task)
         rounds = self.progress.rounds
-        with board(board_folder if self.ranks.leads else None, self.progress.step + 1) as self._log:
+        with tensorboard_log(tensorboard_folder if self.ranks.leads else None, self.progress.step + 1) as self._log:
             while True:
                 with tuned(self.model, self.recipe.training):
                     self._train_stage()

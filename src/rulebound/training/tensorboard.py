@@ -11,13 +11,13 @@ from rulebound.errors import missing_extra
 Log = Callable[[Mapping[str, Any]], None]
 
 
-def check_board() -> None:
+def check_tensorboard() -> None:
     if find_spec("tensorboard") is None:
         raise missing_extra("training.tensorboard", "tensorboard")
 
 
 @contextmanager
-def board(folder: Path | None, first_step: int) -> Iterator[Log]:
+def tensorboard_log(folder: Path | None, first_step: int) -> Iterator[Log]:
     """Yields the function that logs an entry. Entries from `first_step` on replace those of an interrupted attempt."""
     if folder is None:
         yield lambda entry: None

@@ -6,7 +6,7 @@ from operator import itemgetter, ne
 from typing import Any
 
 from rulebound.errors import InputError
-from rulebound.psl.backends.execution import Backend, Session, StaleError, Table, first_table, top_numeral
+from rulebound.psl.backends.execution import Backend, RegisterValues, Session, StaleError, first_table, top_numeral
 from rulebound.psl.ir import Production, Program, Ref, Term, numeral
 
 MAX_CELLS = 2_000_000
@@ -233,7 +233,7 @@ class _Session(Session[list[Row]]):
         self.inputs.append(tuple(row))
         return self.inputs[-1:]
 
-    def table(self, cells: list[Row]) -> Table:
+    def table(self, cells: list[Row]) -> RegisterValues:
         return dict(zip(self.registers, map(list, zip(*cells, strict=True)), strict=True))
 
     def attended(self) -> list[int | None]:

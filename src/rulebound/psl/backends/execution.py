@@ -19,7 +19,7 @@ MAX_ROUNDS = 10_000
 MAX_TRACE_VALUES = 20_000_000
 
 Cells = TypeVar("Cells")
-Table = dict[str, list[str | None]]
+RegisterValues = dict[str, list[str | None]]
 """For each register, its symbol in every cell; None where it is unset."""
 
 
@@ -31,7 +31,7 @@ class Snapshot(NamedTuple):
 
     layer: int | None
     round: int | None
-    table: Table
+    table: RegisterValues
     attended: list[int | None] | None = None
 
 
@@ -82,7 +82,7 @@ class Session(ABC, Generic[Cells]):
         """In these rows, add a copy of the last cell to `inputs`, with the next position. Returns the new cells."""
 
     @abstractmethod
-    def table(self, cells: Cells) -> Table:
+    def table(self, cells: Cells) -> RegisterValues:
         """The first row's registers."""
 
     def restore(self, rows: int, before: Cells, after: Cells) -> Cells:
@@ -329,10 +329,10 @@ def _split(texts: Sequence[str], max_new_tokens: int, max_rounds: int) -> list[l
     return prompts
 
 
-def first_table(program: Program, prompt: list[str]) -> Table:
+def first_table(program: Program, prompt: list[str]) -> RegisterValues:
     """The cells before the first pass. If roles share a register, the later one in this order has it."""
     count, roles = len(prompt), program.roles
-    table: Table = {register: [None] * count for register in program.registers}
+    table: RegisterValues = {register: [None] * count for register in program.registers}
     table[roles["symbol"]] = list(prompt)
     if "position" in roles:
         table[roles["position"]] = list(map(str, range(1, count + 1)))

@@ -34,7 +34,7 @@ _RELATIONS = (
 )
 
 
-class Plan(Settings):
+class FineTuning(Settings):
     """What `--set` can change."""
 
     model: str = "EleutherAI/pythia-70m"
@@ -46,7 +46,7 @@ class Plan(Settings):
 
 
 def fine_tuning(options: Options) -> list[Table]:
-    plan = Plan.parse(dict(options.settings), "--set")
+    plan = FineTuning.parse(dict(options.settings), "--set")
     jobs = [(arm, seed) for seed in options.seeds or ONE_SEED for arm in ("attached", "plain")]
     rows = run_all(partial(_arm, plan, options.device), jobs, options.jobs)
     columns = ("arm", "seed", "train", *(f"{factor * plan.length} digits" for factor in _FACTORS), "CPU s")
@@ -54,7 +54,7 @@ def fine_tuning(options: Options) -> list[Table]:
     return [Table(f"Exact match of {plan.model}, after sums of up to {plan.length} digits", columns, rows, note)]
 
 
-def _arm(plan: Plan, device: str, job: tuple[str, int]) -> list[Any]:
+def _arm(plan: FineTuning, device: str, job: tuple[str, int]) -> list[Any]:
     arm, seed = job
     source = Source(plan.model)
     model = load_model(source, causal=True).to(find_device(device))
@@ -78,7 +78,7 @@ def _arm(plan: Plan, device: str, job: tuple[str, int]) -> list[Any]:
     return [arm, seed, *scores, seconds]
 
 
-def _train(model: Any, collator: Collator, plan: Plan, seed: int) -> None:
+def _train(model: Any, collator: Collator, plan: FineTuning, seed: int) -> None:
     """All blocks and gates learn; the embeddings stay as they are."""
     for table in (model.get_input_embeddings(), model.get_output_embeddings()):
         table.requires_grad_(False)

@@ -7,7 +7,7 @@ from string import ascii_lowercase as letters
 from string import digits
 from typing import NamedTuple
 
-from rulebound.reproductions.studies.rules import Draw, Rule, number, several, string
+from rulebound.reproductions.studies.rules import DrawInput, Rule, number, several, string
 from rulebound.structure.example import Example
 
 
@@ -40,7 +40,7 @@ def _pair(separator: str, operation: Callable[[int, int], object]) -> Rule:
     return Rule(several(number(), separator), lambda problem: operation(*map(int, problem.split(separator))))
 
 
-def _and_digit(separator: str) -> Draw:
+def _and_digit(separator: str) -> DrawInput:
     return lambda random, length: f"{number()(random, length)}{separator}{random.choice(digits)}"
 
 

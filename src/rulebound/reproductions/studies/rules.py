@@ -13,11 +13,11 @@ from rulebound.structure.example import Example
 
 _NOTES = ("do", "re", "mi", "fa", "sol", "la", "ti")
 _NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
-Draw = Callable[[Random, int], str]
+DrawInput = Callable[[Random, int], str]
 
 
 class Rule(NamedTuple):
-    draw: Draw
+    draw: DrawInput
     answer: Callable[[str], object]
 
     def example(self, random: Random, length: int) -> Example:
@@ -28,15 +28,15 @@ class Rule(NamedTuple):
         return [self.example(random, random.randint(1, longest)) for _ in range(count)]
 
 
-def string(symbols: str) -> Draw:
+def string(symbols: str) -> DrawInput:
     return lambda random, length: "".join(random.choices(symbols, k=length))
 
 
-def number(symbols: str = digits) -> Draw:
+def number(symbols: str = digits) -> DrawInput:
     return lambda random, length: random.choice(symbols[length > 1 :]) + string(symbols)(random, length - 1)
 
 
-def several(draw: Draw, separator: str, count: int = 2) -> Draw:
+def several(draw: DrawInput, separator: str, count: int = 2) -> DrawInput:
     """One field has the length. The others have any in short rows, and often all of it in long ones."""
 
     def several(random: Random, length: int) -> str:
@@ -51,7 +51,7 @@ def _ordered(random: Random, length: int) -> str:
     return "-".join(sorted(several(number(), "-")(random, length).split("-"), key=int, reverse=True))
 
 
-def _keyed(spare: Callable[[Random, int], int]) -> Draw:
+def _keyed(spare: Callable[[Random, int], int]) -> DrawInput:
     return lambda random, length: f"{string(letters)(random, length)} {string(letters)(random, spare(random, length))}"
 
 

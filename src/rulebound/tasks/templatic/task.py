@@ -16,7 +16,15 @@ from rulebound.structure.relation import AfterSameSymbol, KeyAt, KeyIn, Offset, 
 from rulebound.tasks.bases.sequences import SequenceTask
 from rulebound.tasks.task import TRAINING_SPLIT, Split
 from rulebound.tasks.templatic.lexicons import ENGLISH, LETTER_PAIRS
-from rulebound.tasks.templatic.templates import ANSWER, DELIMITERS, QUESTION, STOP, USUAL_SIZES, Shape, draw_echoes
+from rulebound.tasks.templatic.templates import (
+    ANSWER,
+    DELIMITERS,
+    QUESTION,
+    STOP,
+    USUAL_SIZES,
+    TemplateSizes,
+    draw_echoes,
+)
 
 _LEXICONS = {"rlw": LETTER_PAIRS, "eng": ENGLISH}
 _LOWER = (*LETTER_PAIRS, *ENGLISH)
@@ -46,8 +54,8 @@ class Templatic(SequenceTask):
     )
 
     @property
-    def _usual(self) -> Shape:
-        return Shape(_LEXICONS[self.settings.words], self.settings.shots)
+    def _usual(self) -> TemplateSizes:
+        return TemplateSizes(_LEXICONS[self.settings.words], self.settings.shots)
 
     def _echoes(self, random: Random, count: int) -> list[Example]:
         return draw_echoes([*ascii_lowercase, *map(str.upper, self._usual.words)], random, count)
@@ -60,7 +68,7 @@ class Templatic(SequenceTask):
 
     def splits(self, lengths: Sequence[int]) -> list[Split]:
         usual = self._usual
-        families: dict[str, Callable[[int], Shape]] = {
+        families: dict[str, Callable[[int], TemplateSizes]] = {
             "ood_cons_len": lambda size: replace(usual, example_lengths=(size,), cue_lengths=(size,)),
             "ood_cons_count": lambda size: replace(usual, counts=(size,)),
         }

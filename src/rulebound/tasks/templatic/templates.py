@@ -20,7 +20,7 @@ Template = list[str | int]
 
 
 @dataclass(frozen=True)
-class Shape:
+class TemplateSizes:
     """A distribution of problems. Each constituent draws its own length. The first example stands `repeats` times."""
 
     words: Sequence[str]

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from rulebound.errors import InputError, RuleboundError
 from rulebound.psl.backends.dat.space import Projection, Space
 from rulebound.psl.backends.dat.weights import FLAGS, BlockSparse, bilinear, slots, values
-from rulebound.psl.backends.execution import MAX_NEW_TOKENS, Backend, Session, StaleError, Table, first_table
+from rulebound.psl.backends.execution import MAX_NEW_TOKENS, Backend, RegisterValues, Session, StaleError, first_table
 from rulebound.psl.ir import END_OF_PROMPT, Mask, Production, Program
 from rulebound.psl.store import Compiled, save_compiled
 
@@ -224,7 +224,7 @@ class TensorSession(Session[Tensor]):
             self.present = torch.cat([self.present, going_on[:, None, None]], 1)
         return newest
 
-    def table(self, cells: Tensor) -> Table:
+    def table(self, cells: Tensor) -> RegisterValues:
         words = [*self.space.vocabularies[0], None]
         columns = _places(cells[0].transpose(0, 1))
         return {name: [words[place] for place in columns[row]] for row, name in enumerate(self.model.program.registers)}

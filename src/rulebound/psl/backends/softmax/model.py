@@ -13,11 +13,11 @@ from torch import Tensor, nn
 from rulebound.errors import InputError, RuleboundError
 from rulebound.nn.transformer import Block, FeedForward, ModelSettings
 from rulebound.psl.backends.dat.model import hidden_keys
-from rulebound.psl.backends.execution import MAX_NEW_TOKENS, Backend, Session, Table, first_table, top_numeral
+from rulebound.psl.backends.execution import MAX_NEW_TOKENS, Backend, RegisterValues, Session, first_table, top_numeral
 from rulebound.psl.backends.softmax.circuits import CELL, INDEX, MAX_SEARCHES, NULL, STOP, TOP, Circuit, Signal, Stage
 from rulebound.psl.backends.softmax.codes import Codes
 from rulebound.psl.ir import Place, Program
-from rulebound.psl.store import MAX_LENGTH, Compiled, Shape, Sublayer, save_compiled
+from rulebound.psl.store import MAX_LENGTH, Compiled, StoredSizes, Sublayer, save_compiled
 
 MARGIN = 1024
 """How far the chosen cell's attention logit is above every other. exp(-1024) is zero in float32 and float64."""
@@ -39,7 +39,7 @@ class SoftmaxModel(nn.Module, Backend):
     backend = "softmax"
     margin = MARGIN
 
-    def __init__(self, program: Program, dimensions: Sequence[str], shape: Shape) -> None:
+    def __init__(self, program: Program, dimensions: Sequence[str], shape: StoredSizes) -> None:
         """A model of this shape, with no meaningful weights yet. `compile_softmax` is the way to make one."""
         super().__init__()
         self.program = program
@@ -163,7 +163,9 @@ def compile_softmax(program: Program, max_length: int) -> SoftmaxModel:
     # In a square number of dimensions the norm's mean and root are exact.
     names += [f"unused{number}" for number in range((math.isqrt(len(names) - 1) + 1) ** 2 - len(names))]
     shapes = [tuple(tuple(map(_sublayer, circuit.stages)) for circuit in group) for group in (layers, stops)]
-    shape = Shape(max_length=max_length, bits=codes.bits, symbols=codes.symbols, layers=shapes[0], stops=shapes[1])
+    shape = StoredSizes(
+        max_length=max_length, bits=codes.bits, symbols=codes.symbols, layers=shapes[0], stops=shapes[1]
+    )
     model = SoftmaxModel(program, names, shape)
     places = {name: place for place, name in enumerate(names)}
     for blocks, circuit in zip((*model.layers, *model.stops), (*layers, *stops), strict=True):
@@ -265,7 +267,7 @@ class _Session(Session[Tensor]):
         self.inputs = torch.cat([self.inputs, newest], 1)
         return newest
 
-    def table(self, cells: Tensor) -> Table:
+    def table(self, cells: Tensor) -> RegisterValues:
         columns = zip(self.registers, self._codes(cells).T.tolist(), strict=True)
         return {name: [self.model.codes.decode(code, self.words) for code in column] for name, column in columns}
 
