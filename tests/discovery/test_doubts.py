@@ -82,8 +82,8 @@ def test_every_answer_of_a_run_that_is_not_ok_is_doubted(tmp_path):
     ("fields", "words"),
     [
         (("5" * 30, "12"), None),
-        (("123456", "123"), "b 3 symbols"),
-        (("123", "12"), "a 3 symbols"),
+        (("123456", "123"), "field b 3 symbols"),
+        (("123", "12"), "field a 3 symbols"),
         (("12", "34"), "as long as and below"),
         (("0123", "12"), "begin with '0"),
         (("123477", "12"), "end with '77'"),
@@ -100,6 +100,16 @@ def test_forms_that_no_row_had(fields, words):
     forms = Forms.of("ab", rows, ["x"] * len(rows), long=6, run=2)
     doubt = forms.doubt(fields, "x")
     assert doubt is None if words is None else words in doubt
+
+
+@pytest.mark.parametrize("count", [1500, 2000, 4000])
+def test_a_missing_stretch_stands_out_among_well_repeated_ones(count):
+    random = Random(0)
+    words = ["".join(random.choices("acehnrst", k=random.randint(1, 12))) for _ in range(count)]
+    rows = [(word,) for word in words if "sch" not in word]
+    forms = Forms.of("a", rows, ["x"] * len(rows), long=6, run=2)
+    assert "hold 'sch'" in forms.doubt(("atschen",), "x")
+    assert "3 elsewhere" in forms.blind_spot()
 
 
 @given(st.lists(st.tuples(*[st.text("abc", min_size=1, max_size=9)] * 3), min_size=1, max_size=40), st.integers(1, 5))

@@ -213,6 +213,8 @@ class _Study:
         rows = len(self.request.examples) - len(self.skipped)
         lines = [dispute.line for dispute in disputes]
         verdict, reason = self._conclude(lines, rows, agreement)
+        if verdict == "ok":
+            reason += f" {evidence.summary.forms.blind_spot()}"
         content = {
             "verdict": verdict,
             "reason": reason,
@@ -303,7 +305,7 @@ class _Study:
         needed = self._long
         if sum(self._length(row) >= needed for row in self.rows) < _LONG_ROWS:
             return "unsure", (
-                f"The rule looks at {self.plan.span} neighbouring columns, and the examples are too short to show that "
+                f"The rule's window is {self.plan.span} wide, and the examples are too short to show that "
                 f"it looks no further. Add at least {_LONG_ROWS} with {needed} or more symbols in a field.{noise}"
             )
         if self.plan.answer.extra < 0:
@@ -316,8 +318,8 @@ class _Study:
                 )
         if agreement < 1:
             return "unsure", (
-                f"Two models that fit your file disagree on {1 - agreement:.1%} of inputs of length {twin_inputs.LENGTH:,}. "
-                f"Add more and longer examples.{noise}"
+                f"Two models that fit your file disagree on {1 - agreement:.1%} of inputs of length "
+                f"{twin_inputs.LENGTH:,}. Add more and longer examples.{noise}"
             )
         length = twin_inputs.LENGTH
         fit = "the other rows" if disputed else f"all {rows:,} rows"

@@ -24,6 +24,10 @@ _DENSE_WIDTHS = 20
 _NEW_PAIRS_AT_AN_END = 0.25
 _NEW_AT_AN_END = 0.003
 _NEW_PAIRS_INSIDE = 0.005
+_NEW_INSIDE = 0.0001
+"""So that an input of a few hundred symbols is seldom doubted by chance."""
+
+_FEW_REPEATS = 6
 _REPEATS_INSIDE = 20
 
 
@@ -96,8 +100,7 @@ class Texts(Settings):
         size, kept = 0, Counter[Symbols]()
         while inside and size < _LONGEST_STRETCH:
             counts = Counter[Symbols](stretch for part in parts for stretch in _stretches(part, size + 1))
-            repeated = counts and counts.total() >= _REPEATS_INSIDE * len(counts)
-            if size and not repeated and not (size == 1 and _novelty(counts) <= _NEW_PAIRS_INSIDE):
+            if size and not _nearly_all(counts, size + 1):
                 break
             size, kept = size + 1, counts
         return cls(
@@ -148,7 +151,7 @@ class Forms(Settings):
     ) -> Self:
         """`long` is the width from which a field shows that the rule holds at any, and `run` how far the rule looks."""
         columns = list(zip(*inputs, strict=True))
-        names = names if len(names) > 1 else ["the input"]
+        names = [f"field {name}" for name in names] if len(names) > 1 else ["the input"]
         spaced = [not isinstance(parts[0], str) for parts in (*columns, outputs)]
         return cls(
             widths=tuple(Widths.of(parts, long) for parts in columns),
@@ -172,10 +175,27 @@ class Forms(Settings):
         doubts = (texts.doubt(part) for texts, part in zip((*self.fields, self.answer), (*fields, answer), strict=True))
         return next(filter(None, doubts), None)
 
+    def blind_spot(self) -> str:
+        """A sentence on which exceptions could still pass without a doubt."""
+        ends = min(end.size for texts in self.fields for end in (texts.first, texts.last))
+        inside = min(texts.size for texts in self.fields)
+        return (
+            f"An exception that no row shows is noticed only if it lies within {ends} symbol{'s' * (ends > 1)} at an "
+            f"end of the input, or {inside} elsewhere."
+        )
+
 
 def _novelty(counts: Counter[Symbols]) -> float:
     """The chance that the next is a new one, by the share of those seen once (Good and Turing)."""
     return sum(count == 1 for count in counts.values()) / counts.total() if counts else 1.0
+
+
+def _nearly_all(counts: Counter[Symbols], size: int) -> bool:
+    """Whether these stretches are so well repeated that one more of their kind would be a surprise."""
+    repeats = counts.total() / max(1, len(counts))
+    if size == 2 and _novelty(counts) <= _NEW_PAIRS_INSIDE:
+        return True
+    return repeats >= _REPEATS_INSIDE or (repeats >= _FEW_REPEATS and _novelty(counts) <= _NEW_INSIDE)
 
 
 def _stretches(part: Symbols, size: int) -> Iterator[Stretch]:
