@@ -11,6 +11,7 @@ from rulebound.analysis.evaluation import Scores, data_file, draw_split
 from rulebound.benchmarks import registry as benchmarks
 from rulebound.discovery.pipeline import Request, learn
 from rulebound.errors import RuleboundError, quote
+from rulebound.example_files.options import FILE_FLAGS, FileOptions
 from rulebound.example_files.reader import read_examples
 from rulebound.files import check_page, read_json, write_page
 from rulebound.launch import launched_ranks, leads
@@ -49,6 +50,9 @@ def train(
     layout: PathLike | None = None,
     input_column: str | None = None,
     output_column: str | None = None,
+    delimiter: str | None = None,
+    header: bool | None = None,
+    sheet: str | None = None,
     allow_noise: bool = False,
     skip_bad_rows: bool = False,
 ) -> Run:
@@ -60,6 +64,7 @@ def train(
     `settings` replaces keys of the recipe, as in `{"training.steps": 500}`. The seed is 0 unless given. With `resume`,
     whatever is not given is taken from the run in `out`, and whatever is given must agree with it.
     """
+    options = FileOptions(input_column, output_column, delimiter, header, sheet)
     if not isinstance(source, type) and _is_examples(source):
         if launched_ranks() > 1:
             raise RuleboundError(f"{source}: a file of examples is learned by one process. Run this without torchrun.")
@@ -69,7 +74,7 @@ def train(
             seed = resumed_config(folder).seed
         request = Request(
             path,
-            read_examples(path, input_column, output_column),
+            read_examples(path, **options._asdict()),
             bundled_recipe(DISCOVERED, recipe or DEFAULT),
             settings or {},
             seed or 0,
@@ -79,10 +84,8 @@ def train(
             skip_bad_rows,
         )
         return _with_report(learn(request, folder, resume=resume, overwrite=overwrite))
-    if layout or input_column or output_column or allow_noise or skip_bad_rows:
-        raise RuleboundError(
-            "--layout, --input-column, --output-column, --allow-noise and --skip-bad-rows are for a file of examples."
-        )
+    if layout or options != FileOptions() or allow_noise or skip_bad_rows:
+        raise RuleboundError(f"--layout, --allow-noise, --skip-bad-rows, {FILE_FLAGS} are for a file of examples.")
     if isinstance(source, type) or (isinstance(source, str) and _names_object(source)):
         source = import_task(source)
     chosen = _find_recipe(source, recipe)
@@ -149,6 +152,9 @@ def evaluate(
     task: str | type[Task] | None = None,
     input_column: str | None = None,
     output_column: str | None = None,
+    delimiter: str | None = None,
+    header: bool | None = None,
+    sheet: str | None = None,
 ) -> Scores:
     """Scores by split, of a trained run or of a PSL program: a file, a bundled name or a compiled folder.
 
@@ -156,6 +162,7 @@ def evaluate(
     replaces `data.*` keys. `backend` and `max_length` are those of `psl.load`. With `task="templatic"`, a source that
     is neither is a pretrained causal model: a folder, or a name on the hub.
     """
+    options = FileOptions(input_column, output_column, delimiter, header, sheet)
     pretrained = _is_pretrained(source, task)
     if pretrained and task != "templatic":
         raise RuleboundError(f"{source}: a pretrained model is scored on one task only. Pass --task templatic.")
@@ -165,11 +172,10 @@ def evaluate(
         run = Run(source, task)
         if backend is not None or max_length is not None:
             raise RuleboundError(f"{source}: this is a trained run; --backend and --max-length are for PSL programs.")
-        columns = {"input_column": input_column, "output_column": output_column}
-        return run.evaluate(lengths, data=data, count=count, seed=seed, settings=settings, **columns)
+        return run.evaluate(lengths, data=data, count=count, seed=seed, settings=settings, **options._asdict())
     recipe = bundled_recipe("templatic").with_data(settings or {})
     program = os.fspath(source) if pretrained else psl.load(source, backend, max_length=max_length)
-    return evaluate_program(program, recipe, lengths, data_file(data, input_column, output_column), count, seed)
+    return evaluate_program(program, recipe, lengths, data_file(data, options), count, seed)
 
 
 def _is_pretrained(source: PathLike, task: object) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from rulebound.analysis.spectrum import analyse_spectrum
 from rulebound.errors import InputError, RuleboundError, RuleboundWarning, quote
+from rulebound.example_files.options import FILE_FLAGS, FileOptions
 from rulebound.example_files.reader import check_consistent, read_examples
 from rulebound.nn.transformer import Transformer
 from rulebound.progress import track
@@ -33,16 +34,13 @@ MAX_SPLIT_SYMBOLS = 200_000_000
 
 class DataFile(NamedTuple):
     path: Path
-    input_column: str | None
-    output_column: str | None
+    options: FileOptions
 
 
-def data_file(
-    path: str | os.PathLike[str] | None, input_column: str | None = None, output_column: str | None = None
-) -> DataFile | None:
-    if path is None and (input_column or output_column):
-        raise RuleboundError("--input-column and --output-column need --data.")
-    return None if path is None else DataFile(Path(path), input_column, output_column)
+def data_file(path: str | os.PathLike[str] | None, options: FileOptions) -> DataFile | None:
+    if path is None and options != FileOptions():
+        raise RuleboundError(f"{FILE_FLAGS} need --data.")
+    return None if path is None else DataFile(Path(path), options)
 
 
 def draw_split(split: Split, count: int, seed: int) -> list[Example]:
@@ -100,7 +98,7 @@ def evaluate_as_asked(
 
 
 def _read_rows(data: DataFile) -> dict[str, Example]:
-    examples = read_examples(*data)
+    examples = read_examples(data.path, **data.options._asdict())
     try:
         check_consistent(examples, data.path)
     except RuleboundError as error:

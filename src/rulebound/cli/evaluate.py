@@ -4,7 +4,16 @@ from typing import Annotated
 import typer
 
 import rulebound
-from rulebound.cli.options import AsJson, Assignments, InputColumn, OutputColumn, parse_settings
+from rulebound.cli.options import (
+    AsJson,
+    Assignments,
+    Delimiter,
+    Header,
+    InputColumn,
+    OutputColumn,
+    Sheet,
+    parse_settings,
+)
 from rulebound.cli.output import say_json, say_scores
 
 
@@ -18,6 +27,9 @@ def evaluate(
     data: Annotated[Path | None, typer.Option(help="A file of examples to score.")] = None,
     input_column: InputColumn = None,
     output_column: OutputColumn = None,
+    delimiter: Delimiter = None,
+    header: Header = None,
+    sheet: Sheet = None,
     task: Annotated[
         str | None, typer.Option(help="module:Class for a run of your own task; templatic for a pretrained model.")
     ] = None,
@@ -43,6 +55,9 @@ def evaluate(
         task=task,
         input_column=input_column,
         output_column=output_column,
+        delimiter=delimiter,
+        header=header,
+        sheet=sheet,
     )
     if as_json:
         say_json({"run": run, "splits": splits})

@@ -15,6 +15,11 @@ TaskName = Annotated[
 ]
 InputColumn = Annotated[str | None, typer.Option(help="The file's column of inputs: a name, or a number from 1.")]
 OutputColumn = Annotated[str | None, typer.Option(help="The file's column of outputs.")]
+Delimiter = Annotated[str | None, typer.Option(help="What separates the file's cells: one character, or tab.")]
+Header = Annotated[
+    bool | None, typer.Option("--header/--no-header", help="Whether the file's first row names its columns.")
+]
+Sheet = Annotated[str | None, typer.Option(help="The workbook's sheet of examples: a name, or a number from 1.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print exactly one JSON object.")]
 Device = Annotated[str, typer.Option(help="Where to train: cpu, cuda, cuda:N, mps (untested) or auto.")]
 OverwritePage = Annotated[bool, typer.Option("--overwrite", help="Replace a page that rulebound did not write.")]

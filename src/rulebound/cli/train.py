@@ -4,7 +4,17 @@ from typing import Annotated, Any
 import typer
 
 import rulebound
-from rulebound.cli.options import AsJson, Assignments, Device, InputColumn, OutputColumn, parse_settings
+from rulebound.cli.options import (
+    AsJson,
+    Assignments,
+    Delimiter,
+    Device,
+    Header,
+    InputColumn,
+    OutputColumn,
+    Sheet,
+    parse_settings,
+)
 from rulebound.cli.output import note, say, say_json, say_scores, say_table
 from rulebound.errors import NoRuleError
 from rulebound.launch import leads
@@ -27,6 +37,9 @@ def train(
     layout: Annotated[Path | None, typer.Option(help="An edited layout.toml, to use instead of finding one.")] = None,
     input_column: InputColumn = None,
     output_column: OutputColumn = None,
+    delimiter: Delimiter = None,
+    header: Header = None,
+    sheet: Sheet = None,
     allow_noise: Annotated[bool, typer.Option("--allow-noise", help="Take a few disputed rows for mistakes.")] = False,
     skip_bad_rows: Annotated[bool, typer.Option("--skip-bad-rows", help="Leave out malformed inputs.")] = False,
     as_json: AsJson = False,
@@ -45,6 +58,9 @@ def train(
             layout=layout,
             input_column=input_column,
             output_column=output_column,
+            delimiter=delimiter,
+            header=header,
+            sheet=sheet,
             allow_noise=allow_noise,
             skip_bad_rows=skip_bad_rows,
         )

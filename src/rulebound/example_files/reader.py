@@ -26,7 +26,15 @@ _SPACES = str.maketrans("\u00a0\u2007\u202f", "   ")  # no-break spaces look lik
 _UNUSABLE = re.compile(r"[\x00-\x08\n\r\x1b\ud800-\udfff]")
 
 
-def read_examples(path: Path, input_column: str | None = None, output_column: str | None = None) -> dict[int, Example]:
+def read_examples(
+    path: Path,
+    input_column: str | None = None,
+    output_column: str | None = None,
+    *,
+    delimiter: str | None = None,
+    header: bool | None = None,
+    sheet: str | None = None,
+) -> dict[int, Example]:
     """Examples by line number, from CSV, JSON Lines, a JSON array, `input=output` text or an `.xy` file.
 
     A column is a header name or JSON key in any case, or a number from 1. Cells stay text, and duplicates stay.

@@ -16,6 +16,7 @@ from rulebound.certificate.certifier import MAX_CONTEXTS, Certificate, Certifier
 from rulebound.certificate.validity import withdraw_if_contradicted, withdraw_if_stale
 from rulebound.errors import DoubtError, InputError, RuleboundError, RuleboundWarning, quote
 from rulebound.evidence.record import Evidence
+from rulebound.example_files.options import FileOptions
 from rulebound.files import parse_json, read_text
 from rulebound.nn.transformer import Transformer
 from rulebound.nn.weights import load_weights, read_tensors
@@ -185,6 +186,9 @@ class Run:
         settings: Mapping[str, Any] | None = None,
         input_column: str | None = None,
         output_column: str | None = None,
+        delimiter: str | None = None,
+        header: bool | None = None,
+        sheet: str | None = None,
     ) -> evaluation.Scores:
         """Scores by split: at these lengths (by default the recipe's), and on the examples in the file `data`.
 
@@ -201,7 +205,7 @@ class Run:
                 task,
                 lengths,
                 recipe.evaluation.lengths,
-                evaluation.data_file(data, input_column, output_column),
+                evaluation.data_file(data, FileOptions(input_column, output_column, delimiter, header, sheet)),
                 recipe.evaluation.count if count is None else count,
                 seed,
             )
