@@ -11,11 +11,11 @@ from PIL import Image
 import rulebound
 from rulebound import Attention, MaskPrior, RuleboundError, RuleboundWarning
 from rulebound.analysis.persistence import wanted_mass
-from rulebound.analysis.spectrum import degrees, min_degree_interpolator, walsh_hadamard
 from rulebound.reproductions.claims.registry import CLAIMS
 from rulebound.structure import masks
 from rulebound.structure.layouts.fixed import FixedLayout
 from rulebound.tasks.boolean.polynomials import characters, cube, parse_polynomial, parse_region, values
+from rulebound.tasks.boolean.spectrum import degrees, min_degree_interpolator, walsh_hadamard
 from rulebound.tasks.images.data_sets import pixels, read_image_set
 from rulebound.training.build_model import build_model
 from rulebound.training.recipe import bundled_recipe

@@ -5,19 +5,14 @@ import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from random import Random
 from typing import Any, NamedTuple
 
-from rulebound.analysis.spectrum import analyse_spectrum
 from rulebound.errors import InputError, RuleboundError, RuleboundWarning, quote
 from rulebound.example_files.options import FILE_FLAGS, FileOptions
 from rulebound.example_files.reader import check_consistent, read_examples
 from rulebound.nn.transformer import Transformer
 from rulebound.progress import track
 from rulebound.structure.example import Example
-from rulebound.tasks.boolean.gotu import Gotu
-from rulebound.tasks.logic.files import read_problems
-from rulebound.tasks.logic.proving import LogicTask
 from rulebound.tasks.task import LOSSES, Split, Task
 
 Scores = dict[str, dict[str, Any]]
@@ -44,7 +39,7 @@ def data_file(path: str | os.PathLike[str] | None, options: FileOptions) -> Data
 
 
 def draw_split(split: Split, count: int, seed: int) -> list[Example]:
-    """A split's problems. They depend on its name and the seed alone, so every model meets the same ones."""
+    """A split's problems, if the count and the length are within the limits."""
     if count < 1:
         raise RuleboundError(f"The count must be at least 1, not {count}.")
     if split.length is not None and split.length < 1:
@@ -54,7 +49,7 @@ def draw_split(split: Split, count: int, seed: int) -> list[Example]:
             f"{count:,} problems of the split {split.name} exceed the limit of {MAX_SPLIT_SYMBOLS:,} for count times "
             f"length. Ask for fewer or shorter ones."
         )
-    return split.draw(Random(f"test/{split.drawn_as or split.name}/{seed}"), count)
+    return split.problems(count, seed)
 
 
 def evaluate(model: Transformer, task: Task, lengths: Sequence[int], count: int, seed: int = 0) -> Scores:
@@ -63,7 +58,7 @@ def evaluate(model: Transformer, task: Task, lengths: Sequence[int], count: int,
 
 def analyse(model: Transformer, task: Task) -> dict[str, Any]:
     """What can be said of a trained model beyond its scores."""
-    return analyse_spectrum(model, task) if isinstance(task, Gotu) else {}
+    return task.analyse_model(model)
 
 
 def fits(metric: str, value: float) -> bool:
@@ -87,7 +82,7 @@ def evaluate_as_asked(
         raise RuleboundError("--length: this task's problems have one size.")
     scores = {}
     if data is not None:
-        examples = (read_problems(data.path) if isinstance(task, LogicTask) else None) or _read_rows(data)
+        examples = task.read_file(data.path) or _read_rows(data)
         try:
             scores["data"] = _score(scorer, list(examples.values()))
         except InputError as error:

@@ -6,12 +6,13 @@ from rulebound.errors import InputError, RuleboundError
 from rulebound.psl.backends.execution import MAX_NEW_TOKENS, Backend
 from rulebound.psl.backends.softmax.model import SoftmaxModel
 from rulebound.structure.example import Example
-from rulebound.tasks.bases.sequences import SequenceTask, exact_match
+from rulebound.tasks.bases.sequences import exact_match
+from rulebound.tasks.task import Task
 
 _PROMPTS_PER_GROUP = 64
 
 
-def score_program(backend: Backend, task: SequenceTask, examples: Sequence[Example]) -> dict[str, float]:
+def score_program(backend: Backend, task: Task, examples: Sequence[Example]) -> dict[str, float]:
     """Exact match. A prompt on which the program fails at run time counts as answered wrongly."""
     prompts = [example.input for example in examples]
     rooms = [_room(task, prompt) for prompt in prompts]
@@ -24,10 +25,10 @@ def score_program(backend: Backend, task: SequenceTask, examples: Sequence[Examp
     return exact_match(answers, examples)
 
 
-def _room(task: SequenceTask, prompt: str) -> int:
+def _room(task: Task, prompt: str) -> int:
     """The room that a trained model gets. A file may also hold prompts of another form, for another program."""
     try:
-        return task.room(prompt.split())
+        return task.answer_limit(prompt)
     except RuleboundError:
         return MAX_NEW_TOKENS
 

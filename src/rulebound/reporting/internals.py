@@ -2,24 +2,17 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from random import Random
 
 import torch
 
-from rulebound.analysis.evaluation import draw_split
 from rulebound.errors import RuleboundError
 from rulebound.nn.prior import Prior
 from rulebound.nn.transformer import Transformer
 from rulebound.structure.coordinates import POSITION, Coordinates
 from rulebound.structure.example import Example
-from rulebound.tasks.bases.discovered import Discovered
-from rulebound.tasks.bases.two_sizes import TwoSizeTask
-from rulebound.tasks.logic.proving import LogicTask
 from rulebound.tasks.task import Task
 
 MAX_HEADS = 32
-_EXAMPLE_LENGTHS = (3, 2, 1)
-_LONGEST_ROW = 60
 
 
 @dataclass(frozen=True)
@@ -73,16 +66,9 @@ def read_gates(prior: Prior) -> list[HeadGates]:
 
 def read_attention(model: Transformer, task: Task) -> AttentionExample | None:
     """Attention on a short test problem with its right answer, or None if the position table is too small for any."""
-    if isinstance(task, Discovered):
-        example = min(task.rows, key=lambda row: (abs(task.length_of(row.input) - _EXAMPLE_LENGTHS[0]), row))
-        return _attend(model, task, example) if len(example.input) <= _LONGEST_ROW else None
-    if isinstance(task, LogicTask):
-        return _attend(model, task, min(task.sample(Random(0), 8), key=lambda row: abs(len(row.input) - 200)))
-    for length in _EXAMPLE_LENGTHS[isinstance(task, TwoSizeTask) :]:
-        splits = task.splits([length])
-        split = next((split for split in splits if split.length == length), splits[0])
+    for example in task.short_examples():
         with suppress(RuleboundError):
-            return _attend(model, task, draw_split(split, 1, 0)[0])
+            return _attend(model, task, example)
     return None
 
 

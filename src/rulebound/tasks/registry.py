@@ -7,19 +7,14 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from random import Random
 
 from rulebound.errors import RuleboundError, quote
 from rulebound.settings import suggest
-from rulebound.structure.example import Example
-from rulebound.structure.layout import Layout
-from rulebound.structure.layouts.columns import ColumnLayout
 from rulebound.tasks.arithmetic.addition import Addition
 from rulebound.tasks.arithmetic.low_data import LowDataAddition, LowDataMultiplication
 from rulebound.tasks.arithmetic.multi_addition import MultiAddition
 from rulebound.tasks.arithmetic.multiplication import Multiplication
 from rulebound.tasks.arithmetic.nx2 import Nx2
-from rulebound.tasks.bases.columns import ColumnTask
 from rulebound.tasks.bases.discovered import DISCOVERED, Discovered
 from rulebound.tasks.boolean.gotu import GOTU_TASKS
 from rulebound.tasks.images.task import Images
@@ -81,25 +76,9 @@ def import_task(source: str | type[Task]) -> str:
     if inspect.isabstract(kind):
         raise RuleboundError(f"{name} must define {', '.join(sorted(kind.__abstractmethods__))}.")
     with users_code(name):
-        _try_out(kind(), name)
+        kind().check_definition(name)
     _imported[name] = kind
     return name
-
-
-def _try_out(task: Task, name: str) -> None:
-    """Meet the usual mistakes in a new task at once, where they can be named."""
-    layout = ColumnLayout if isinstance(task, ColumnTask) else Layout
-    if not isinstance(getattr(task, "layout", None), layout):
-        raise RuleboundError(f"{name} must define layout as a rulebound.{layout.__name__}.")
-    examples = [example for seed in range(10) for example in task.sample(Random(seed), 2)]
-    for example in examples:
-        if not (isinstance(example, Example) and all(isinstance(part, str) for part in example)):
-            raise RuleboundError(f"{name} must draw an Example of two strings, not {quote(repr(example), 80)}.")
-    if isinstance(task, ColumnTask) and task.machine is not None:
-        if not isinstance(task.machine, Machine):
-            raise RuleboundError(f"{name} must define machine as Machine(start, step).")
-        for example in examples:
-            task.machine.answer(task.layout.format, example.input)
 
 
 @contextmanager

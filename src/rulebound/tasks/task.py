@@ -2,22 +2,25 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from random import Random
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
 
-from rulebound.errors import InputError, RuleboundError
+from rulebound.errors import InputError, RuleboundError, quote
 from rulebound.nn.transformer import ModelSettings, Transformer
 from rulebound.settings import Settings
 from rulebound.structure.coordinates import NO_TARGET, Coordinates
 from rulebound.structure.example import Example
 from rulebound.structure.layout import Layout
+from rulebound.structure.layouts.columns import ColumnLayout
 from rulebound.structure.relation import Relation
+from rulebound.tasks.machine import Machine
 
 TRAINING_SPLIT = "train"
 """The split of fresh draws from the training distribution, which shows whether a model fits it."""
@@ -56,9 +59,31 @@ class Split:
     drawn_as: str | None = None
     sizes: tuple[int, int] | None = None
 
+    def problems(self, count: int, seed: int) -> list[Example]:
+        """They depend on the split's name and the seed alone, so every model meets the same ones."""
+        return self.draw(Random(f"test/{self.drawn_as or self.name}/{seed}"), count)
+
+
+class Codec(Protocol):
+    """The way from text to tokens and back, of a task whose answers are written token by token.
+
+    A prompt's *shape* is what the other three methods must know of it, such as the lengths of its fields.
+    """
+
+    def encode(self, text: str) -> tuple[list[int], Hashable]: ...
+
+    def room(self, shape: Any) -> int: ...
+
+    def target(self, example: Example, shape: Any) -> list[int]: ...
+
+    def read(self, written: list[int], shape: Any) -> str: ...
+
 
 class Task(ABC):
-    """Draws examples, turns them into batches, and says how a model is scored and how it answers."""
+    """Draws examples, turns them into batches, and says how a model is scored and how it answers.
+
+    Shared code never asks what class a task has. It calls one of the methods here, whose defaults promise nothing.
+    """
 
     settings_type: ClassVar[type[Settings]] = Settings
     """The keys of a recipe's `[data]` table."""
@@ -69,8 +94,18 @@ class Task(ABC):
     family: ClassVar[str | None] = None
     """The task whose recipes this one shares, where it has none of that name."""
 
+    general_recipes: ClassVar[str] = "custom"
+    """The folder of bundled recipes from which a user's subclass starts."""
+
+    from_file: ClassVar[bool] = False
+    """Whether the problems are the rows of a user's file, and not drawn by code."""
+
+    closing_word: ClassVar[str] = "."
+    """What ends the answer of a pretrained model that is prompted with an input."""
+
     layout: Layout
     relations: Sequence[Relation] = ()
+    machine: Machine | None = None
 
     def __init__(self, settings: Settings | None = None) -> None:
         self.settings = self.settings_type() if settings is None else settings
@@ -141,6 +176,103 @@ class Task(ABC):
     @abstractmethod
     def score(self, model: Transformer, examples: Sequence[Example]) -> dict[str, float]:
         """Metrics by name. The first is the one that reports plot."""
+
+    def check_definition(self, name: str) -> None:
+        """Meet the usual mistakes in a user's new task at once, where they can be put down to its `name`."""
+        if not isinstance(getattr(self, "layout", None), Layout):
+            raise RuleboundError(f"{name} must define layout as a rulebound.Layout.")
+        for example in self._first_examples():
+            if not (isinstance(example, Example) and all(isinstance(part, str) for part in example)):
+                raise RuleboundError(f"{name} must draw an Example of two strings, not {quote(repr(example), 80)}.")
+
+    def _first_examples(self) -> list[Example]:
+        return [example for seed in range(10) for example in self.sample(Random(seed), 2)]
+
+    def recipe_overrides(self, name: str, with_prior: bool) -> dict[str, Any]:
+        """What a user's task changes in the general recipe `name`, by dotted key.
+
+        A recipe with a prior gets one head for each relation, and all of `recipe`. A baseline gets its data only.
+        """
+        own: dict[str, Any] = {}
+        for key, value in self.recipe.items():
+            own |= {f"{key}.{name}": one for name, one in value.items()} if isinstance(value, dict) else {key: value}
+        if not with_prior:
+            return {key: value for key, value in own.items() if self._sets_baseline(key, name)}
+        aims = own.get("prior.aims", [[relation.label] for relation in self.relations])
+        return {"model.heads": max(1, len(aims)), "prior.aims": aims, **own}
+
+    def _sets_baseline(self, key: str, name: str) -> bool:
+        return key.startswith("data.")
+
+    def check_aims(self, aims: Sequence[Sequence[str]]) -> None:
+        """Refuse heads that are aimed at relations which the data settings have taken away, and say which setting."""
+
+    def make_hinted_ends(self, settings: ModelSettings, hints: int) -> tuple[nn.Module, nn.Module]:
+        """As `make_ends`, with rows for so many index hints after the vocabulary."""
+        raise RuleboundError("positions.scheme: index hints name columns, and this task has none.")
+
+    def excerpt(self) -> Sequence[Example]:
+        """The rows that a run must store, because no code can draw them again."""
+        return ()
+
+    def restore(self, layout: Layout, relations: Sequence[Relation], rows: Sequence[Example], place: str) -> None:
+        """Take the layout, the relations and the `excerpt` that the run at `place` stores, for the task's own."""
+        if type(self.layout) is not type(layout):
+            raise RuleboundError(f"{place}: this run's task cannot use a layout of {getattr(layout, 'kind', '')}.")
+        self.layout, self.relations = layout, relations
+
+    def as_codec(self) -> Codec | None:
+        """The way from text to tokens and back, for a model that is decoded by other code than `predict`."""
+        return None
+
+    def answer_limit(self, text: str) -> int:
+        """The most tokens that may be written for this input."""
+        if (codec := self.as_codec()) is None:
+            raise RuleboundError("this task does not write its answers token by token.")
+        return codec.room(codec.encode(text)[1])
+
+    def can_read(self, text: str) -> bool:
+        """Whether an input has the task's form, as far as can be told without a model."""
+        return True
+
+    def dense_decoding(self) -> Literal["never", "unless hardened", "always"]:
+        """When answering attends to all tokens, and so is bound by the limit on their number."""
+        return "never"
+
+    def column_layout(self) -> ColumnLayout:
+        """The layout, of a task that writes its answer in columns."""
+        raise RuleboundError("this task does not write its answer in columns.")
+
+    def overridden_step(self) -> str | None:
+        """A method between text and tokens that is not the plain one of columns, which a certificate assumes."""
+        return "batch"
+
+    def own_target(self, example: Example) -> list[int] | None:
+        """The tokens that the model should write, or None if the layout's format alone fixes them."""
+        return None
+
+    def fits_training(self, example: Example) -> bool:
+        """Whether a counterexample is no longer than training's problems, and so may be fed back."""
+        return False
+
+    def read_file(self, path: Path) -> dict[str, Example] | None:
+        """The examples, by their place, of a file in a format of the task's own. None for an ordinary file."""
+        return None
+
+    def analyse_model(self, model: Transformer) -> dict[str, Any]:
+        """What can be said of a trained model beyond its scores."""
+        return {}
+
+    def short_examples(self) -> Iterator[Example]:
+        """Problems on which a report may draw attention, the best first."""
+        return self._examples_at((3, 2, 1))
+
+    def _examples_at(self, lengths: Sequence[int]) -> Iterator[Example]:
+        for length in lengths:
+            splits = self.splits([length])
+            split = next((split for split in splits if split.length == length), splits[0])
+            with suppress(RuleboundError):
+                yield split.problems(1, 0)[0]
 
 
 def next_token_loss(model: Transformer, batch: Batch) -> Tensor:

@@ -12,8 +12,6 @@ from rulebound.nn.prior import MaskPrior
 from rulebound.nn.readouts import SequenceReadout
 from rulebound.nn.transformer import Transformer
 from rulebound.structure.coordinates import Coordinates
-from rulebound.tasks.bases.sequences import SequenceTask
-from rulebound.tasks.bases.shaped import WrittenTask
 from rulebound.tasks.task import Split, Task
 from rulebound.training.recipe import Recipe
 
@@ -55,16 +53,17 @@ def _check_split(split: Split, model: Transformer, task: Task, recipe: Recipe) -
     if isinstance(model.prior, MaskPrior) and coordinates.length > model.prior.length:
         raise RuleboundError(f"the mask is for {model.prior.length} tokens, and this input has {coordinates.length}.")
     if coordinates.length > MAX_DENSE_TOKENS and _decodes_densely(model, task, recipe, coordinates):
+        liftable = task.dense_decoding() == "unless hardened"
         raise RuleboundError(
             f"this length makes {coordinates.length:,} tokens, and a model that attends to all of them is limited to "
-            f"{MAX_DENSE_TOKENS:,}.{' A hardened prior lifts the limit.' * isinstance(task, WrittenTask)}"
+            f"{MAX_DENSE_TOKENS:,}.{' A hardened prior lifts the limit.' * liftable}"
         )
 
 
 def _decodes_densely(model: Transformer, task: Task, recipe: Recipe, coordinates: Coordinates) -> bool:
     """Whether the trained model will attend to all tokens, even if hardening closes every gate that it may."""
-    if not isinstance(task, WrittenTask):
-        return isinstance(task, SequenceTask)
+    if task.dense_decoding() != "unless hardened":
+        return task.dense_decoding() == "always"
     model = copy.deepcopy(model).cpu()
     if model.prior is not None and recipe.prior.harden and not model.prior.hardened:
         model.prior.harden_(threshold=math.inf)

@@ -28,7 +28,6 @@ from rulebound.progress import track
 from rulebound.settings import Settings
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.example import Example
-from rulebound.tasks.bases.columns import ColumnTask
 from rulebound.tasks.task import Batch, Task
 from rulebound.training.batches import Batches
 from rulebound.training.build_model import build_model, symbol_policy, wanted_pairs
@@ -126,12 +125,8 @@ class Trainer:
 
     def _check(self, certifier: Certifier) -> Round:
         certificate, weak = certifier.check(copy.deepcopy(self.model).cpu())
-        short = [example for example in weak if self._is_short(example)][:_COUNTEREXAMPLES_PER_ROUND]
+        short = [example for example in weak if self.task.fits_training(example)][:_COUNTEREXAMPLES_PER_ROUND]
         return Round(step=self.progress.step, certificate=certificate, counterexamples=short)
-
-    def _is_short(self, example: Example) -> bool:
-        assert isinstance(self.task, ColumnTask)
-        return self.task.length_of(example.input) <= self.task.settings.max_length
 
     def _train_stage(self) -> None:
         """Finish the main schedule, or the latest round of feedback, which has a short schedule of its own."""

@@ -1,5 +1,6 @@
 """Adding many numbers, with running sums as a scratchpad: `$057+008+096=000>750>560>161$`."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate
 from random import Random
@@ -32,6 +33,13 @@ class MultiAddition(TwoSizeTask):
         super().__init__(settings)
         chosen = self.settings.model_dump(include={"scratchpad", "padding", "reversal"}, exclude_none=True)
         self.layout = SumsLayout(**chosen)
+
+    def check_aims(self, aims: Sequence[Sequence[str]]) -> None:
+        labels = {relation.label for relation in self.relations}
+        if not self.settings.scratchpad and not all(map(labels.issuperset, aims)):
+            raise RuleboundError(
+                "data.scratchpad: this recipe's heads are aimed at the scratchpad. Use --recipe coupled."
+            )
 
     @cached_property
     def relations(self) -> list[Relation]:  # type: ignore[override]

@@ -10,6 +10,7 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
+from rulebound.errors import RuleboundError
 from rulebound.nn.transformer import Transformer
 from rulebound.structure.coordinates import NO_TARGET, Coordinates
 from rulebound.structure.example import Example
@@ -23,6 +24,9 @@ from rulebound.tasks.task import TRAINING_SPLIT, Batch, Split, blaming
 
 Draw = Callable[[Random, int], Example]
 """Draws one problem of a given length."""
+
+TASK_STEPS = ("encode", "locate", "batch", "room", "place", "places_ahead", "prompts", "write", "read", "predict")
+"""The way from text to tokens and back. A task may override `target`, which is held against the machine's trace."""
 
 _MAX_SHAPES = 256
 
@@ -45,7 +49,6 @@ class ColumnTask(WrittenTask):
     settings_type: ClassVar[type[LengthSettings]] = LengthSettings
     settings: LengthSettings
     layout: ColumnLayout
-    machine: Machine | None = None
     window: Sequence[int] = (-1, 0)
 
     @cached_property
@@ -108,6 +111,37 @@ class ColumnTask(WrittenTask):
 
     def length_of(self, text: str) -> int:
         return max(map(len, self.layout.format.split(text)))
+
+    def check_definition(self, name: str) -> None:
+        if not isinstance(getattr(self, "layout", None), ColumnLayout):
+            raise RuleboundError(f"{name} must define layout as a rulebound.ColumnLayout.")
+        super().check_definition(name)
+        if self.machine is not None:
+            if not isinstance(self.machine, Machine):
+                raise RuleboundError(f"{name} must define machine as Machine(start, step).")
+            for example in self._first_examples():
+                self.machine.answer(self.layout.format, example.input)
+
+    def column_layout(self) -> ColumnLayout:
+        return self.layout
+
+    def overridden_step(self) -> str | None:
+        return self._overridden(TASK_STEPS, ColumnTask)
+
+    def _overridden(self, steps: Sequence[str], *bases: type) -> str | None:
+        """The first of these methods that the task has from none of the `bases`."""
+        for step in steps:
+            if step in vars(self) or all(getattr(type(self), step) is not getattr(base, step) for base in bases):
+                return step
+        return None
+
+    def own_target(self, example: Example) -> list[int] | None:
+        if self.layout.format.answer.scratchpad or self._overridden(["target"], ColumnTask):
+            return self.target(example, self.encode(example.input)[1])
+        return None
+
+    def fits_training(self, example: Example) -> bool:
+        return self.length_of(example.input) <= self.settings.max_length
 
     def locate(self, examples: Sequence[Example]) -> Coordinates:
         rows = []

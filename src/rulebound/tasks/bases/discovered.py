@@ -1,6 +1,6 @@
 """The task of a user's file: its rows, with a layout and relations that are data."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from random import Random
 from unicodedata import normalize
@@ -8,13 +8,17 @@ from unicodedata import normalize
 from rulebound.errors import InputError, RuleboundError
 from rulebound.nn.transformer import Transformer
 from rulebound.structure.example import Example
-from rulebound.tasks.bases.columns import ColumnTask
+from rulebound.structure.layout import Layout
+from rulebound.structure.layouts.columns import ColumnLayout
+from rulebound.structure.relation import Relation
+from rulebound.tasks.bases.columns import TASK_STEPS, ColumnTask
 from rulebound.tasks.bases.shaped import LengthSettings
 from rulebound.tasks.task import TRAINING_SPLIT, Split
 
 DISCOVERED = "examples"
 _EXCERPT_ROWS = 100
 _EXCERPT_SYMBOLS = 100_000
+_SHOWN_LENGTH, _LONGEST_SHOWN = 3, 60
 
 
 def tidied(text: str) -> str:
@@ -30,12 +34,27 @@ class Discovered(ColumnTask):
     """Follow the rule in a file of examples."""
 
     settings_type = DiscoveredSettings
+    from_file = True
     rows: Sequence[Example] = ()
     """In random order. An opened run has only an excerpt of them."""
 
     def excerpt(self) -> Sequence[Example]:
         rows = self.rows[:_EXCERPT_ROWS]
         return rows[: max(1, _EXCERPT_SYMBOLS // max(len(row.input) for row in rows))]
+
+    def restore(self, layout: Layout, relations: Sequence[Relation], rows: Sequence[Example], place: str) -> None:
+        if not rows or not isinstance(layout, ColumnLayout):
+            raise RuleboundError(f"{place}: a run from a file needs `examples` and a layout of columns.")
+        self.layout, self.relations, self.rows = layout, relations, rows
+
+    def overridden_step(self) -> str | None:
+        # This class's `predict` tidies the text, and then takes the usual way.
+        return self._overridden(TASK_STEPS, ColumnTask, Discovered)
+
+    def short_examples(self) -> Iterator[Example]:
+        example = min(self.rows, key=lambda row: (abs(self.length_of(row.input) - _SHOWN_LENGTH), row))
+        if len(example.input) <= _LONGEST_SHOWN:
+            yield example
 
     def draw(self, random: Random, length: int) -> Example:
         return random.choice(self.rows)

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 import numpy as np
 import torch
@@ -30,6 +31,12 @@ class SequenceTask(Task):
     @property
     def vocabulary(self) -> tuple[str, ...]:
         return self.layout.vocabulary
+
+    def answer_limit(self, text: str) -> int:
+        return self.room(text.split())
+
+    def dense_decoding(self) -> Literal["always"]:
+        return "always"
 
     def locate(self, examples: Sequence[Example]) -> Coordinates:
         rows = []

@@ -20,7 +20,7 @@ from rulebound.structure.example import Example
 from rulebound.structure.format import BOUNDARY
 from rulebound.structure.layouts.columns import ColumnLayout
 from rulebound.structure.layouts.piecewise import BoardLayout, ProductsLayout, SumsLayout
-from rulebound.tasks.task import Batch, Task, blaming, next_token_loss
+from rulebound.tasks.task import Batch, Codec, Task, blaming, next_token_loss
 
 FORMAT_SETTINGS = ("reversal", "padding", "scratchpad")
 """The data settings that change how a problem is written, and so cannot change after training."""
@@ -87,6 +87,15 @@ class WrittenTask(Task):
         size = len(self.vocabulary) + hints
         segments = len(self.layout.segment_names) if settings.embed_segments else 0
         return TokenEmbedder(size, settings.width, segments), linear(settings.width, size, settings.readout_scale)
+
+    def make_hinted_ends(self, settings: ModelSettings, hints: int) -> tuple[nn.Module, nn.Module]:
+        return self.make_ends(settings, hints)
+
+    def as_codec(self) -> Codec:
+        return self
+
+    def dense_decoding(self) -> Literal["unless hardened"]:
+        return "unless hardened"
 
     def loss(self, model: Transformer, batch: Batch) -> Tensor:
         return next_token_loss(model, batch)

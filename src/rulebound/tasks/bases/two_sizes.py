@@ -1,7 +1,7 @@
 """The base of tasks whose problems have two sizes, and whose answers may hold a scratchpad."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from itertools import product
 from random import Random
@@ -83,6 +83,9 @@ class TwoSizeTask(WrittenTask):
             draw = partial(self.examples, (first, second))
             splits.append(Split(name, draw, family, max(first, second), sizes=(first, second)))
         return splits
+
+    def short_examples(self) -> Iterator[Example]:
+        return self._examples_at((2, 1))
 
     def encode(self, text: str) -> tuple[list[int], Shape]:
         prompt, shape = self.parse(text)

@@ -18,6 +18,7 @@ from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.example import Example
 from rulebound.structure.layouts.fixed import FixedLayout
 from rulebound.tasks.boolean.polynomials import characters, parse_polynomial, parse_region, values
+from rulebound.tasks.boolean.spectrum import analyse_spectrum
 from rulebound.tasks.task import TRAINING_SPLIT, Batch, Split, Task, blaming
 
 MAX_CONSTRAINED = 12
@@ -186,6 +187,10 @@ class Gotu(Task):
     @torch.no_grad()
     def outputs(self, model: Transformer, points: Tensor) -> Tensor:
         return torch.cat([self._output(model, self._locate(some)) for some in points.split(_ROWS_PER_BATCH)]).double()
+
+    def analyse_model(self, model: Transformer) -> dict[str, Any]:
+        outputs, settings = partial(self.outputs, model), self.settings
+        return analyse_spectrum(outputs, self.points, self.target, self.region, settings.variables, settings.groups)
 
     def predict(self, model: Transformer, inputs: Sequence[str]) -> list[str]:
         return (

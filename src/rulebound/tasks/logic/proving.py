@@ -2,9 +2,10 @@
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import product
+from pathlib import Path
 from random import Random
 from typing import Literal, NamedTuple, Self
 
@@ -24,6 +25,7 @@ from rulebound.structure.layouts.clauses import ROLES, SYNTAX, ClauseLayout
 from rulebound.structure.relation import KeyIn, Offset, Other, Relation, SameSymbol
 from rulebound.tasks.bases.sequences import flush_right, groups_by_length
 from rulebound.tasks.logic.checker import first_fault
+from rulebound.tasks.logic.files import read_problems
 from rulebound.tasks.logic.problems import NO, YES, Problem, parse_problem, proof_text
 from rulebound.tasks.task import TRAINING_SPLIT, Batch, Split, Task, blaming, next_token_loss
 
@@ -149,6 +151,12 @@ class LogicTask(Task):
         names = ("seen", "unseen-query", "all-unseen")
         named = [Split(name, partial(self.named, name, self.test_problems), drawn_as="names") for name in names]
         return [Split(TRAINING_SPLIT, fresh), *named]
+
+    def short_examples(self) -> Iterator[Example]:
+        yield min(self.sample(Random(0), 8), key=lambda row: abs(len(row.input) - 200))
+
+    def read_file(self, path: Path) -> dict[str, Example] | None:
+        return read_problems(path)
 
     def _read(self, text: str, limited: bool = True) -> tuple[Problem, list[str], list[int]]:
         """A problem, its names and their rows. Names that the vocabulary lacks get held-out rows, while those last."""

@@ -45,6 +45,7 @@ class Templatic(SequenceTask):
 
     settings_type = TemplaticSettings
     settings: TemplaticSettings
+    closing_word = STOP
     layout = WordLayout(headings=(QUESTION, ANSWER), stop=STOP, marks=DELIMITERS, words=_WORDS)
     relations = (
         (KeyIn("earlier Q") & SameSymbol()).named("same symbol"),

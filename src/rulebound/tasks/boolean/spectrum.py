@@ -1,14 +1,13 @@
 """The spectrum of a model of a Boolean task, beside the target and the min-degree interpolator."""
 
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from random import Random
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from rulebound.nn.transformer import Transformer
-from rulebound.tasks.boolean.gotu import Gotu
 from rulebound.tasks.boolean.polynomials import Polynomial, Region, characters, cube, monomial_text, values
 
 MAX_CUBE_VARIABLES = 15
@@ -62,28 +61,38 @@ def min_degree_interpolator(target: Polynomial, region: Region) -> Polynomial:
     }
 
 
-def analyse_spectrum(model: Transformer, task: Gotu) -> dict[str, Any]:
-    """Exact on the whole cube. With more variables than that allows, the listed coefficients are fitted on a sample."""
-    target, variables = task.target, task.settings.variables
-    interpolator = min_degree_interpolator(target, task.region)
+def analyse_spectrum(
+    outputs: Callable[[Tensor], Tensor],
+    draw_points: Callable[[Random, int, bool], Tensor],
+    target: Polynomial,
+    region: Region,
+    variables: int,
+    groups: Sequence[Sequence[tuple[int, ...]]],
+) -> dict[str, Any]:
+    """The coefficients of a model's `outputs`, beside those of the `target` and of its interpolator outside `region`.
+
+    They are exact on the whole cube. With more variables than that allows, the listed ones are fitted on a sample.
+    `draw_points` gives seen or unseen points, and `groups` are the monomials that share a coefficient.
+    """
+    interpolator = min_degree_interpolator(target, region)
     largest = sorted(interpolator, key=lambda monomial: -abs(interpolator[monomial]))[:_LISTED]
     listed = sorted({*target, *largest}, key=lambda monomial: (len(monomial), monomial))
     profile = None
     if variables <= MAX_CUBE_VARIABLES:
-        spectrum = walsh_hadamard(task.outputs(model, cube(variables)))
+        spectrum = walsh_hadamard(outputs(cube(variables)))
         profile = torch.bincount(degrees(variables), spectrum.square()).tolist()
         found = spectrum[[sum(1 << index for index in monomial) for monomial in listed]]
     else:
         points = 1 - 2 * torch.randint(2, (_SAMPLE, variables), generator=torch.Generator().manual_seed(0))
-        found = _fit(characters(points, listed), task.outputs(model, points))
+        found = _fit(characters(points, listed), outputs(points))
     learned = dict(zip(listed, found.tolist(), strict=True))
 
     # The leak is 0 for the interpolator and 1 for the target, measured on the monomials that the first replaces.
     replaced = [monomial for monomial in target if monomial not in interpolator]
     weight = sum(target[monomial] ** 2 for monomial in replaced)
-    seen, unseen = (task.points(Random(0), _SAMPLE, side) for side in (False, True))
-    groups: list[list[tuple[int, ...]]] = [[()], *task.settings.groups]
-    features = [torch.stack([characters(points, group).sum(1) for group in groups], 1) for points in (seen, unseen)]
+    seen, unseen = (draw_points(Random(0), _SAMPLE, side) for side in (False, True))
+    sums: list[list[tuple[int, ...]]] = [[()], *map(list, groups)]
+    features = [torch.stack([characters(points, group).sum(1) for group in sums], 1) for points in (seen, unseen)]
     truth = values(unseen, target)
     return {
         "coefficients": [
