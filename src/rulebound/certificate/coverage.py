@@ -109,6 +109,8 @@ OPTIONS: dict[type[BaseModel], dict[str, Container[Any] | None]] = {
         "readout": ("token",),
         "tied": _BOTH,
         "readout_scale": ANY,
+        "attention": ("softmax",),
+        "dropout": ANY,  # the certifier and the decoders run a model in evaluation mode
     },
 }
 """By exact type and by name, the values of each option that are covered. A tuple's members are looked up one by one."""

@@ -14,8 +14,8 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from rulebound.nn.prior import MaskPrior
-from rulebound.nn.readouts import SequenceReadout
-from rulebound.nn.transformer import TokenEmbedder, Transformer
+from rulebound.nn.readouts import Readout
+from rulebound.nn.transformer import TokenEmbedder, Transformer, evaluating
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.pattern import KeyIndex, Pattern
 
@@ -35,7 +35,7 @@ def why_no_contexts(model: Transformer) -> str | None:
         return "it is not causal"
     if not isinstance(model.embedder, TokenEmbedder):
         return "its embedder is not a plain token table"
-    if isinstance(model.readout, SequenceReadout):
+    if isinstance(model.readout, Readout):
         return "its readout looks at the whole sequence"
     if not model.prior.reads_layout_only:
         return "its prior compares symbols, or may do so, so the keys it sees are not fixed by the layout"
@@ -79,10 +79,10 @@ class Contexts:
         frame = relations * self.kinds + segments[positions] * self.vocabulary
         return positions.view(len(queries), -1), frame.view(len(queries), -1)
 
-    @torch.no_grad()
     def logits(self, rows: Int[Tensor, "contexts size"]) -> Float[Tensor, "contexts vocabulary"]:
         """Run the model's own blocks on each row."""
-        return torch.cat([self._logits(batch) for batch in rows.split(max(1, _ENTRIES_PER_BATCH // self.size))])
+        with evaluating(self.model):
+            return torch.cat([self._logits(batch) for batch in rows.split(max(1, _ENTRIES_PER_BATCH // self.size))])
 
     def _logits(self, rows: Tensor) -> Tensor:
         hidden = self.model.embed(self._every_kind)

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from rulebound.nn.kernels import BLOCK, BlockAttention
 from rulebound.nn.positions.distances import rotate
+from rulebound.plugins import Registry
 
 
 def linear(inputs: int, outputs: int, scale: float = 1.0) -> nn.Linear:
@@ -142,6 +143,10 @@ class Attention(nn.Module):
             return self.output(mixed.transpose(1, 2).flatten(2))
         mixed, own = mixed.tensor_split([-self.output.out_features], dim=-1)
         return self.output(mixed.transpose(1, 2).flatten(2)) + (own * self.identity_value[:, None, None]).sum(1)
+
+
+ATTENTIONS = Registry("attention", Attention)
+ATTENTIONS.add("softmax", Attention)
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, null_score: Tensor | None) -> Tensor:

@@ -1,4 +1,4 @@
-"""Readouts that look back at the sequence: the copy head and the pointer."""
+"""Readouts turn the residual stream into outputs: scores of tokens, the copy head, the pointer, or a user's own."""
 
 import math
 from typing import NamedTuple
@@ -8,9 +8,14 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rulebound.errors import RuleboundError
 from rulebound.nn.attention import linear, normalise
 from rulebound.nn.prior import Prior
+from rulebound.nn.settings import ModelSettings
+from rulebound.plugins import Registry, register
 from rulebound.structure.coordinates import PADDING, Coordinates
+
+_NEEDS_SYMBOLS = "model.readout: copy and pointer apply only to tasks with arbitrary symbols, such as chains."
 
 
 class Streams(NamedTuple):
@@ -32,13 +37,75 @@ class Streams(NamedTuple):
         return (located.segments != PADDING)[:, None] & (earlier | (not self.causal))
 
 
-class SequenceReadout(nn.Module):
-    """A readout whose `forward` takes `Streams`. Unless it `reads_final`, `final` holds the wanted positions only."""
+class Outputs(NamedTuple):
+    """What a task wants from a readout: `count` scores at each position.
+
+    `tokens` is the embedder's table, if the scores should be tied to its rows. A task whose `symbols` are arbitrary
+    names allows the copy head and the pointer, and may give the copy head `untied` rows and a `prior` of its own.
+    """
+
+    count: int
+    tokens: nn.Embedding | None = None
+    symbols: bool = False
+    untied: nn.Embedding | None = None
+    prior: Prior | None = None
+
+
+class Readout(nn.Module):
+    """The base of readouts that `model.readout` can name. A subclass is built as `Class(settings, outputs)`.
+
+    Its `forward` takes `Streams` and returns (batch, positions from `streams.first` on, `outputs.count`). It may look
+    at the whole sequence, so a model with a user's readout takes no fast path and cannot be certified.
+    """
 
     reads_final = True
+    """Whether `Streams.final` must hold all positions, and not only the wanted ones."""
+
+    @classmethod
+    def build(cls, settings: ModelSettings, outputs: Outputs) -> nn.Module:
+        """The module for a new model. Override this if the constructor takes other arguments."""
+        return cls(settings, outputs)
 
 
-class CopyHead(SequenceReadout):
+SequenceReadout = Readout
+READOUTS = Registry("readout", Readout)
+
+
+def make_readout(settings: ModelSettings, outputs: Outputs) -> nn.Module:
+    """A new readout of the kind that `settings.readout` names."""
+    return READOUTS.find(settings.readout).build(settings, outputs)
+
+
+@register("token")
+class TokenReadout(Readout):
+    """Scores the tokens from each position's own vector. A plain module does that, so `build` returns one."""
+
+    @classmethod
+    def build(cls, settings: ModelSettings, outputs: Outputs) -> nn.Module:
+        if outputs.symbols and outputs.tokens is not None:
+            return CopyHead(outputs.tokens, output=outputs.untied, copies=False)
+        if outputs.tokens is not None:
+            return TiedReadout(outputs.tokens, settings.readout_scale)
+        return linear(settings.width, outputs.count, settings.readout_scale)
+
+
+class TiedReadout(nn.Module):
+    """Scores each token by its own embedding row, so that learning to copy some tokens carries over to the others."""
+
+    def __init__(self, tokens: nn.Embedding, scale: float) -> None:
+        super().__init__()
+        self.projection = linear(tokens.embedding_dim, tokens.embedding_dim, scale / tokens.embedding_dim**0.5)
+        # The tuple keeps the table from being registered, and so stored and optimised, a second time.
+        self._shared = (tokens,)
+
+    def forward(self, hidden: Float[Tensor, "*batch width"]) -> Float[Tensor, "*batch vocabulary"]:
+        # Rows of one length make every token its own best match.
+        rows = self._shared[0].weight
+        return functional.linear(self.projection(hidden), functional.rms_norm(rows, rows.shape[1:]))
+
+
+@register("copy")
+class CopyHead(Readout):
     """Scores tokens by their rows, after adding to the stream a mixture of the rows that the input holds.
 
     The values are the embeddings themselves, so a row that training never met is copied as well as any other. Two
@@ -73,6 +140,13 @@ class CopyHead(SequenceReadout):
             self.identity_score = nn.Parameter(torch.zeros(1)) if identity else None
             self.null_score = nn.Parameter(torch.zeros(1)) if self.reads_final else None
 
+    @classmethod
+    def build(cls, settings: ModelSettings, outputs: Outputs) -> nn.Module:
+        if not outputs.symbols or outputs.tokens is None:
+            raise RuleboundError(_NEEDS_SYMBOLS)
+        scale = settings.query_key_scale
+        return cls(outputs.tokens, output=outputs.untied, identity=settings.identity, prior=outputs.prior, scale=scale)
+
     def forward(self, streams: Streams) -> Float[Tensor, "batch queries vocabulary"]:
         rows = self._rows[0].weight
         hidden = streams.final[:, streams.first :] if self.reads_final else streams.final
@@ -90,13 +164,20 @@ class CopyHead(SequenceReadout):
         return functional.linear(hidden, rows)
 
 
-class Pointer(SequenceReadout):
+@register("pointer")
+class Pointer(Readout):
     """Scores a few fixed `classes`, and then every position of the input, in one softmax."""
 
     def __init__(self, width: int, classes: int, scale: float = 1.0) -> None:
         super().__init__()
         self.classes = nn.Linear(width, classes)
         self.query, self.key = linear(width, width, scale), linear(width, width, scale)
+
+    @classmethod
+    def build(cls, settings: ModelSettings, outputs: Outputs) -> nn.Module:
+        if not outputs.symbols:
+            raise RuleboundError(_NEEDS_SYMBOLS)
+        return cls(settings.width, outputs.count, settings.query_key_scale)
 
     def forward(self, streams: Streams) -> Float[Tensor, "batch queries outputs"]:
         asking = streams.final[:, streams.first :]

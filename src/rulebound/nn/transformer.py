@@ -1,56 +1,26 @@
 """The one transformer: an embedder, blocks of attention and feed-forward layers, and a readout."""
 
-from typing import Literal
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from jaxtyping import Float, Int
-from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
 from rulebound.errors import RuleboundError
-from rulebound.nn.attention import Attention, KeyValueCache, linear
-from rulebound.nn.kernels import RMSNorm
+from rulebound.nn.attention import ATTENTIONS, KeyValueCache, linear
 from rulebound.nn.positions.schemes import Positions
 from rulebound.nn.prior import MaskPrior, Prior
-from rulebound.nn.readouts import SequenceReadout, Streams
-from rulebound.settings import Settings
+from rulebound.nn.readouts import Readout, Streams
+from rulebound.nn.readouts import TiedReadout as TiedReadout
+from rulebound.nn.settings import ModelSettings as ModelSettings
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.pattern import KeyIndex, Pattern, dense_pattern
 from rulebound.structure.relation import Other
 
 _MIN_SPARSE_GAIN = 16
 """Gathering a key costs far more than one entry of a matrix product, so the sparse path must skip most keys."""
-
-
-class ModelSettings(Settings):
-    width: int = Field(default=32, ge=1, le=16384)
-    layers: int = Field(default=1, ge=1, le=256)
-    heads: int = Field(default=2, ge=1, le=256)
-    head_width: int = Field(default=16, ge=1, le=4096)
-    feed_forward: int = Field(default=64, ge=0, le=65536)
-    feed_forward_layers: int = Field(default=1, ge=1, le=64)
-    activation: Literal["geglu", "gelu", "relu"] = "geglu"
-    norm: Literal["rms", "layer", "none"] = "rms"
-    norm_after_attention: bool = True
-    final_norm: bool = True
-    null_key: bool = False
-    identity: bool = False
-    causal: bool = True
-    embed_segments: bool = False
-    blind_queries: bool = False
-    sharpness: float = Field(default=1.0, ge=0)
-    query_key_scale: float = Field(default=1.0, ge=0)
-    start: Literal["random", "mimetic", "impulse", "gap-matched", "constructed"] = "random"
-    value_scale: float = Field(default=1.0, ge=0)
-    readout: Literal["token", "copy", "pointer"] = "token"
-    tied: bool = True
-    readout_scale: float = Field(default=0.3, ge=0)
-
-    def make_norm(self) -> nn.Module:
-        if self.norm == "none":
-            return nn.Identity()
-        return (RMSNorm if self.norm == "rms" else nn.LayerNorm)(self.width, eps=1e-6)
 
 
 class TokenEmbedder(nn.Module):
@@ -67,21 +37,6 @@ class TokenEmbedder(nn.Module):
         if self.token_scale != 1:
             embedded = embedded * self.token_scale
         return embedded if self.segments is None else embedded + self.segments(coordinates.segments.clamp(min=0))
-
-
-class TiedReadout(nn.Module):
-    """Scores each token by its own embedding row, so that learning to copy some tokens carries over to the others."""
-
-    def __init__(self, tokens: nn.Embedding, scale: float) -> None:
-        super().__init__()
-        self.projection = linear(tokens.embedding_dim, tokens.embedding_dim, scale / tokens.embedding_dim**0.5)
-        # The tuple keeps the table from being registered, and so stored and optimised, a second time.
-        self._shared = (tokens,)
-
-    def forward(self, hidden: Float[Tensor, "*batch width"]) -> Float[Tensor, "*batch vocabulary"]:
-        # Rows of one length make every token its own best match.
-        rows = self._shared[0].weight
-        return functional.linear(self.projection(hidden), functional.rms_norm(rows, rows.shape[1:]))
 
 
 class FeedForward(nn.Module):
@@ -107,7 +62,8 @@ class Block(nn.Module):
         super().__init__()
         self.start = nn.Parameter(torch.zeros(settings.width)) if blind else None
         self.norm = settings.make_norm()
-        self.attention = Attention(
+        self.dropout = settings.dropout
+        self.attention = ATTENTIONS.find(settings.attention)(
             settings.width,
             settings.heads,
             settings.head_width,
@@ -137,9 +93,10 @@ class Block(nn.Module):
         if self.start is not None:
             hidden = asking = self.start.expand_as(hidden)
         turns = None if angles is None else (angles[:, queries], angles)
-        hidden = self.norm_after(hidden + self.attention(normed, bias, keys, queries=asking, cache=cache, angles=turns))
+        attended = self.attention(normed, bias, keys, queries=asking, cache=cache, angles=turns)
+        hidden = self.norm_after(hidden + _dropped(attended, self.dropout, self.training))
         for layer in self.feed_forwards:
-            hidden = hidden + layer(hidden)
+            hidden = hidden + _dropped(layer(hidden), self.dropout, self.training)
         return hidden
 
     @property
@@ -192,7 +149,7 @@ class Transformer(nn.Module):
         related = coordinates[:1, :] if not indexes and self._share_pattern(coordinates) else coordinates
         hidden, angles = self.embed(coordinates), self.angles(coordinates)
         wanted = 0 if last is None else coordinates.length - last
-        reads_all = isinstance(self.readout, SequenceReadout) and self.readout.reads_final
+        reads_all = isinstance(self.readout, Readout) and self.readout.reads_final
         pattern = None
         for layer, block in enumerate(self.blocks):
             # No later layer reads the last one, so it computes only the outputs that are asked for.
@@ -202,7 +159,7 @@ class Transformer(nn.Module):
             entering = hidden
             bias = self.with_distances(self.bias(pattern, layer, hidden.dtype), coordinates, first, pattern.keys, layer)
             hidden = block(hidden, slice(first, None), bias, pattern.keys, angles=angles)
-        if isinstance(self.readout, SequenceReadout):
+        if isinstance(self.readout, Readout):
             return self.readout(Streams(coordinates, entering, self.norm(hidden), wanted, self.settings.causal))
         return self.read(hidden)
 
@@ -215,7 +172,8 @@ class Transformer(nn.Module):
 
     def _last_by_kinds(self, coordinates: Coordinates) -> Tensor | None:
         """The last outputs of one layer over many short rows, embedding each pair of a token and a segment once."""
-        plain = len(self.blocks) == 1 and self.positions is None and not isinstance(self.readout, SequenceReadout)
+        plain = len(self.blocks) == 1 and self.positions is None and not isinstance(self.readout, Readout)
+        plain = plain and not (self.training and self.settings.dropout)
         if not plain or isinstance(self.prior, MaskPrior) or type(self.embedder) is not TokenEmbedder:
             return None
         vocabulary = self.embedder.tokens.num_embeddings
@@ -232,7 +190,8 @@ class Transformer(nn.Module):
 
     def embed(self, coordinates: Coordinates) -> Float[Tensor, "batch length width"]:
         hidden = self.embedder(coordinates)
-        return hidden if self.positions is None else self.positions(hidden, coordinates)
+        hidden = hidden if self.positions is None else self.positions(hidden, coordinates)
+        return _dropped(hidden, self.settings.dropout, self.training)
 
     def angles(self, coordinates: Coordinates) -> Float[Tensor, "batch length pairs"] | None:
         return None if self.positions is None else self.positions.angles(coordinates, self.settings.head_width)
@@ -290,3 +249,21 @@ class Transformer(nn.Module):
             weights.append(block.attention.weights(block.norm(hidden), bias, asking, turns))
             hidden = block(hidden, slice(None), bias, angles=angles)
         return torch.stack(weights)
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Turn gradients and dropout off, and afterwards leave each module in the mode that it was in."""
+    training = [module for module in model.modules() if module.training]
+    for module in training:
+        module.training = False
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+def _dropped(hidden: Tensor, rate: float, training: bool) -> Tensor:
+    return functional.dropout(hidden, rate) if rate and training else hidden
