@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 import rulebound
 from rulebound import Answer, Example, Field, Format, NoRuleError, RuleboundError
 from rulebound.discovery.collisions import Collisions
-from rulebound.discovery.pipeline import read_plan
-from rulebound.discovery.plan import Plan
+from rulebound.discovery.plan import Plan, read_plan
 from rulebound.discovery.rows import distinct_rows
 from rulebound.discovery.search import discover, plan_taps
 from rulebound.reproductions.studies.discovery import corrupt
@@ -204,7 +203,7 @@ def test_an_edited_layout_is_used_and_checked(reverser, tmp_path):
     layout.write_text(text.replace("mirrored = true", "mirrored = false"))
     with pytest.raises(NoRuleError, match=r"In your layout.* line \d+ .* line \d+"):
         rulebound.train(path, layout=layout, out=tmp_path / "run")
-    layout.write_text("".join(text.rsplit('"do", ', 1)))
+    layout.write_text("".join(text.rsplit('"do",', 1)))
     with pytest.raises(NoRuleError, match="no room for outputs such as"):
         rulebound.train(path, layout=layout, out=tmp_path / "run")
     layout.write_text(text.replace("offsets = []", "offsets = [1]"))
@@ -292,8 +291,12 @@ def test_a_stray_symbol_is_named_or_skipped(tmp_path, command):
 
 
 def test_the_study_prints_its_tables_and_keeps_finished_rules(tmp_path, monkeypatch, command):
-    monkeypatch.setattr("rulebound.reproductions.studies.discovery._GROUPS", {"Too hard": ["sorting"]})
-    monkeypatch.setattr("rulebound.reproductions.studies.discovery._ROWS", 50)
-    first, second = (command("reproduce", "discovery", "--out", tmp_path) for _ in range(2))
-    assert (first.code, first.out.count("refused"), first.out) == (0, 4, second.out)
+    study = "rulebound.reproductions.studies.discovery"
+    monkeypatch.setattr(f"{study}._GROUPS", {"Too hard": ["long-multiplication"], "Easy": ["reverse-complement"]})
+    monkeypatch.setattr(f"{study}._NOISY", ())
+    monkeypatch.setattr(f"{study}._ROWS", 1000)
+    monkeypatch.setattr(f"{study}._TESTS", 5)
+    first, second = (command("reproduce", "discovery", "--out", tmp_path, "--json", *QUICK) for _ in range(2))
+    hard, easy = (table["rows"][0][2:4] for table in json.loads(first.out)["tables"][:2])
+    assert (first.code, hard, easy, first.out) == (0, ["refused", None], ["ok", 5], second.out)
     assert "Too hard" in (tmp_path / "report.html").read_text()

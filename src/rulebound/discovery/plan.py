@@ -1,13 +1,15 @@
 """A plan: a format, and the symbols that each answer symbol depends on. It is what discovery finds and users edit."""
 
-import json
 from collections import defaultdict
 from itertools import product
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
+import tomli_w
 
-from rulebound.errors import quote
+from rulebound.errors import RuleboundError, quote
+from rulebound.files import read_toml
 from rulebound.structure.format import ANSWER_SEGMENT, Answer, Field, Format
 from rulebound.structure.layouts.columns import ColumnLayout, column_relation
 from rulebound.structure.relation import AllOf, KeyAt, KeyIn, Relation
@@ -125,16 +127,14 @@ class Plan(Format):
 
     def to_toml(self) -> str:
         content = self.model_dump(exclude_none=True, exclude={"answer": {"closed"}})
-        tables = [("[[fields]]", field) for field in content.pop("fields")] + [("[answer]", content.pop("answer"))]
-        lines = []
-        for heading, table in ((_GUIDE, {"format_version": PLAN_VERSION, **content}), *tables):
-            lines += [
-                heading,
-                *(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in table.items()),
-                "",
-            ]
-        # TOML reads these values as JSON writes them, but for this one character.
-        return "\n".join(lines).replace("\x7f", "\\u007f")
+        return f"{_GUIDE}\n{tomli_w.dumps({'format_version': PLAN_VERSION, **content})}"
+
+
+def read_plan(path: Path) -> Plan:
+    content = read_toml(path, "layout")
+    if content.pop("format_version", PLAN_VERSION) != PLAN_VERSION:
+        raise RuleboundError(f"{path}: this release reads layouts of format_version {PLAN_VERSION}. Upgrade rulebound.")
+    return Plan.parse(content, str(path))
 
 
 def _column(offset: int) -> str:

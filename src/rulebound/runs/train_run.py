@@ -1,8 +1,8 @@
 """Making a run: training in a claimed folder, then scoring the model and writing the run's files."""
 
 import json
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import safetensors.torch
@@ -29,7 +29,39 @@ from rulebound.training.recipe import FREE_ON_RESUME
 from rulebound.training.tensorboard import check_tensorboard
 
 Files = Mapping[str, str | bytes]
-Judge = Callable[[Transformer], tuple[Verdict, Files]]
+
+
+class Making:
+    """A run that is being made at `place`: its own folder, or aside in that of the run which it is to replace."""
+
+    def __init__(self, trainer: Trainer, folder: Path, place: Path) -> None:
+        self.trainer = trainer
+        self.folder = folder
+        self.place = place
+        self.finished = bool(trainer.ranks.decide(lambda: "finished" * files.is_finished(place)))
+
+    def train(self) -> Transformer:
+        """The final model, on the CPU. Training goes on from the checkpoint if there is one."""
+        trainer, place = self.trainer, self.place
+        if not files.is_started(place):
+            raise RuleboundError(f"{self.folder}: rank {trainer.ranks.rank} cannot see this run. Use a shared folder.")
+        trainer.checkpoint = place / files.CHECKPOINT
+        tensorboard = place / files.TENSORBOARD if trainer.recipe.training.tensorboard else None
+        try:
+            self._certificate = trainer.train(tensorboard)
+        except DivergedError as error:
+            if place == self.folder:
+                raise
+            if trainer.ranks.leads:
+                remove_atomically(place)  # resuming it could only diverge again
+            raise DivergedError(f"{error} The run in {self.folder} is unchanged.") from None
+        return trainer.model.cpu().eval()
+
+    def write(self, verdict: Verdict | None = None, extra_files: Files | None = None) -> None:
+        """Finish the run. One from a file has a `verdict`, and the content of some of `folder.OPTIONAL_FILES`."""
+        self.trainer.ranks.decide(
+            lambda: _finish(self.trainer, self._certificate, self.place, verdict, extra_files or {})
+        )
 
 
 def train_run(
@@ -39,20 +71,35 @@ def train_run(
     device: str = "cpu",
     resume: bool = False,
     overwrite: bool = False,
-    task: Task | None = None,
-    judge: Judge | None = None,
     together: bool = False,
 ) -> Run:
-    """Train, evaluate and write a run, but for its report. Resuming a finished run only opens it.
+    """Train, evaluate and write a run, but for its report. Resuming a finished run only opens it."""
+    with making(config, folder, device=device, resume=resume, overwrite=overwrite, together=together) as run:
+        if not run.finished:
+            run.train()
+            run.write()
+    return Run(folder)
 
-    With `overwrite`, a run that is in the folder stays until the new one is complete.
 
-    A run from a file brings the `task` that holds the file's rows, and a `judge` of the final weights, who
-    also gives the content of some of `folder.OPTIONAL_FILES`, by name. Under torchrun, all ranks train `together`.
+@contextmanager
+def making(
+    config: Config,
+    folder: Path,
+    *,
+    device: str = "cpu",
+    resume: bool = False,
+    overwrite: bool = False,
+    task: Task | None = None,
+    together: bool = False,
+) -> Iterator[Making]:
+    """Check the settings and hold the folder while the caller trains and writes the run.
+
+    With `overwrite`, a run that is in the folder stays until the new one is complete. A run from a file brings the
+    `task` that holds the file's rows. Under torchrun, all ranks train `together`.
     """
     if resume and overwrite:
         raise RuleboundError("--resume keeps a run and --overwrite replaces it; pass only one of them.")
-    recipe = config.recipe
+    recipe, has_splits = config.recipe, task is None
     task = task or config.make_task("The run's settings")
     if recipe.training.tensorboard:
         check_tensorboard()
@@ -63,7 +110,7 @@ def train_run(
         trainer = Trainer(recipe, task, config.seed, found, None, ranks)
         held.enter_context(threads(recipe.training.threads))
         check_model(trainer.model, task)
-        if judge is None or trainer.model.positions is not None:
+        if has_splits or trainer.model.positions is not None:
             check_evaluation(trainer.model, task, recipe)
 
         def begin() -> str:
@@ -71,23 +118,10 @@ def train_run(
             return str(_begin(config, folder, resume).relative_to(folder))
 
         place = folder / ranks.decide(begin)
-        trainer.checkpoint = place / files.CHECKPOINT
-        if not ranks.decide(lambda: "finished" * files.is_finished(place)):
-            if not files.is_started(place):
-                raise RuleboundError(f"{folder}: rank {ranks.rank} cannot see this run. Use a shared folder.")
-            try:
-                certificate = trainer.train(place / files.TENSORBOARD if recipe.training.tensorboard else None)
-            except DivergedError as error:
-                if place == folder:
-                    raise
-                if ranks.leads:
-                    remove_atomically(place)  # resuming it could only diverge again
-                raise DivergedError(f"{error} The run in {folder} is unchanged.") from None
-            ranks.decide(lambda: _finish(trainer, certificate, place, judge))
+        yield Making(trainer, folder, place)
         ranks.decide(lambda: (place / files.CHECKPOINT).unlink(missing_ok=True))
         if place != folder:
             ranks.decide(lambda: replacement.commit(folder))
-    return Run(folder)
 
 
 def _begin(config: Config, folder: Path, resume: bool) -> Path:
@@ -132,11 +166,12 @@ def _check_ranks(ranks: Ranks, config: Config, folder: Path) -> None:
         raise RuleboundError("All ranks train one run, so each needs the same settings, seed and --out.")
 
 
-def _finish(trainer: Trainer, certificate: Certificate, folder: Path, judge: Judge | None) -> None:
+def _finish(
+    trainer: Trainer, certificate: Certificate, folder: Path, verdict: Verdict | None, extra_files: Files
+) -> None:
     """Store the final weights. Only then is the model scored on test splits, so they cannot steer anything."""
     recipe, progress = trainer.recipe, trainer.progress
     model = trainer.model.cpu().eval()
-    verdict, extra_files = (None, {}) if judge is None else judge(model)
     for name, content in extra_files.items():
         write_atomically(folder / name, content)
     write_atomically(folder / files.METRICS, "".join(json.dumps(entry) + "\n" for entry in progress.metrics))

@@ -9,7 +9,8 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from rulebound.discovery.pipeline import Request, learn
+from rulebound.discovery.hypothesis import Request
+from rulebound.discovery.pipeline import learn
 from rulebound.errors import NoRuleError, RuleboundError
 from rulebound.example_files.reader import read_examples
 from rulebound.files import read_json, write_atomically, write_json
@@ -26,6 +27,7 @@ _ROWS = 5000
 _TESTS = 200
 _LENGTH = 1000
 _COLUMNS = ("rule", "seed", "verdict", f"right of {_TESTS}", "disputed rows", "CPU s")
+_NOISY = ("addition", "rule-110", "reverse")
 _GROUPS = {
     "Rules that the search was designed on": rules.MAIN,
     "Rules that no window holds": rules.DISTANT,
@@ -37,7 +39,7 @@ _GROUPS = {
 def discovery(options: Options) -> list[Table]:
     seeds = options.seeds or [101]
     groups = {title: [(name, seed, False) for name in names for seed in seeds] for title, names in _GROUPS.items()}
-    noisy = [(name, seed, True) for name in ("addition", "rule-110", "reverse") for seed in seeds]
+    noisy = [(name, seed, True) for name in _NOISY for seed in seeds]
     jobs = [job for members in (*groups.values(), noisy) for job in members]
     rows = dict(zip(jobs, run_all(partial(_try, options), jobs, options.jobs), strict=True))
     tables = [Table(title, _COLUMNS, [rows[job] for job in members]) for title, members in groups.items()]

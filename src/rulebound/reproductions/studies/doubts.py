@@ -13,7 +13,6 @@ from rulebound.reproductions.studies.rules import RULES
 from rulebound.runs.run import Run
 from rulebound.structure.example import Example
 from rulebound.sweeps.workers import run_all
-from rulebound.tasks.bases.discovered import Discovered
 
 _ROWS = 5000
 _TESTS = 10_000
@@ -48,7 +47,6 @@ def _try(options: Options, job: tuple[str, int]) -> list[Any]:
 
 def count_doubts(run: Run, tests: list[Example]) -> tuple[int, int, int, int]:
     """How many inputs are refused for their form, doubted, answered wrongly, and answered wrongly with no doubt."""
-    assert isinstance(run.task, Discovered)
     readable = [test for test in tests if run.task.can_read(test.input)]
     answers = run.answers([test.input for test in readable])
     wrong = [one for one, test in zip(answers, readable, strict=True) if one.answer != test.output]

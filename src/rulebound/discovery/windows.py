@@ -1,0 +1,291 @@
+"""The hypothesis that a window of nearby symbols explains a file, and the twin model that tests it."""
+
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from random import Random
+from statistics import fmean
+from typing import NamedTuple
+
+import torch
+
+from rulebound.discovery import twin_inputs
+from rulebound.discovery.hypothesis import Hypothesis, Request
+from rulebound.discovery.plan import read_plan
+from rulebound.discovery.rows import fingerprint, name_lines, unreadable_lines
+from rulebound.discovery.search import MAX_CONFLICT, Finding, assess, discover, plan_taps
+from rulebound.errors import NoRuleError, RuleboundError, RuleboundWarning, quote
+from rulebound.evidence.record import Evidence
+from rulebound.evidence.taps import fitted_answer
+from rulebound.example_files.reader import check_consistent
+from rulebound.nn.transformer import Transformer
+from rulebound.progress import track
+from rulebound.runs import folder as files
+from rulebound.runs.train_run import Files
+from rulebound.runs.verdict import Dispute, Verdict
+from rulebound.structure.example import Example
+from rulebound.tasks.bases.discovered import Discovered, DiscoveredSettings
+from rulebound.training.batches import collect_contexts
+from rulebound.training.devices import find_device
+from rulebound.training.loop import Trainer
+from rulebound.training.recipe import Recipe
+
+MIN_HELD_OUT = 0.95
+MAX_NOISE = 0.06
+_HELD_OUT_ROWS = 2000
+_PRACTICE_ROWS = 5000
+_MOST_STEPS = 1200
+_LONG_ROWS = 20
+_ROOM = 0.92  # with less, the held-out rows would fail anyway
+_ROWS_PER_CHECK = 50_000
+_DISPUTES_IN_FULL = 20
+_NEW_CONTEXTS = 100
+_PER_DISAGREEMENT = 2000
+"""Twins that differ in some new contexts may also be wrong alike in others, so each difference asks for many more."""
+
+
+class _Probe(NamedTuple):
+    """A model that has not seen the held-out rows, and the share of them that it gets right."""
+
+    recipe: Recipe
+    model: Transformer
+    held_out: float
+
+
+class Windows(Hypothesis):
+    """Finds the layout and trains the twin. Raises `NoRuleError` if either fails."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        given = None if request.layout is None else read_plan(request.layout)
+        rows = request.rows
+        self.fingerprint = fingerprint(rows)
+        finding = discover(rows) if given is None else assess(given, rows)
+        self.plan, self.score, _, self.symmetric = finding
+        if given is None:
+            self._check_conflict(finding)
+        unreadable = unreadable_lines(self.plan, request.examples, request.path, request.skip_bad_rows)
+        self.skipped = unreadable * request.skip_bad_rows
+        self._check_conflict(finding)
+        if self.skipped:
+            message = f"{request.path}: skipped {name_lines(self.skipped)}, where the input has another form."
+            warnings.warn(message, RuleboundWarning, stacklevel=1)
+        bad = {request.examples[line] for line in unreadable}
+        self.rows = [row for row in rows if row not in bad]
+        self.unreadable = set(unreadable)
+        self.reader = self._task(request.recipe, self.rows)
+        self.recipe, self.task = self._prepare()
+
+    def _check_conflict(self, finding: Finding) -> None:
+        if finding.score.conflict <= MAX_CONFLICT:
+            return
+        lines = {example: line for line, example in reversed(self.request.examples.items())}
+        shown = [f"line {lines[row]} ({quote(row.input)} gives {quote(row.output)})" for row in finding.clash]
+        raise NoRuleError(
+            f"No rule was found that uses only nearby symbols. In {'your' if self.request.layout else 'the best'} "
+            f"layout, the same surroundings give different answers {finding.score.conflict:.0%} of the time"
+            f"{', as in ' + ' and '.join(shown) if shown else ''}."
+        )
+
+    def _prepare(self) -> tuple[Recipe, Discovered]:
+        """Train the twin, for longer if some rows fail. Returns what the final model is trained with."""
+        count = min(_HELD_OUT_ROWS, max(40, len(self.rows) // 10))
+        held_out, rest = self.rows[:count], self._fitting(self.rows[count:])
+        if not rest or (self.request.layout and len(rest) < _ROOM * (len(self.rows) - count)):
+            fitting = set(rest)
+            row = next(row for row in self.rows[count:] if row not in fitting)
+            raise NoRuleError(
+                f"The layout leaves no room for outputs such as {quote(row.output)}, of {quote(row.input)}. "
+                f"Check its answer's width and symbols."
+            )
+        self.noisy = self.score.conflict > 0 or len(rest) < len(self.rows) - count
+        windows = len(collect_contexts(self.reader, rest, blind=True).targets)
+        steps = 200 if windows < 200 else 400 if windows < 1000 else 600 if windows < 18_000 else _MOST_STEPS
+        probe = self._probe(self._recipe(steps), rest, held_out)
+        longer = self._recipe(min(3 * steps, _MOST_STEPS))
+        if longer != probe.recipe and probe.held_out >= 0.5 and self._lacks_practice(probe, rest):
+            probe = max(self._probe(longer, rest, held_out), probe, key=lambda probe: probe.held_out)
+        recipe, self.twin, self.held_out = probe
+        if self.held_out < MIN_HELD_OUT:
+            right = f"only {int(100 * self.held_out)}% of unseen rows come out right"
+            if self.score.cover >= 0.5:
+                raise NoRuleError(f"The layout looks consistent, but {right}. Add examples.")
+            raise NoRuleError(f"{right.capitalize()}. The rule needs distant symbols, or many more examples.")
+        rows = self._fitting(self.rows)
+        if self.noisy:
+            # Both models learn from the rows that the probe believes. The verdict is still on all of them.
+            answers = self.reader.predict(self.twin, [row.input for row in rows])
+            rows = [row for row, answer in zip(rows, answers, strict=True) if self.reader.matches(answer, row)]
+            self.twin = self._train(recipe, rows[len(rows) // 10 :])
+        return recipe, self._task(recipe, rows)
+
+    def _lacks_practice(self, probe: _Probe, rows: Sequence[Example]) -> bool:
+        if self.noisy:
+            return probe.held_out < MIN_HELD_OUT
+        return probe.held_out < 1 or self.reader.score(probe.model, rows[:_PRACTICE_ROWS])["exact_match"] < 1
+
+    def _probe(self, recipe: Recipe, rows: Sequence[Example], held_out: Sequence[Example]) -> _Probe:
+        model = self._train(recipe, rows)
+        answers = self.reader.try_predict(model, [row.input for row in held_out])
+        return _Probe(recipe, model, fmean(map(self.reader.matches, answers, held_out)))
+
+    def _fitting(self, rows: Sequence[Example]) -> list[Example]:
+        plan = self.plan
+        return [row for row in rows if fitted_answer(plan, row, plan.width(list(map(len, plan.read(row.input)))))]
+
+    def _length(self, row: Example) -> int:
+        return max(map(len, self.plan.read(row.input)))
+
+    @property
+    def _long(self) -> int:
+        """The length from which a row shows that the rule looks no further than its window."""
+        return max(2 * self.plan.span, self.plan.span + 4)
+
+    def _recipe(self, steps: int) -> Recipe:
+        aims = self.plan.aims(shared=self.symmetric)
+        found = {
+            "data.rows_sha256": self.fingerprint,
+            "data.max_length": min(2000, max(map(self._length, self.rows))),
+            "model.heads": len(aims),
+            "prior.aims": aims,
+            "training.steps": steps,
+            "training.tolerance": 0.1 * self.noisy,
+        }
+        return self.request.recipe.updated(found).updated(self.request.settings)
+
+    def _task(self, recipe: Recipe, rows: Sequence[Example]) -> Discovered:
+        task = Discovered(DiscoveredSettings.parse(recipe.data, "--set", "data."))
+        task.layout, task.relations, task.rows = self.plan.layout(), self.plan.relations(), rows
+        return task
+
+    def _train(self, recipe: Recipe, rows: Sequence[Example]) -> Transformer:
+        seed = Random(f"twin/{self.request.seed}").getrandbits(62)
+        trainer = Trainer(recipe, self._task(recipe, rows), seed, find_device(self.request.device), None)
+        trainer.train()
+        return trainer.model.cpu().eval()
+
+    @torch.no_grad()
+    def judge(self, model: Transformer) -> tuple[Verdict, Files]:
+        disputes = self._disputes(model)
+        disputed = {Example(dispute.input, dispute.output) for dispute in disputes}
+        rows_believed = [row for row in self.rows if row not in disputed] or self._fitting(self.rows)
+        sizes = {"span": self.plan.span, "long": self._long}
+        evidence = Evidence.gather(self.reader, plan_taps(self.plan), rows_believed, self.twin, **sizes)
+        agreement, evidence = self._compare_twins(model, evidence, rows_believed)
+        rows = len(self.request.examples) - len(self.skipped)
+        lines = [dispute.line for dispute in disputes]
+        verdict, reason = self._conclude(lines, rows, agreement)
+        if verdict == "ok":
+            reason += f" {evidence.summary.forms.blind_spot()}"
+        content = {
+            "verdict": verdict,
+            "reason": reason,
+            "layout": self.plan.describe(),
+            "rows": rows,
+            "disputed": lines,
+            "disputes": disputes[:_DISPUTES_IN_FULL],
+            "skipped": self.skipped,
+            **self.score._asdict(),
+            "held_out": self.held_out,
+            "twin_agreement": agreement,
+        }
+        kept = evidence.noting(verdict=verdict).to_bytes()
+        return Verdict.model_validate(content), {files.LAYOUT: self.plan.to_toml(), files.EVIDENCE: kept}
+
+    def _compare_twins(self, model: Transformer, evidence: Evidence, rows: Sequence[Example]) -> tuple[float, Evidence]:
+        """The share of long inputs on which the twin agrees, and the evidence with what that shows."""
+        random = Random(f"long/{self.request.seed}")
+        middles = twin_inputs.long_inputs(self.plan, rows, random)
+        long = self._answered(model, middles)
+        long += self._usual(
+            evidence, self._answered(model, twin_inputs.varied_inputs(self.plan, rows, middles, random))
+        )
+        agreement = 1 - self._disagreements(long) / len(long)
+        if agreement < 1 or self.held_out < 1 - self.noisy:
+            return agreement, evidence
+        short = self._usual(evidence, self._answered(model, twin_inputs.short_inputs(self.plan, rows, random)))
+        new = evidence.new_contexts(self.reader, long + short)
+        return agreement, evidence.noting(
+            generalises=new >= _NEW_CONTEXTS + _PER_DISAGREEMENT * self._disagreements(short)
+        )
+
+    def _answered(self, model: Transformer, inputs: Sequence[str]) -> list[Example]:
+        readable = list(filter(self.reader.can_read, inputs))
+        return list(map(Example, readable, self.reader.predict(model, readable)))
+
+    def _usual(self, evidence: Evidence, answered: list[Example]) -> list[Example]:
+        doubts = evidence.strangeness(self.reader, answered)
+        return [row for row, doubt in zip(answered, doubts, strict=True) if doubt is None]
+
+    def _disagreements(self, answered: list[Example]) -> int:
+        theirs = self.reader.predict(self.twin, [row.input for row in answered])
+        return sum(row.output != answer for row, answer in zip(answered, theirs, strict=True))
+
+    def _disputes(self, model: Transformer) -> list[Dispute]:
+        skipped = set(self.skipped)
+        lines = [line for line in self.request.examples if line not in skipped]
+        disputes = []
+        with track("Checking every row", len(lines)) as advance:
+            for start in range(0, len(lines), _ROWS_PER_CHECK):
+                some = {line: self.request.examples[line] for line in lines[start : start + _ROWS_PER_CHECK]}
+                answers = self.reader.try_predict(model, [row.input for row in some.values()])
+                disputes += [
+                    Dispute(line=line, input=row.input, output=row.output, predicted=answer)
+                    for (line, row), answer in zip(some.items(), answers, strict=True)
+                    if not self.reader.matches(answer, row)
+                ]
+                advance(len(some))
+        return disputes
+
+    def _conclude(self, disputed: list[int], rows: int, agreement: float) -> tuple[str, str]:
+        disagree = f"{len(disputed):,} of {rows:,} rows disagree with the learned rule: {name_lines(disputed)}."
+        if odd := [line for line in disputed if line in self.unreadable]:
+            return "review", (
+                f"{disagree} The layout that fits the other rows cannot read {name_lines(odd)}. Add more such rows, or "
+                f"leave them out with --skip-bad-rows."
+            )
+        if disputed and not self.noisy and agreement < 1:
+            return "unsure", (
+                f"No rows contradict each other, but the rule was not learned exactly: {disagree} Two models disagree "
+                f"on {1 - agreement:.1%} of long inputs. Add examples, or raise --set training.steps."
+            )
+        if disputed and not (self.request.allow_noise and len(disputed) <= MAX_NOISE * rows):
+            advice = f"--allow-noise tolerates at most {MAX_NOISE:.0%}."
+            if not self.request.allow_noise:
+                advice = "If they are mistakes, fix them or pass --allow-noise."
+            if not self.noisy:
+                advice = (
+                    "No rows contradict each other, so the model may only lack practice: add rows like these, or "
+                    f"raise --set training.steps. {advice}"
+                )
+            try:
+                check_consistent(self.request.examples, self.request.path)
+            except RuleboundError as error:
+                disagree += f" {error}"
+            return "review", f"{disagree} {advice} If they are right, do not use this model on long inputs."
+        noise = f" {disagree} They were taken for mistakes." if disputed else ""
+        needed = self._long
+        if sum(self._length(row) >= needed for row in self.rows) < _LONG_ROWS:
+            return "unsure", (
+                f"The rule's window is {self.plan.span} wide, and the examples are too short to show that "
+                f"it looks no further. Add at least {_LONG_ROWS} with {needed} or more symbols in a field.{noise}"
+            )
+        if self.plan.answer.extra < 0:
+            widths = Counter(self.plan.width(list(map(len, self.plan.read(row.input)))) for row in self.rows)
+            ((width, count),) = widths.most_common(1)
+            if len(self.rows) - count < _LONG_ROWS:
+                return "unsure", (
+                    f"The inputs have one length, so they do not show whether an answer keeps {width} of their symbols "
+                    f"or drops {-self.plan.answer.extra}. Add at least {_LONG_ROWS} of other lengths.{noise}"
+                )
+        if agreement < 1:
+            return "unsure", (
+                f"Two models that fit your file disagree on {1 - agreement:.1%} of inputs of length "
+                f"{twin_inputs.LENGTH:,}. Add more and longer examples.{noise}"
+            )
+        length = twin_inputs.LENGTH
+        fit = "the other rows" if disputed else f"all {rows:,} rows"
+        return (
+            "ok",
+            f"{noise} The model reproduces {fit}, and two models agree at length {length:,}.".strip(),
+        )
