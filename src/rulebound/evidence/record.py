@@ -20,7 +20,8 @@ from rulebound.nn.weights import load_weights, read_tensors
 from rulebound.settings import Settings
 from rulebound.structure.example import Example
 from rulebound.structure.format import symbols_of
-from rulebound.tasks.bases.discovered import Discovered, tidied
+from rulebound.tasks.bases.discovered import tidied
+from rulebound.tasks.task import Task
 
 _TWIN = "twin/"
 
@@ -49,21 +50,21 @@ class Evidence:
 
     @classmethod
     def gather(
-        cls, task: Discovered, taps: Sequence[Tap], rows: Sequence[Example], twin: Transformer, *, span: int, long: int
+        cls, task: Task, taps: Sequence[Tap], rows: Sequence[Example], twin: Transformer, *, span: int, long: int
     ) -> Self:
         """What `rows` vouch for, under a window of `span` columns. See `Forms.of` for `long`."""
-        format = task.layout.format
+        format = task.column_layout().format
         inputs = [format.read(row.input) for row in rows]
         outputs = [symbols_of(row.output, format.answer.spaced) for row in rows]
         forms = Forms.of([field.name for field in format.fields], inputs, outputs, long=long, run=span)
         contexts = Contexts(format, taps, rows)
         return cls(Summary(forms=forms, taps=tuple(taps)), np.unique(contexts.whole), contexts.pairs(), twin)
 
-    def strangeness(self, task: Discovered, answered: Sequence[Example]) -> list[str | None]:
+    def strangeness(self, task: Task, answered: Sequence[Example]) -> list[str | None]:
         """For each input with the model's answer, a form or a pair of symbols that no row showed."""
         return self._look(task, answered)[0]
 
-    def doubts(self, task: Discovered, answered: Sequence[Example]) -> list[str | None]:
+    def doubts(self, task: Task, answered: Sequence[Example]) -> list[str | None]:
         """As `strangeness`, and also a whole context that no row showed, unless the twin may settle that and does."""
         answered = [Example(tidied(text), answer) for text, answer in answered]
         doubts, contexts = self._look(task, answered)
@@ -82,11 +83,11 @@ class Evidence:
         """A copy with these entries of the summary replaced."""
         return replace(self, summary=self.summary.model_copy(update=findings))
 
-    def new_contexts(self, task: Discovered, answered: Sequence[Example]) -> int:
-        return len(np.setdiff1d(Contexts(task.layout.format, self.summary.taps, answered).whole, self.wholes))
+    def new_contexts(self, task: Task, answered: Sequence[Example]) -> int:
+        return len(np.setdiff1d(Contexts(task.column_layout().format, self.summary.taps, answered).whole, self.wholes))
 
-    def _look(self, task: Discovered, answered: Sequence[Example]) -> tuple[list[str | None], Contexts]:
-        format = task.layout.format
+    def _look(self, task: Task, answered: Sequence[Example]) -> tuple[list[str | None], Contexts]:
+        format = task.column_layout().format
         doubts: list[str | None] = []
         for row in answered:
             fields = format.read(row.input)
