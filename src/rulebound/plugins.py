@@ -1,6 +1,12 @@
 """The one door through which a class, ours or a user's, gets the name by which recipes and runs refer to it."""
 
-from collections.abc import Callable, Iterator, Mapping
+import importlib
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from types import ModuleType
 from typing import Any, ClassVar, Generic, TypeVar
 
 from rulebound.errors import RuleboundError, quote
@@ -8,6 +14,11 @@ from rulebound.settings import suggest
 
 Part = TypeVar("Part")
 Class = TypeVar("Class", bound=type)
+Plugins = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+"""One module or several, each by its name or as a `.py` file."""
+
+_named: dict[str, ModuleType] = {}
+"""The modules that the user has named as plug-ins. No file ever adds to them."""
 
 
 class Registry(Mapping[str, type[Part]], Generic[Part]):
@@ -19,6 +30,7 @@ class Registry(Mapping[str, type[Part]], Generic[Part]):
         self.what = what
         self.base = base
         self._classes: dict[str, type[Part]] = {}
+        self._names: dict[type[Part], str] = {}
         self.every.append(self)
 
     def add(self, name: str, kind: type[Part]) -> None:
@@ -27,6 +39,7 @@ class Registry(Mapping[str, type[Part]], Generic[Part]):
         if (known.__module__, known.__qualname__) != (kind.__module__, kind.__qualname__):
             raise RuleboundError(f"The {self.what} {quote(name)} is {known.__module__}.{known.__qualname__} already.")
         self._classes[name] = kind
+        self._names[kind] = name
 
     def find(self, name: str) -> type[Part]:
         if name not in self._classes:
@@ -35,6 +48,10 @@ class Registry(Mapping[str, type[Part]], Generic[Part]):
                 f"name that module with --plugin (in Python, import it first)."
             )
         return self._classes[name]
+
+    def name_of(self, kind: type[Part]) -> str | None:
+        """The name of this very class. A subclass may behave otherwise, so it does not go by its base's name."""
+        return self._names.get(kind)
 
     def __getitem__(self, name: str) -> type[Part]:
         return self._classes[name]
@@ -48,6 +65,8 @@ class Registry(Mapping[str, type[Part]], Generic[Part]):
 
 def register(name: str) -> Callable[[Class], Class]:
     """A decorator that names a position scheme, an attention, a relation, a layout or a readout."""
+    if not isinstance(name, str) or not name:
+        raise RuleboundError('register needs a name, as in @register("my-scheme").')
 
     def add(kind: Class) -> Class:
         for registry in Registry.every:
@@ -60,3 +79,44 @@ def register(name: str) -> Callable[[Class], Class]:
         )
 
     return add
+
+
+def load_plugins(plugins: Plugins) -> list[str]:
+    """Import the modules that a user has named, and return them in a form that another process can import."""
+    sources = [os.fspath(one) for one in ([plugins] if isinstance(plugins, str | os.PathLike) else plugins)]
+    for source in sources:
+        module = import_module(source)
+        _named[module.__name__] = module
+    return sources
+
+
+def named_object(name: str) -> object | None:
+    """What stands at `module:name`, if the user has named that module as a plug-in. It imports nothing."""
+    module, _, attribute = name.partition(":")
+    return vars(_named[module]).get(attribute) if module in _named else None
+
+
+def modules_behind(names: Iterable[object]) -> list[str]:
+    """The users' modules that registered any of these names, for another process to import."""
+    wanted = {name for name in names if isinstance(name, str)}
+    modules = {registry[name].__module__ for registry in Registry.every for name in wanted & registry.keys()}
+    # A new process runs the main script by itself.
+    foreign = [name for name in sorted(modules) if name.partition(".")[0] not in ("rulebound", "__main__")]
+    return [name if sys.modules[name].__package__ else sys.modules[name].__file__ or name for name in foreign]
+
+
+def import_module(where: str) -> ModuleType:
+    """The module of this name, or in this `.py` file. A name is first looked for in the working directory."""
+    is_file = where.endswith(".py")
+    folder, name = (Path(where).parent, Path(where).stem) if is_file else (Path(), where)
+    entry = str(folder.resolve())
+    sys.path.insert(0, entry)
+    importlib.invalidate_caches()
+    try:
+        return importlib.import_module(name)
+    except Exception as error:  # a user's module can raise anything
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+        place = f"{frames[0].filename}, line {frames[0].lineno}" if frames else where
+        raise RuleboundError(f"{place}: cannot be imported: {type(error).__name__}: {error}") from error
+    finally:
+        sys.path.remove(entry)

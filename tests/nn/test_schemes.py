@@ -11,15 +11,16 @@ import rulebound
 from rulebound import Example, RuleboundError
 from rulebound.decoding.greedy import decode, decode_cached, decode_plain
 from rulebound.nn.positions.distances import Alibi, Fire, rotate, rotation_angles
-from rulebound.nn.positions.hints import Hints
-from rulebound.nn.positions.schemes import SCHEMES, scheme_ids
+from rulebound.nn.positions.schemes import SCHEMES, Positions, PositionSettings
 from rulebound.reproductions.claims.coupling import COMPARED_SCHEMES
 from rulebound.runs.folder import Config
 from rulebound.structure.coordinates import NO_TARGET, PADDING
+from rulebound.structure.hints import Hints
 from rulebound.training.build_model import build_model
 from rulebound.training.loop import Trainer
 from rulebound.training.recipe import bundled_recipe
 
+BUNDLED = tuple(name for name, kind in SCHEMES.items() if kind.__module__.startswith("rulebound."))
 SMALL = {
     "model.width": 8,
     "model.layers": 2,
@@ -39,12 +40,12 @@ def recipe_for(name, scheme, base="coupled", **more):
 
 
 def test_the_comparison_has_every_scheme():
-    assert tuple(SCHEMES) == COMPARED_SCHEMES
+    assert BUNDLED == COMPARED_SCHEMES
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_every_scheme_trains_and_answers_on_every_task(name):
-    for scheme in SCHEMES:
+    for scheme in BUNDLED:
         recipe = recipe_for(name, scheme)
         trainer = Trainer(recipe, recipe.make_task(), 0, torch.device("cpu"), None)
         before = [parameter.clone() for parameter in trainer.model.parameters()]
@@ -67,7 +68,7 @@ def test_hints_are_refused_without_columns(tmp_path):
         rulebound.train("templatic", recipe="vanilla", out=tmp_path, settings={"positions.scheme": "hints"})
 
 
-@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("scheme", BUNDLED)
 @pytest.mark.parametrize("name", ["addition", "multiplication"])
 def test_the_cache_agrees_with_plain_decoding(name, scheme):
     recipe = recipe_for(name, scheme, **{"model.query_key_scale": 3.0, "model.readout_scale": 3.0})
@@ -75,7 +76,7 @@ def test_the_cache_agrees_with_plain_decoding(name, scheme):
     model = build_model(recipe, task, 1)
     (group,) = task.prompts([example.input for example in task.splits([3])[1].draw(Random(0), 3)])
     coordinates, length = group.coordinates, group.prompt_length
-    if not SCHEMES[scheme].hints:
+    if not SCHEMES[scheme].hinted:
         assert decode(model, coordinates, length, -1) == decode_plain(model, coordinates, length, -1)
         return
     hinted, places = model.positions.hints.insert(coordinates)
@@ -125,7 +126,8 @@ def test_abacus_numbers_each_run_of_digits_in_its_own_format():
     task = make("addition", {"positions.scheme": "abacus"})
     whole = task.locate([Example("653+49", "702")])
     assert "".join(task.vocabulary[token] for token in whole.tokens[0]) == "$356+94=2070$"
-    assert scheme_ids(SCHEMES["abacus"], whole).flatten().tolist() == [0, 1, 2, 3, 0, 1, 2, 0, 1, 2, 3, 4, 0]
+    ids = Positions(PositionSettings(scheme="abacus"), 1, 1).number(whole)
+    assert ids.flatten().tolist() == [0, 1, 2, 3, 0, 1, 2, 0, 1, 2, 3, 4, 0]
     assert make("addition", {"positions.scheme": "abacus", "data.reversal": "none"}).settings.reversal == "none"
 
 

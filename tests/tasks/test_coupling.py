@@ -12,8 +12,8 @@ import rulebound
 from rulebound import Example, RuleboundError
 from rulebound.certificate.certifier import Certifier
 from rulebound.decoding.greedy import decode, decode_plain
-from rulebound.nn.positions.hints import Hints
-from rulebound.nn.positions.schemes import SCHEMES, scheme_ids
+from rulebound.nn.positions.schemes import Positions, PositionSettings
+from rulebound.structure.hints import Hints
 from rulebound.tasks.bases.two_sizes import TwoSizeTask
 from rulebound.training.build_model import build_model
 from rulebound.training.recipe import bundled_recipe, recipe_names
@@ -84,18 +84,19 @@ def test_all_rows_of_the_authors_data_code_match():
     assert len(cases) == 61
     for case in cases:
         name, settings = CASE_TASKS.get(case["task"], (case["task"], {}))
-        task, scheme = make(name, settings), SCHEMES[settings.get("positions.scheme", "coupled")]
+        task = make(name, settings)
+        scheme = Positions(PositionSettings(scheme=settings.get("positions.scheme", "coupled")), 1, 1)
         joiner = "*" if "multiplication" in name else "/" if "board" in case else "+"
         text = joiner.join(case.get("operands") or case.get("board") or [case["string"]])
         example = Example(text, oracle(name, text))
         whole, (shown, targets, _) = task.locate([example]), task.batch([example])
         tokens, size = spelled(task, whole), len(task.vocabulary)
-        if scheme.hints:
+        if scheme.hinted:
             whole, (_, targets) = Hints(size, 99).insert(whole)[0], Hints(size, 99).insert_with_targets(shown, targets)
             words = [*task.vocabulary, *(str(case["first_hint"] + hint) for hint in range(99))]
             tokens = " ".join(words[token] for token in whole.tokens[0])
         assert tokens == case["tokens"]
-        ids = scheme_ids(scheme, whole)[0]
+        ids = scheme.number(whole)[0]
         assert torch.where(ids > 0, ids + torch.tensor(case["start"]) - 1, 0).T.tolist() == case["position_ids"]
         assert targets[0].tolist() == whole.tokens[0, case["first_target"] :].tolist()
 

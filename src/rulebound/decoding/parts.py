@@ -23,6 +23,8 @@ def unknown_parts(model: nn.Module) -> dict[str, str]:
         kind = type(module)
         if path.startswith("positions."):  # a position scheme builds its own modules
             continue
+        if isinstance(module, Positions) and module.stepwise:
+            kind = Positions
         if kind not in _OWN and kind not in _TORCH:
             unknown[path] = f"of the class {kind.__name__}"
         elif module._forward_hooks or module._forward_pre_hooks or _has_replaced_method(module):

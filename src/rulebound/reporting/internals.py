@@ -82,7 +82,7 @@ def _attend(model: Transformer, task: Task, example: Example) -> AttentionExampl
         HeadWeights(*divmod(index, model.settings.heads), rows.tolist(), (1 - rows.sum(1)).clamp(min=0).tolist())
         for index, rows in enumerate(weights[:MAX_HEADS])
     ]
-    absolute = model.positions is not None and model.positions.kind.ids != "levels"
+    absolute = model.positions is not None and not model.positions.reads_levels
     id_names = (
         (POSITION,)
         if absolute

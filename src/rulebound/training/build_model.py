@@ -15,7 +15,6 @@ from rulebound.nn.prior import MaskPrior, Prior
 from rulebound.nn.symbols import SymbolRows
 from rulebound.nn.transformer import TokenEmbedder, Transformer
 from rulebound.structure.masks import vary_mask
-from rulebound.tasks.bases.shaped import WrittenTask
 from rulebound.tasks.task import Task
 from rulebound.training.recipe import Recipe
 
@@ -59,17 +58,14 @@ def build_model(recipe: Recipe, task: Task, seed: int, plain: bool = False) -> T
 
 
 def _make_ends(recipe: Recipe, task: Task) -> tuple[nn.Module, nn.Module]:
-    if not recipe.positions.kind.hints:
+    if not recipe.positions.kind.hinted:
         return task.make_ends(recipe.model)
-    if not isinstance(task, WrittenTask):
-        raise RuleboundError(f"positions.scheme: index hints name columns, and the task {recipe.task} has none.")
-    return task.make_ends(recipe.model, recipe.positions.hints)
+    return task.make_hinted_ends(recipe.model, recipe.positions.hints)
 
 
 def _check_aims(recipe: Recipe, task: Task) -> None:
     labels = [relation.label for relation in task.relations]
-    if recipe.data.get("scratchpad") is False and not set(labels).issuperset(sum(recipe.prior.aims, ())):
-        raise RuleboundError("data.scratchpad: this recipe's heads are aimed at the scratchpad. Use --recipe coupled.")
+    task.check_aims(recipe.prior.aims)
     for name in (name for layer in recipe.prior.layer_aims for head in layer for name in head):
         if name not in labels:
             raise RuleboundError(

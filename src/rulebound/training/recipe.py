@@ -4,23 +4,23 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import torch
 from pydantic import Field, model_validator
 
 from rulebound.analysis.evaluation import draw_split
 from rulebound.errors import RuleboundError, quote
 from rulebound.files import read_toml
-from rulebound.nn.positions.hints import Hints, hint_numbers
-from rulebound.nn.positions.schemes import PositionSettings, scheme_ids
+from rulebound.nn.positions.schemes import SCHEMES, ChosenSettings, PositionScheme, PositionSettings, scheme_keys
 from rulebound.nn.symbols import SymbolSettings
 from rulebound.nn.transformer import ModelSettings
 from rulebound.settings import Settings, suggest
+from rulebound.structure.hints import Hints, hint_numbers
 from rulebound.tasks.registry import is_imported, task_type
 from rulebound.tasks.task import Task
 
 DEFAULT = "default"
 MAX_PARAMETERS = 2_000_000_000
 _BUNDLED = Path(__file__).parent.parent / "recipes"
-_CUSTOM = "custom"
 FREE_ON_RESUME = ("description", "training.compile", "training.tensorboard")
 
 Rate = Annotated[float, Field(ge=0, le=1e30)]
@@ -86,7 +86,7 @@ class Recipe(Settings):
     description: str = ""
     data: dict[str, Any] = Field(default_factory=dict)
     model: ModelSettings = ModelSettings()
-    positions: PositionSettings = PositionSettings()
+    positions: ChosenSettings = PositionSettings()
     prior: PriorSettings = PriorSettings()
     symbols: SymbolSettings = SymbolSettings()
     training: TrainingSettings = TrainingSettings()
@@ -97,7 +97,7 @@ class Recipe(Settings):
     def _check_size(self) -> Self:
         model = self.model
         rows = model.layers * (4 * model.heads * model.head_width + 3 * model.feed_forward * model.feed_forward_layers)
-        rows += self.positions.size if self.positions.kind.use == "table" else 0
+        rows += self.positions.size if self.positions.kind.has_table else 0
         if rows * model.width > MAX_PARAMETERS:
             raise ValueError(
                 f"a model of about {rows * model.width:,} parameters exceeds the limit of {MAX_PARAMETERS:,}"
@@ -123,12 +123,18 @@ class Recipe(Settings):
         content = self.model_dump(mode="json")
         known = [key for key in Recipe.key_names() if "." in key]
         known += task_type(self.task).settings_type.key_names("data.")
+        known += sorted({f"positions.{key}" for key in scheme_keys()}.difference(known))
         if not isinstance(overrides, Mapping):
             raise RuleboundError(
                 f"Settings must be a dict such as {{'training.steps': 500}}, not {type(overrides).__name__}."
             )
-        for key, value in flatten(overrides).items():
+        changes = flatten(overrides)
+        if changes.get("positions.scheme", self.positions.scheme) != self.positions.scheme:
+            content["positions"] = {key: content["positions"][key] for key in PositionSettings.model_fields}
+        for key, value in changes.items():
             if key not in known:
+                if key.startswith("positions.") and isinstance(scheme := changes.get("positions.scheme"), str):
+                    SCHEMES.find(scheme)  # a missing plug-in is the likelier cause
                 raise RuleboundError(f"{place}: unknown setting {quote(key)}.{suggest(key, known)}")
             table, name = key.split(".", 1)
             content[table][name] = value
@@ -138,24 +144,39 @@ class Recipe(Settings):
     def completed(self) -> "Recipe":
         """With the settings that follow from the position scheme and from the task's data."""
         task = self.make_task()
+        self._check_structure(task)
         data = task.settings.model_dump()
         unset = {f"data.{key}": value for key, value in self.positions.kind.format if data.get(key, "") is None}
         recipe = self.updated(unset | task.derived())
         return recipe.updated(recipe._room()) if self.positions.grow else recipe
 
+    def _check_structure(self, task: Task) -> None:
+        """Refuse a scheme or a prior that needs what the task does not give."""
+        kind = self.positions.kind
+        if (kind.reads_levels or kind.hinted) and not task.layout.id_levels:
+            plain = [name for name, other in SCHEMES.items() if not (other.reads_levels or other.hinted)]
+            raise RuleboundError(
+                f"positions.scheme: {self.positions.scheme} reads a layout's levels, and the task {self.task} has "
+                f"none. Give the task a `layout`, or use one of {', '.join(plain)}."
+            )
+        if self.prior.enabled and not task.relations and task.mask(self.model) is None:
+            raise RuleboundError(f"prior.enabled: a prior needs relations, and the task {self.task} has none.")
+
     def _room(self) -> dict[str, int]:
         """The table and the hints that the longest problems need, in training or in testing."""
         task, positions = self.make_task(), self.positions
         size, hints = positions.size, positions.hints
-        if positions.kind.use != "table" and not positions.kind.hints:
+        if not positions.kind.has_table and not positions.kind.hinted:
             return {}
+        with torch.random.fork_rng(devices=[]):
+            scheme = PositionScheme(positions, task.layout.id_levels, self.model.width, heads=self.model.heads)
         longest = max((*self.evaluation.lengths, *(self.data.get(key, 0) for key in ("max_length", "max_operands"))))
         for split in task.splits([longest] if longest else []):
             coordinates = task.batch(draw_split(split, 1, 0)).coordinates
-            if positions.kind.hints:
+            if positions.kind.hinted:
                 hints = max(hints, int(hint_numbers(coordinates)[0].max()) + 1)
                 coordinates = Hints(0, hints).insert(coordinates)[0]
-            size = max(size, int(scheme_ids(positions.kind, coordinates).max()))
+            size = max(size, int(scheme.number(coordinates).max()))
         return {"positions.size": size, "positions.hints": hints}
 
     def with_data(self, overrides: Mapping[str, Any]) -> "Recipe":
@@ -171,8 +192,8 @@ class Recipe(Settings):
 
 
 def _recipe_files(task: str) -> dict[str, Path]:
-    family = task_type(task).family
-    folders = [_CUSTOM] if is_imported(task) else [family or task, task]
+    kind = task_type(task)
+    folders = [kind.general_recipes] if is_imported(task) else [kind.family or task, task]
     return {path.stem: path for folder in folders for path in (_BUNDLED / folder).glob("*.toml")}
 
 
@@ -187,12 +208,7 @@ def bundled_recipe(task: str, name: str = DEFAULT) -> Recipe:
     recipe = read_recipe(paths[name], task)
     if not is_imported(task):
         return recipe
-    made = recipe.make_task()
-    own = flatten(made.recipe)
-    if not recipe.prior.enabled:
-        return recipe.updated({key: value for key, value in own.items() if key.startswith("data.")}, f"{task}.recipe")
-    aims = own.get("prior.aims", [[relation.label] for relation in made.relations])
-    return recipe.updated({"model.heads": max(1, len(aims)), "prior.aims": aims, **own}, f"{task}.recipe")
+    return recipe.updated(recipe.make_task().recipe_overrides(name, recipe.prior.enabled), f"{task}.recipe")
 
 
 def read_recipe(path: Path, task: str | None = None) -> Recipe:

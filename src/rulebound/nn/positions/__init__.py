@@ -1,1 +1,3 @@
-"""Position schemes."""
+"""Position schemes. Importing the package registers the bundled ones."""
+
+from rulebound.nn.positions import bundled as bundled

@@ -1,50 +1,25 @@
-"""Position schemes: the IDs that each gives a token, what it does with them, and how training varies them."""
+"""The base of all position schemes, and the settings that choose one by name."""
 
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import Annotated, Any, ClassVar
 
 import torch
 from jaxtyping import Float, Int
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator, model_validator
 from torch import Tensor, nn
-from torch.compiler import is_exporting
+from torch.compiler import is_compiling
 
 from rulebound.errors import RuleboundError
-from rulebound.nn.positions.distances import Alibi, Fire, rotation_angles
-from rulebound.nn.positions.hints import Hints
+from rulebound.plugins import Registry
 from rulebound.settings import Settings
 from rulebound.structure.coordinates import PADDING, Coordinates
-
-_ROPE_FACTORS = 5
-
-
-class Scheme(NamedTuple):
-    """`format` holds the data settings that the scheme was published with."""
-
-    ids: Literal["index", "consecutive", "levels", "runs"]
-    use: Literal["nothing", "table", "rotation", "alibi", "fire"]
-    random_start: bool = False
-    hints: bool = False
-    format: tuple[tuple[str, str], ...] = ()
-
-
-SCHEMES = {
-    "none": Scheme("index", "nothing"),
-    "absolute": Scheme("index", "table"),
-    "random-start": Scheme("consecutive", "table", random_start=True),
-    "hints": Scheme("index", "nothing", hints=True, format=(("padding", "answer"),)),
-    "hints-random-start": Scheme("consecutive", "table", True, hints=True, format=(("padding", "answer"),)),
-    "rope": Scheme("index", "rotation"),
-    "rope-coupled": Scheme("levels", "rotation"),
-    "alibi": Scheme("index", "alibi"),
-    "fire": Scheme("index", "fire"),
-    "abacus": Scheme("runs", "table", random_start=True, format=(("padding", "none"), ("reversal", "all"))),
-    "coupled": Scheme("levels", "table", random_start=True),
-}
+from rulebound.structure.hints import Hints
 
 
 class PositionSettings(Settings):
-    scheme: Literal[tuple(SCHEMES)] = "none"  # type: ignore[valid-type]
+    """A recipe's table `positions`. A scheme adds keys of its own in a subclass, which is its `settings_type`."""
+
+    scheme: str = "none"
     size: int = Field(default=202, ge=1, le=1_000_000)
     hints: int = Field(default=1, ge=1, le=1_000_000)
     grow: bool = False
@@ -56,66 +31,114 @@ class PositionSettings(Settings):
     decoys: int = Field(default=0, ge=0, le=4096)
 
     @property
-    def kind(self) -> Scheme:
+    def kind(self) -> type["PositionScheme"]:
         return SCHEMES[self.scheme]
 
     @property
     def starts_at_random(self) -> bool:
         return self.kind.random_start if self.random_start is None else self.random_start
 
+    @field_validator("scheme")
+    @classmethod
+    def _check_name(cls, name: str) -> str:
+        SCHEMES.find(name)
+        return name
+
     @model_validator(mode="after")
     def _check(self) -> "PositionSettings":
-        if self.kind.use == "table" and self.cyclic and not self.starts_at_random:
+        if self.kind.has_table and self.cyclic and not self.starts_at_random:
             raise ValueError("cyclic IDs need random_start")
         return self
 
 
-def scheme_ids(scheme: Scheme, coordinates: Coordinates) -> Int[Tensor, "batch length levels"]:
-    """The IDs at a start of 1. ID 0 belongs to tokens that have no place."""
-    if scheme.ids == "levels":
-        return coordinates.levels[..., : coordinates.id_levels]
-    position = coordinates.positions()
-    if scheme.ids == "runs":
-        symbol = coordinates.is_symbol()
-        goes_on = symbol & (coordinates.segments == coordinates.segments.roll(1, 1))
-        starts = position * ~goes_on
-        # ONNX has no running maximum.
-        latest = (starts[:, None] * (position <= position[:, None])).amax(2) if is_exporting() else starts.cummax(1)[0]
-        return ((position - latest + 1) * symbol)[..., None]
-    present = coordinates.segments != PADDING
-    if scheme.use != "table":
-        # Counting on through the padding at the end lets rows of different lengths share one bias.
-        return (position - (present.cumsum(1) == 0).sum(1, keepdim=True)).clamp(min=0)[..., None]
-    ids = (present.cumsum(1) - 1) * present
-    if scheme.ids == "consecutive" and "closing" in coordinates.segment_names:
-        ids = ids * (coordinates.segments != coordinates.segment_names.index("closing"))
-    return ids[..., None]
+class PositionScheme(nn.Module):
+    """Tells a model where its tokens stand.
 
+    A scheme gives each token integer IDs (`number`), may vary them in training (`draw`), and turns them into any of
+    three signals: an `embedding`, a `rotation` and a `score_bias`. Override those that you need, make parameters in
+    `setup`, and name the class with `register`. The model calls `forward`, `angles` and `bias`, which call yours.
 
-class Positions(nn.Module):
-    """A model's position scheme. A table has one learned row per ID and level, and the levels' rows are summed."""
+    Calling this base class itself makes the scheme that the settings name.
+    """
+
+    settings_type: ClassVar[type[PositionSettings]] = PositionSettings
+    """The keys of a recipe's table `positions`."""
+
+    stepwise: ClassVar[bool] = False
+    """The promise that fast paths need: no ID depends on a later token, and each signal is a function of one token's
+    IDs, or one pair's, alone. A subclass does not inherit it."""
+
+    has_table: ClassVar[bool] = False
+    """Whether IDs end at `positions.size`. Longer inputs are then refused, and `positions.grow` makes room."""
+
+    reads_levels: ClassVar[bool] = False
+    """Whether the IDs are the layout's levels, and not places in the sequence."""
+
+    random_start: ClassVar[bool] = False
+    """The default of `positions.random_start`."""
+
+    hinted: ClassVar[bool] = False
+    """Whether the task writes index hints."""
+
+    format: ClassVar[tuple[tuple[str, str], ...]] = ()
+    """The `data` settings that the scheme was published with. They apply where a recipe leaves them unset."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.stepwise = vars(cls).get("stepwise", False)
+
+    def __new__(cls, settings: PositionSettings | None = None, *_: Any, **__: Any) -> "PositionScheme":
+        return super().__new__(settings.kind if cls is PositionScheme and settings is not None else cls)
 
     def __init__(
         self, settings: PositionSettings, levels: int, width: int, *, heads: int = 1, layers: int = 1, tokens: int = 0
     ) -> None:
-        """`tokens` is the size of the task's vocabulary, after which the index hints are numbered."""
+        """`levels` counts the layout's position IDs, and `tokens` the task's vocabulary. The rest are the model's."""
         super().__init__()
         self.settings = settings
-        self.kind = kind = settings.kind
-        count = 0 if kind.use != "table" else levels if kind.ids == "levels" and not settings.shared else 1
-        self.tables = nn.ModuleList(nn.Embedding(settings.size + 1, width) for _ in range(count))
-        for rows in self.parameters():
-            rows.data *= settings.scale
-        distance = {"alibi": Alibi, "fire": Fire}.get(kind.use)
-        self.distances = nn.ModuleList([] if distance is None else [distance(heads) for _ in range(layers)])
-        self.hints = Hints(tokens, settings.hints) if kind.hints else None
+        self.levels, self.width, self.heads, self.layers = levels, width, heads, layers
+        self.hints = Hints(tokens, settings.hints) if self.hinted else None
+        signals = ("embedding", "rotation", "score_bias")
+        self._gives = {name: getattr(type(self), name) is not getattr(PositionScheme, name) for name in signals}
+        self.setup()
+
+    def setup(self) -> None:
+        """Make parameters and modules, from `self.settings`, `levels`, `width`, `heads` and `layers`."""
+
+    def number(self, coordinates: Coordinates) -> Int[Tensor, "batch length levels"]:
+        """Each token's IDs. By default there is one: its place in the row, from 0, after any padding."""
+        if self.reads_levels:
+            return coordinates.levels[..., : coordinates.id_levels]
+        leading = ((coordinates.segments != PADDING).cumsum(1) == 0).sum(1, keepdim=True)
+        # Counting on through the padding at the end lets rows of different lengths share one bias.
+        return (coordinates.positions() - leading).clamp(min=0)[..., None]
+
+    def draw(
+        self, ids: Int[Tensor, "batch length levels"], generator: torch.Generator
+    ) -> Int[Tensor, "batch length levels"]:
+        """The IDs to train a batch with. All randomness must come from `generator`, so that a run resumes exactly."""
+        return ids
+
+    def embedding(self, ids: Int[Tensor, "batch length levels"]) -> Float[Tensor, "#batch length width"]:
+        """What to add to the tokens' embeddings."""
+        raise NotImplementedError
+
+    def rotation(self, ids: Int[Tensor, "batch length levels"], head_width: int) -> Float[Tensor, "batch length pairs"]:
+        """The angles by which up to `head_width // 2` pairs of each query's and key's dimensions are turned."""
+        raise NotImplementedError
+
+    def score_bias(
+        self, queries: Int[Tensor, "#batch queries 1"], keys: Int[Tensor, "#batch #queries keys"], layer: int
+    ) -> Float[Tensor, "#batch #heads queries keys"]:
+        """What to add to a layer's attention scores, given the first ID of each query and key."""
+        raise NotImplementedError
 
     def ids(self, coordinates: Coordinates) -> Int[Tensor, "batch length levels"]:
-        """The IDs that the tokens read. Refuses tokens that a table has no row for."""
+        """The IDs that the tokens read: those drawn for training, or else their own. Refuses any beyond a table."""
         if coordinates.position_ids is not None:
             return coordinates.position_ids
-        ids = scheme_ids(self.kind, coordinates)
-        if not self.tables or is_exporting():
+        ids = self.number(coordinates)
+        if not self.has_table or is_compiling():
             return ids
         lowest, highest = (int(bound) for bound in ids.aminmax())
         if lowest < 0 or highest > self.settings.size:
@@ -125,70 +148,57 @@ class Positions(nn.Module):
             )
         return ids
 
+    def augment(self, coordinates: Coordinates, generator: torch.Generator) -> Coordinates:
+        """A training batch with the IDs that `draw` gives it."""
+        if type(self).draw is PositionScheme.draw:
+            return coordinates
+        return replace(coordinates, position_ids=self.draw(self.ids(coordinates), generator))
+
     def forward(
         self, hidden: Float[Tensor, "batch length width"], coordinates: Coordinates
     ) -> Float[Tensor, "batch length width"]:
-        if not self.tables:
+        if not self._gives["embedding"]:
             return hidden
-        rows = [self.tables[level % len(self.tables)](ids) for level, ids in enumerate(self.ids(coordinates).unbind(2))]
-        return hidden + sum(rows[1:], rows[0])
+        return hidden + self.embedding(self.ids(coordinates)).to(hidden.dtype)
 
     def angles(self, coordinates: Coordinates, head_width: int) -> Float[Tensor, "batch length pairs"] | None:
-        return rotation_angles(self.ids(coordinates), head_width) if self.kind.use == "rotation" else None
+        return self.rotation(self.ids(coordinates), head_width) if self._gives["rotation"] else None
 
     def bias(
         self, coordinates: Coordinates, first: int, keys: Int[Tensor, "batch queries slots"] | None, layer: int
-    ) -> Float[Tensor, "#batch heads queries slots"] | None:
-        """What distance adds to the scores of the queries from position `first` on."""
-        if not self.distances:
+    ) -> Float[Tensor, "#batch #heads queries slots"] | None:
+        """What is added to the scores of the queries from position `first` on, for all keys or for those in `keys`."""
+        if not self._gives["score_bias"]:
             return None
         ids = self.ids(coordinates)[..., 0]
+        if not self.stepwise:
+            whole = self.score_bias(ids[:, :, None], ids[:, None], layer)[:, :, first:]
+            return whole if keys is None else whole.take_along_dim(keys[:, None], 3)
         if keys is not None:
-            return self.distances[layer](ids[:, first:, None], ids.gather(1, keys.flatten(1)).view_as(keys))
-        ids = ids[:1] if not is_exporting() and (ids == ids[:1]).all() else ids
-        return self.distances[layer](ids[:, first:, None], ids[:, None])
-
-    def augment(self, coordinates: Coordinates, generator: torch.Generator) -> Coordinates:
-        """Move a training batch to random starts and put decoys in front of it, or stretch its coupled rotations."""
-        size = self.settings.size
-        ids = self.ids(coordinates)
-        if self.kind.use == "rotation" and self.kind.ids == "levels":
-            factors = torch.randint(1, _ROPE_FACTORS + 1, (len(ids), 1, 1), generator=generator)
-            return replace(coordinates, position_ids=ids * factors)
-        if not self.tables:
-            return coordinates
-        highest = ids.amax(1, keepdim=True)
-        shift = torch.zeros_like(highest)
-        if self.settings.cyclic:
-            shift = torch.randint(size, highest.shape, generator=generator)
-        elif self.settings.starts_at_random:
-            # Drawing from a wider range and clamping trains the first and last rows, which few starts would reach.
-            margin = self.settings.start_margin
-            shift = _below(size - highest + 1 + 2 * margin, highest.shape, generator) - margin
-            shift = shift.clamp(min=0).minimum(size - highest)
-        if self.settings.decoys:
-            coordinates, ids = self._add_decoys(coordinates, ids, highest, generator)
-        return replace(coordinates, position_ids=torch.where(ids > 0, (ids + shift - 1) % size + 1, 0))
-
-    def _add_decoys(
-        self, coordinates: Coordinates, ids: Tensor, highest: Tensor, generator: torch.Generator
-    ) -> tuple[Coordinates, Tensor]:
-        """Prepend symbols whose IDs the problem does not use, so that far-apart IDs learn not to match each other."""
-        shape = (len(ids), self.settings.decoys)
-        unused = self.settings.size - highest - 1
-        if int(unused.min()) < 1:
-            raise RuleboundError(f"decoys need unused position IDs: set positions.size above {int(highest.max()) + 1}.")
-        decoy_ids = highest + 2 + _below(unused, (*shape, ids.shape[2]), generator)
-        symbols = coordinates.is_symbol().flatten().nonzero()[:, 0]
-        chosen = symbols[torch.randint(len(symbols), shape, generator=generator)]
-        extended = replace(
-            coordinates,
-            tokens=torch.cat([coordinates.tokens.flatten()[chosen], coordinates.tokens], 1),
-            segments=torch.cat([coordinates.segments.flatten()[chosen], coordinates.segments], 1),
-            levels=torch.cat([decoy_ids[..., :1].expand(*shape, coordinates.levels.shape[2]), coordinates.levels], 1),
-        )
-        return extended, torch.cat([decoy_ids, ids], 1)
+            return self.score_bias(ids[:, first:, None], ids.gather(1, keys.flatten(1)).view_as(keys), layer)
+        ids = ids[:1] if not is_compiling() and (ids == ids[:1]).all() else ids
+        return self.score_bias(ids[:, first:, None], ids[:, None], layer)
 
 
-def _below(limits: Tensor, shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
-    return torch.randint(2**40, shape, generator=generator) % limits
+Positions = PositionScheme
+"""The same class, by the name of the model's part."""
+
+SCHEMES = Registry("position scheme", PositionScheme)
+
+
+def scheme_keys() -> set[str]:
+    """The keys of the table `positions` that any registered scheme has."""
+    return {key for kind in SCHEMES.values() for key in kind.settings_type.model_fields}
+
+
+def _as_its_scheme_reads_it(content: Any) -> Any:
+    """Other schemes' keys are left out, as `size` means nothing to RoPE, so that one sweep can hold several schemes."""
+    if not isinstance(content, dict):
+        return content
+    chosen = PositionSettings.model_validate({"scheme": content.get("scheme", "none")}).kind.settings_type
+    foreign = scheme_keys() - set(chosen.model_fields)
+    return chosen.model_validate({key: value for key, value in content.items() if key not in foreign})
+
+
+ChosenSettings = Annotated[SerializeAsAny[PositionSettings], BeforeValidator(_as_its_scheme_reads_it)]
+"""The type of the table `positions` in a recipe: the `settings_type` of the scheme that it names."""

@@ -12,7 +12,10 @@ from rulebound.structure.format import EQUALS
 
 
 class Hints:
-    """The `count` tokens after the task's own `vocabulary`. They ascend as the symbols' first level descends."""
+    """The `count` tokens after the task's own `vocabulary`. They ascend as the symbols' first level descends.
+
+    With a count of 0 the format has no hints, and each method returns what it was given.
+    """
 
     def __init__(self, vocabulary: int, count: int) -> None:
         self.vocabulary = vocabulary
@@ -22,6 +25,8 @@ class Hints:
         self, coordinates: Coordinates, generator: torch.Generator | None = None
     ) -> tuple[Coordinates, Int[Tensor, "batch length"]]:
         """The hinted rows, and where each token went. With a `generator` a row's first hint is random."""
+        if not self.count:
+            return coordinates, coordinates.positions().expand_as(coordinates.tokens)
         hints, hinted = hint_numbers(coordinates)
         highest = hints.amax(1, keepdim=True)
         if int(highest.max()) >= self.count:
@@ -52,6 +57,8 @@ class Hints:
         self, coordinates: Coordinates, targets: Int[Tensor, "batch queries"], generator: torch.Generator | None = None
     ) -> tuple[Coordinates, Int[Tensor, "batch hinted"]]:
         """A symbol that was a target stays one, and its hint becomes one."""
+        if not self.count:
+            return coordinates, targets
         extended, places = self.insert(coordinates, generator)
         asking = places[:, -targets.shape[1] :]
         answering = torch.cat([asking[:, 1:] - 1, asking[:, -1:]], 1)
@@ -61,8 +68,13 @@ class Hints:
 
     def remove(self, written: list[int], places: list[int]) -> list[int]:
         """The tokens at these places of an answer. A hint among them becomes a mark, which makes it malformed."""
+        if not self.count:
+            return written
         tokens = [written[place] for place in places if place < len(written)]
         return [token if token < self.vocabulary else EQUALS for token in tokens]
+
+
+NO_HINTS = Hints(0, 0)
 
 
 def hint_numbers(coordinates: Coordinates) -> tuple[Tensor, Tensor]:
