@@ -6,7 +6,6 @@ from functools import partial
 from rulebound.analysis.evaluation import DataFile, Scores, evaluate_as_asked
 from rulebound.analysis.programs import score_program
 from rulebound.psl.backends.execution import Backend
-from rulebound.tasks.bases.sequences import SequenceTask
 from rulebound.training.devices import threads
 from rulebound.training.recipe import Recipe
 
@@ -21,7 +20,6 @@ def evaluate_program(
 ) -> Scores:
     """A `subject` that is text names a pretrained model."""
     task = recipe.make_task()
-    assert isinstance(task, SequenceTask)
     if isinstance(subject, str):
         from rulebound.pretrained.prompting import pretrained_scorer  # needs the extra hf
 

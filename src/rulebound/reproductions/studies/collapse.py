@@ -18,7 +18,7 @@ from rulebound.runs.folder import Config
 from rulebound.runs.run import Run
 from rulebound.runs.train_run import train_run
 from rulebound.sweeps.workers import run_all
-from rulebound.tasks.logic.proving import LogicTask
+from rulebound.tasks.logic.tasks import Chains
 from rulebound.training.devices import threads
 from rulebound.training.optimiser import Optimiser
 from rulebound.training.recipe import bundled_recipe
@@ -121,8 +121,7 @@ def _recovery(options: Options, seed: int) -> list[list[Any]]:
 
 
 def _fine_tune(run: Run, start: torch.Tensor) -> tuple[float, int | None, float]:
-    task, model = run.task, copy.deepcopy(run.model)
-    assert isinstance(task, LogicTask)
+    task, model = Chains(run.task.settings), copy.deepcopy(run.model)
     tables, seen, unseen = task.symbol_rows(model)
     rows = tables["input"].weight.data
     if torch.equal(start, rows[seen.start :][: len(unseen)]):
