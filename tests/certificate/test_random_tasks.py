@@ -1,12 +1,11 @@
 from collections import Counter, defaultdict
 from random import Random
-from typing import get_args
 
 import pydantic
 from random_tasks import RandomTask, try_task
 
 from rulebound import Answer, ColumnLayout, Field, Format
-from rulebound.structure.relation import StoredRelation
+from rulebound.structure.relation import RELATIONS
 
 
 def test_no_certified_model_is_wrong_and_fast_decoding_is_plain_decoding():
@@ -33,7 +32,8 @@ def test_the_random_tasks_vary_every_option_of_the_formats_and_relations():
         task = RandomTask(Random(f"random task/{seed}"))
         for settings in (task.layout, *task.relations):
             note(settings)
-    kinds = (Field, Answer, Format, ColumnLayout, *get_args(get_args(StoredRelation)[0]))
+    bundled = [kind for kind in RELATIONS.values() if kind.__module__.startswith("rulebound.")]
+    kinds = (Field, Answer, Format, ColumnLayout, *(kind for kind in bundled if "kind" in kind.model_fields))
     options = [(kind, name) for kind in kinds for name in kind.model_fields if name not in ("kind", "name")]
     assert {kind for kind, _ in values} == set(kinds)
     assert [option for option in options if len(values[option]) < 2] == []

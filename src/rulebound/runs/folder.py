@@ -8,23 +8,20 @@ import pydantic
 from rulebound.certificate.certifier import Certificate
 from rulebound.errors import RuleboundError
 from rulebound.files import read_versioned
+from rulebound.runs.own_classes import as_stored, restored_layout, restored_relations, with_subclasses
 from rulebound.runs.verdict import Verdict
 from rulebound.settings import Settings
 from rulebound.structure.example import Example
-from rulebound.structure.layouts.clauses import ClauseLayout
-from rulebound.structure.layouts.columns import ColumnLayout
-from rulebound.structure.layouts.fixed import FixedLayout
-from rulebound.structure.layouts.piecewise import BoardLayout, ProductsLayout, SumsLayout
-from rulebound.structure.layouts.words import WordLayout
+from rulebound.structure.layouts.stored import StoredLayout
 from rulebound.structure.relation import StoredRelation
-from rulebound.tasks.bases.discovered import Discovered
+from rulebound.tasks.registry import import_task, is_imported
 from rulebound.tasks.task import Task
 from rulebound.training.loop import Round
 from rulebound.training.recipe import Recipe
 from rulebound.version import __version__
 
 FORMAT_VERSION = 2
-"""Version 2 added the evidence of a run from a file."""
+"""Version 2 added the evidence of a run from a file, and no longer stores a subclass of a relation as its base."""
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
@@ -43,8 +40,6 @@ OPTIONAL_FILES = (LAYOUT, EVIDENCE)
 RUN_FILES = (CONFIG, *OPTIONAL_FILES, CHECKPOINT, METRICS, WEIGHTS, RESULTS, REPORT, EXPORT)
 """Every file that belongs to a run, in the order of writing. Any other file in its folder is the user's."""
 
-StoredLayout = ColumnLayout | WordLayout | ClauseLayout | FixedLayout | BoardLayout | SumsLayout | ProductsLayout
-
 
 class Config(Settings):
     """`config.json`. A run keeps its own layout and relations, so a task's later defaults cannot change it."""
@@ -54,7 +49,7 @@ class Config(Settings):
     seed: int = pydantic.Field(ge=0, lt=2**63)
     recipe: Recipe
     vocabulary: tuple[str, ...]
-    layout: StoredLayout = pydantic.Field(discriminator="kind")
+    layout: StoredLayout
     relations: tuple[StoredRelation, ...]
     examples: tuple[Example, ...] = ()
 
@@ -69,14 +64,14 @@ class Config(Settings):
             "seed": seed,
             "recipe": recipe,
             "vocabulary": task.vocabulary,
-            "layout": task.layout,
-            "relations": task.relations,
-            "examples": task.excerpt() if isinstance(task, Discovered) else (),
+            **as_stored(task.layout, task.relations),
+            "examples": task.excerpt(),
         }
         return cls.parse(content, "The run's settings")
 
     @classmethod
-    def read(cls, folder: Path) -> Self:
+    def read(cls, folder: Path, task: str | type[Task] | None = None) -> Self:
+        """`task` stands in for a user's task that the run names, whose module may have moved since."""
         path = folder / CONFIG
         if not folder.is_dir():
             raise RuleboundError(f"{folder}: {'a run is a folder, not a file' if folder.exists() else 'no such run'}.")
@@ -85,21 +80,29 @@ class Config(Settings):
         content = read_versioned(path, "run", FORMAT_VERSION)
         if "backend" in content:
             raise RuleboundError(f"{folder}: this is a compiled program, not a trained run. Use `rulebound psl run`.")
-        return cls.parse(content, str(path))
+        # A task's module may register names that the run needs, so it is imported first.
+        name = None if task is None or not _names_users_task(content) else import_task(task)
+        config = cls.parse(content, str(path))
+        if not is_imported(config.recipe.task):
+            return config
+        recipe = config.recipe.model_copy(update={"task": name or config.recipe.task})
+        relations = config.relations
+        if config.format_version == 1:
+            relations = with_subclasses(relations, recipe.make_task(str(path)).relations)
+        return config.model_copy(update={"recipe": recipe, "relations": relations})
 
     def make_task(self, place: str) -> Task:
         task = self.recipe.make_task(place)
-        if isinstance(task, Discovered):
-            if not self.examples or not isinstance(self.layout, ColumnLayout):
-                raise RuleboundError(f"{place}: a run from a file needs `examples` and a layout of columns.")
-            task.rows = self.examples
-        elif type(task.layout) is not type(self.layout):
-            raise RuleboundError(f"{place}: the task {self.recipe.task} cannot use a layout of {self.layout.kind}.")
-        task.layout = self.layout
-        task.relations = self.relations
+        layout, relations = restored_layout(self.layout, task, place), restored_relations(self.relations, task, place)
+        task.restore(layout, relations, self.examples, place)
         if task.vocabulary != self.vocabulary:
             raise RuleboundError(f"{place}: the vocabulary does not match the layout's format.")
         return task
+
+
+def _names_users_task(content: dict[str, Any]) -> bool:
+    recipe = content.get("recipe")
+    return isinstance(recipe, dict) and is_imported(str(recipe.get("task")))
 
 
 class Feedback(Settings):

@@ -20,15 +20,14 @@ from rulebound.example_files.options import FileOptions
 from rulebound.files import parse_json, read_text
 from rulebound.nn.transformer import Transformer
 from rulebound.nn.weights import load_weights, read_tensors
+from rulebound.plugins import Plugins, load_plugins
 from rulebound.runs import folder as files
 from rulebound.runs.folder import Config, Results
 from rulebound.runs.replacement import read_whole
 from rulebound.structure.example import Example
-from rulebound.tasks.bases.columns import ColumnTask
-from rulebound.tasks.bases.discovered import Discovered
 from rulebound.tasks.bases.shaped import FORMAT_SETTINGS
 from rulebound.tasks.machine import Machine
-from rulebound.tasks.registry import import_machine, import_task, is_imported, users_code
+from rulebound.tasks.registry import import_machine, users_code
 from rulebound.tasks.task import Task
 from rulebound.training.build_model import build_model, wanted_pairs
 from rulebound.training.devices import threads
@@ -46,15 +45,15 @@ class Prediction(NamedTuple):
 class Run:
     """A run's folder, opened. Opening reads JSON and safetensors only, and executes nothing from them."""
 
-    def __init__(self, path: str | os.PathLike[str], task: str | type[Task] | None = None) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], task: str | type[Task] | None = None, *, plugins: Plugins = ()
+    ) -> None:
         self.path = Path(path)
+        load_plugins(plugins)
         read_whole(self.path, partial(self._open, task))
 
     def _open(self, task: str | type[Task] | None, source: Path) -> None:
-        self._config = Config.read(source)
-        if task is not None and is_imported(self._config.recipe.task):
-            recipe = self._config.recipe.model_copy(update={"task": import_task(task)})
-            self._config = self._config.model_copy(update={"recipe": recipe})
+        self._config = Config.read(source, task)
         self.task: Task = self._config.make_task(str(source / files.CONFIG))
         weights = source / files.WEIGHTS
         if not weights.exists() and not files.is_finished(source):
@@ -62,7 +61,7 @@ class Run:
         self.model: Transformer = build_model(self._config.recipe, self.task, self.seed, plain=True).eval()
         load_weights(self.model, read_tensors(weights)[0], weights)
         self._evidence: Evidence | None = None
-        self._unchecked = isinstance(self.task, Discovered)
+        self._unchecked = self.task.from_file
         if self._unchecked and (self._config.format_version > 1 or (source / files.EVIDENCE).exists()):
             self._evidence, self._unchecked = Evidence.read(source / files.EVIDENCE, self.model), False
         # These are read now, since the folder may hold another run by the time they are wanted.
@@ -173,7 +172,6 @@ class Run:
             warnings.warn(message, RuleboundWarning, stacklevel=3)
         if self._evidence is None:
             return [None] * len(answered)
-        assert isinstance(self.task, Discovered)
         return self._evidence.doubts(self.task, answered)
 
     def evaluate(
@@ -217,8 +215,10 @@ class Run:
         """
         task = self.task
         if rule is not None:
-            if not isinstance(task, ColumnTask):
-                raise RuleboundError(f"--rule: {self.path} does not write its answer in columns.")
+            try:
+                task.column_layout()
+            except RuleboundError:
+                raise RuleboundError(f"--rule: {self.path} does not write its answer in columns.") from None
             task = copy.copy(task)
             task.machine = import_machine(rule)
         if max_contexts is not None and max_contexts < 1:

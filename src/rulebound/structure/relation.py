@@ -10,11 +10,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import torch
 from jaxtyping import Bool
-from pydantic import Field, model_validator
+from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 from torch import Tensor
 
+from rulebound.errors import RuleboundError
+from rulebound.plugins import Registry, register
 from rulebound.settings import Settings
 from rulebound.structure.coordinates import POSITION, TOKEN, Coordinates, Points
+from rulebound.structure.stored import UNREGISTERED, from_data, to_data
 
 _MAX_LISTED_OFFSETS = 256
 
@@ -34,7 +37,7 @@ class Relation(Settings, ABC):
     """A condition on a query and a key. Combine relations with `&`, `|` and `~`, and name them with `named`.
 
     Fast paths rest on two promises, `probes` and `reads`. A subclass inherits neither, since it may change what holds:
-    until it makes them itself, it takes the plain paths.
+    until it makes them itself, it takes the plain paths. Name a subclass with `register`, and a run stores it as data.
     """
 
     name: str | None = None
@@ -98,6 +101,17 @@ class Relation(Settings, ABC):
         return Not.model_validate({"part": self})
 
 
+RELATIONS = Registry("relation", Relation)
+
+StoredRelation = Annotated[
+    Relation,
+    PlainValidator(lambda content: from_data(RELATIONS, content)),
+    PlainSerializer(lambda relation, info: to_data(RELATIONS, relation, info)),
+]
+"""The type of a relation inside stored data, or inside another relation."""
+
+
+@register("offset")
 class Offset(Relation):
     """The key's level minus the query's lies from `low` to `high`; None leaves that end open.
 
@@ -157,6 +171,7 @@ class _InSegments(Relation):
         super().__init__(**listed, **fields)
 
 
+@register("key_in")
 class KeyIn(_InSegments):
     """The key belongs to one of these segments."""
 
@@ -180,6 +195,7 @@ class KeyIn(_InSegments):
         return f"key in {' or '.join(self.segments)}"
 
 
+@register("query_in")
 class QueryIn(_InSegments):
     """The query belongs to one of these segments."""
 
@@ -203,6 +219,7 @@ class QueryIn(_InSegments):
         return f"query in {' or '.join(self.segments)}"
 
 
+@register("key_at")
 class KeyAt(Relation):
     """The key has this value on a level, wherever the query is: `from_start` 1 is a first symbol."""
 
@@ -224,6 +241,7 @@ class KeyAt(Relation):
         return f"key at {self.level} {self.value}"
 
 
+@register("same_symbol")
 class SameSymbol(Relation):
     """The key is the same token as the query."""
 
@@ -243,6 +261,7 @@ class SameSymbol(Relation):
         return "same symbol"
 
 
+@register("after_same_symbol")
 class AfterSameSymbol(Relation):
     """The token just before the key is the same as the query: what an induction head looks for."""
 
@@ -260,6 +279,7 @@ class AfterSameSymbol(Relation):
         return "after the same symbol"
 
 
+@register("other")
 class Other(Relation):
     """Every pair. Listed last, it takes the keys that would otherwise be masked."""
 
@@ -277,13 +297,14 @@ class Other(Relation):
 
 
 class _Combination(Relation):
-    parts: tuple["StoredRelation", ...] = Field(min_length=1)
+    parts: tuple[StoredRelation, ...] = Field(min_length=1)
 
     def atoms(self) -> Iterator[Relation]:
         for part in self.parts:
             yield from part.atoms()
 
 
+@register("all_of")
 class AllOf(_Combination):
     kind: Literal["all_of"] = "all_of"
 
@@ -304,6 +325,7 @@ class AllOf(_Combination):
         return ", ".join(part.label for part in self.parts)
 
 
+@register("any_of")
 class AnyOf(_Combination):
     kind: Literal["any_of"] = "any_of"
 
@@ -321,9 +343,10 @@ class AnyOf(_Combination):
         return f"({' or '.join(part.label for part in self.parts)})"
 
 
+@register("not")
 class Not(Relation):
     kind: Literal["not"] = "not"
-    part: "StoredRelation"
+    part: StoredRelation
 
     def holds(self, query: Points, key: Points) -> Tensor:
         return ~self.part.holds(query, key)
@@ -339,13 +362,20 @@ class Not(Relation):
         return f"not ({self.part.label})"
 
 
+@register(UNREGISTERED)
+class UnregisteredRelation(Relation):
+    """What is stored of a relation whose class has no name. Only the task that made it can supply it again."""
+
+    of_class: str
+    content: dict[str, Any]
+
+    def holds(self, query: Points, key: Points) -> Tensor:
+        raise RuleboundError(f"The relation {self.of_class} was stored without a name. Give it one with `register`.")
+
+    def describe(self) -> str:
+        return self.of_class
+
+
 def _read_by_any(parts: tuple[Relation, ...]) -> frozenset[str] | None:
     known = [levels for part in parts if (levels := part.reads) is not None]
     return frozenset().union(*known) if len(known) == len(parts) else None
-
-
-StoredRelation = Annotated[
-    Offset | KeyIn | QueryIn | KeyAt | SameSymbol | AfterSameSymbol | Other | AllOf | AnyOf | Not,
-    Field(discriminator="kind"),
-]
-"""The type of a relation inside stored data."""

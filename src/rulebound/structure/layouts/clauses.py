@@ -6,6 +6,7 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
+from rulebound.plugins import register
 from rulebound.structure.coordinates import PADDING, Coordinates
 from rulebound.structure.layout import Layout
 
@@ -14,6 +15,7 @@ BLANK, START, COMMA, ASK, GIVEN, YES, NO = range(len(SYNTAX))
 ROLES = ("premise", "conclusion", "fact", "query")
 
 
+@register("clauses")
 class ClauseLayout(Layout):
     """`<start>`, each rule as `premises conclusion ,`, then `? query :` and the facts. Rows are padded on the left.
 

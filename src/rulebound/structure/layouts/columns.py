@@ -7,12 +7,14 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
+from rulebound.plugins import register
 from rulebound.structure.coordinates import MARK_SEGMENTS, PADDING, Coordinates
 from rulebound.structure.format import ANSWER_SEGMENT, BOUNDARY, Format
 from rulebound.structure.layout import Layout
 from rulebound.structure.relation import KeyIn, Offset, Relation
 
 
+@register("columns")
 class ColumnLayout(Layout):
     """Couples each answer symbol with the input symbols that lie over it.
 

@@ -8,10 +8,12 @@ from jaxtyping import Int
 from torch import Tensor
 
 from rulebound.errors import RuleboundError
+from rulebound.plugins import register
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.layout import Layout
 
 
+@register("fixed")
 class FixedLayout(Layout):
     """`parts` are segments with their sizes, in order. The level `place` counts all tokens from 1."""
 

@@ -16,6 +16,7 @@ from jaxtyping import Int
 from torch import Tensor
 
 from rulebound.errors import RuleboundError
+from rulebound.plugins import register
 from rulebound.structure.coordinates import PADDING, Coordinates
 from rulebound.structure.format import EQUALS
 from rulebound.structure.layout import Layout
@@ -83,6 +84,7 @@ class PieceLayout(Layout):
         return table
 
 
+@register("board")
 class BoardLayout(PieceLayout):
     """A board of shape (rows, columns), written by rows, then the same again. `=` has (1, 1) and a cell (x+1, y+1)."""
 
@@ -109,6 +111,7 @@ class BoardLayout(PieceLayout):
             yield Piece("row end", (columns + 1, y))
 
 
+@register("sums")
 class SumsLayout(PieceLayout):
     """Operands joined by `+`, then their sum; or, with a `scratchpad`, the running sums from 0 on, joined by `>`.
 
@@ -149,6 +152,7 @@ class SumsLayout(PieceLayout):
             yield number(segment, width, (1, step), (1, 0), self.reversal != "none")
 
 
+@register("products")
 class ProductsLayout(PieceLayout):
     """A times B, then A times each digit of B, then the running sums of those products, each in its place.
 

@@ -10,6 +10,7 @@ from jaxtyping import Int
 from torch import Tensor
 
 from rulebound.errors import RuleboundError, quote
+from rulebound.plugins import register
 from rulebound.structure.coordinates import PADDING, Coordinates
 from rulebound.structure.format import ANSWER_SEGMENT
 from rulebound.structure.layout import Layout
@@ -24,6 +25,7 @@ MARK, FIRST_WORD, LATER_WORD = range(3)
 """The values of the level `role`."""
 
 
+@register("words")
 class WordLayout(Layout):
     """A prompt, the token `<answer>`, and an answer that ends with `stop`.
 
