@@ -35,7 +35,7 @@ def test_auto_takes_the_card_and_the_run_opens_on_the_cpu(tmp_path):
 
 def test_gates_learn_under_a_frozen_model_of_ours():
     trainer = make_trainer("addition", "default", {})
-    model, batch = trainer.model.requires_grad_(False), trainer.draw(0)
+    model, batch = trainer.model.requires_grad_(False), trainer.batches.draw(0)
     gates = model.prior.gates.requires_grad_()
     (expected,) = torch.autograd.grad(trainer.task.loss(model, batch), gates)
     batch = batch._replace(coordinates=batch.coordinates.to(DEVICE), targets=batch.targets.to(DEVICE))

@@ -45,7 +45,7 @@ class OnDevice(torch.Tensor):
 def test_a_step_needs_no_float64_on_the_device(task):
     recipe = bundled_recipe(task).updated({"training.steps": 1, "training.batch_size": 2}).completed()
     trainer = Trainer(recipe, recipe.make_task(), 0, torch.device("cpu"), None)
-    assert trainer.draw(0).targets.dtype != torch.float64
+    assert trainer.batches.draw(0).targets.dtype != torch.float64
     for parameter in trainer.model.parameters():
         parameter.__class__ = OnDevice
     step = trainer.step

@@ -104,7 +104,7 @@ def test_every_rank_learns_of_a_refusal(seed, expected, tmp_path):
 )
 def test_the_shares_of_a_batch_have_its_loss(task):
     trainer = make_trainer(task, "default", {"training.batch_size": 7})
-    batch = trainer.draw(0)
+    batch = trainer.batches.draw(0)
     shares = [share_of(batch, trainer.task, Ranks(rank, 3)) for rank in range(3)]
     total = sum(weight * trainer.task.loss(trainer.model, own) for own, weight in shares)
     torch.testing.assert_close(total / 3, trainer.task.loss(trainer.model, batch))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from rulebound.errors import InputError, RuleboundError, RuleboundWarning, quote
 from rulebound.example_files.options import FILE_FLAGS, FileOptions
 from rulebound.example_files.reader import check_consistent, read_examples
-from rulebound.nn.transformer import Transformer
+from rulebound.nn.transformer import Transformer, evaluating
 from rulebound.progress import track
 from rulebound.structure.example import Example
 from rulebound.tasks.task import LOSSES, Split, Task
@@ -53,7 +53,8 @@ def draw_split(split: Split, count: int, seed: int) -> list[Example]:
 
 
 def evaluate(model: Transformer, task: Task, lengths: Sequence[int], count: int, seed: int = 0) -> Scores:
-    return _score_splits(partial(task.score, model), task, lengths, count, seed)
+    with evaluating(model):
+        return _score_splits(partial(task.score, model), task, lengths, count, seed)
 
 
 def analyse(model: Transformer, task: Task) -> dict[str, Any]:

@@ -3,11 +3,10 @@
 import torch
 from torch import Tensor
 
-from rulebound.nn.transformer import Transformer
+from rulebound.nn.transformer import Transformer, evaluating
 from rulebound.structure.coordinates import Coordinates
 
 
-@torch.no_grad()
 def wanted_mass(
     model: Transformer, coordinates: Coordinates, wanted: Tensor, layers: int | None = None
 ) -> dict[str, float]:
@@ -22,5 +21,6 @@ def wanted_mass(
     constrained = (wanted != own).any(-1) & (visible & ~wanted).any(-1)
     if not constrained.any():
         return {}
-    mass = (model.attention_weights(coordinates)[:layers].mean(1) * wanted).sum(-1)[constrained]
+    with evaluating(model):
+        mass = (model.attention_weights(coordinates)[:layers].mean(1) * wanted).sum(-1)[constrained]
     return {"wanted_mass": float(mass.mean()), "worst_row_mass": float(mass.min())}

@@ -6,7 +6,6 @@ from rulebound.errors import InputError, RuleboundError
 from rulebound.psl.backends.execution import MAX_NEW_TOKENS, Backend
 from rulebound.psl.backends.softmax.model import SoftmaxModel
 from rulebound.structure.example import Example
-from rulebound.tasks.bases.sequences import exact_match
 from rulebound.tasks.task import Task
 
 _PROMPTS_PER_GROUP = 64
@@ -22,7 +21,7 @@ def score_program(backend: Backend, task: Task, examples: Sequence[Example]) -> 
     for start in range(0, len(prompts), _PROMPTS_PER_GROUP):
         group = slice(start, start + _PROMPTS_PER_GROUP)
         answers += _answer(backend, prompts[group], rooms[group])
-    return exact_match(answers, examples)
+    return task.exact_match(answers, examples)
 
 
 def _room(task: Task, prompt: str) -> int:

@@ -75,8 +75,7 @@ def read_attention(model: Transformer, task: Task) -> AttentionExample | None:
 @torch.no_grad()
 def _attend(model: Transformer, task: Task, example: Example) -> AttentionExample:
     coordinates = task.locate([example]).to(next(model.parameters()).device)
-    if model.positions is not None and model.positions.hints is not None:
-        coordinates = model.positions.hints.insert(coordinates)[0]
+    coordinates = model.hints.insert(coordinates)[0]
     weights = model.attention_weights(coordinates)[:, 0].flatten(0, 1).float().nan_to_num()
     heads = [
         HeadWeights(*divmod(index, model.settings.heads), rows.tolist(), (1 - rows.sum(1)).clamp(min=0).tolist())

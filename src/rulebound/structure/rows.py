@@ -2,15 +2,25 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
+import torch
 
-from rulebound.structure.format import BOUNDARY, EQUALS, Format
+from rulebound.structure.coordinates import Coordinates
+from rulebound.structure.format import BOUNDARY, EQUALS
+from rulebound.structure.layouts.columns import ColumnLayout
+
+_MAX_SHAPES = 256
 
 
 class RowEncoder:
-    def __init__(self, format: Format) -> None:
-        self.format = format
+    """Encodes problems together, and works out the coordinates of each shape of problem only once."""
+
+    def __init__(self, layout: ColumnLayout) -> None:
+        self.layout = layout
+        self.format = format = layout.format
+        self._located: dict[tuple[int, ...], Coordinates] = {}
         symbols = format.symbol_ids
         marks = "".join(("=", *format.separators))
         self.applies = not (
@@ -28,6 +38,19 @@ class RowEncoder:
             self._outputs = re.compile(f"{_any_of(format.answer.symbols)}*")
             self._ids = np.zeros(max(map(ord, symbols)) + 1, dtype=np.int64)
             self._ids[list(map(ord, symbols))] = list(symbols.values())
+
+    def locate(self, examples: Sequence[tuple[str, str]]) -> Coordinates | None:
+        """Whole rows with their coordinates, or None where `encode` gives None."""
+        if (encoded := self.encode(examples)) is None:
+            return None
+        tokens, shape = torch.from_numpy(encoded[0]), encoded[1]
+        if shape not in self._located:
+            if len(self._located) >= _MAX_SHAPES:
+                self._located.clear()
+            self._located[shape] = self.layout.locate(tokens[:1].clone())
+        one = self._located[shape]
+        segments, levels = one.segments.repeat(len(tokens), 1), one.levels.repeat(len(tokens), 1, 1)
+        return replace(one, tokens=tokens, segments=segments, levels=levels)
 
     def encode(self, examples: Sequence[tuple[str, str]]) -> tuple[np.ndarray, tuple[int, ...]] | None:
         """Whole rows and their fields' lengths; or None if shapes differ, or anything needs the reference's care."""

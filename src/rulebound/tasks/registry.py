@@ -1,6 +1,5 @@
 """Tasks by name: the built-in ones, and those of a user's modules."""
 
-import importlib
 import inspect
 import sys
 import traceback
@@ -9,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rulebound.errors import RuleboundError, quote
+from rulebound.plugins import import_module, named_object
 from rulebound.settings import suggest
 from rulebound.tasks.arithmetic.addition import Addition
 from rulebound.tasks.arithmetic.low_data import LowDataAddition, LowDataMultiplication
@@ -60,18 +60,21 @@ def task_type(name: str) -> type[Task]:
     if name in known:
         return known[name]
     if is_imported(name):
+        if (kind := named_object(name)) is not None:
+            return _imported[import_task(kind)]
         raise RuleboundError(
             f"This needs the Python task {quote(name, 200)}, and code is never run because a file names it. If you "
-            f"trust that module, name it yourself: with --task (in Python, task=), or as the SOURCE of train."
+            f"trust that module, name it yourself: with --plugin or --task (in Python, plugins= or task=), or as the "
+            f"SOURCE of train."
         )
     raise RuleboundError(f"There is no task named {quote(name)}.{suggest(name, TASKS)}")
 
 
-def import_task(source: str | type[Task]) -> str:
+def import_task(source: object) -> str:
     """Make a class, or the one at `module:Class`, known. Returns the name that a run stores."""
     kind = _import(source) if isinstance(source, str) else source
     if not (isinstance(kind, type) and issubclass(kind, Task)):
-        raise RuleboundError(f"{source}: expected a subclass of rulebound.Task, such as of rulebound.ColumnTask.")
+        raise RuleboundError(f"{source}: expected a subclass of rulebound.Task, such as of TextTask or ColumnTask.")
     name = f"{kind.__module__}:{kind.__qualname__}"
     if inspect.isabstract(kind):
         raise RuleboundError(f"{name} must define {', '.join(sorted(kind.__abstractmethods__))}.")
@@ -109,18 +112,7 @@ def _import(source: str) -> object:
     where, _, name = source.rpartition(":")
     if not where or not name:
         raise RuleboundError(f"{quote(source, 200)} does not have the form module:name.")
-    folder, module_name = (Path(where).parent, Path(where).stem) if where.endswith(".py") else (Path(), where)
-    entry = str(folder.resolve())
-    sys.path.insert(0, entry)
-    importlib.invalidate_caches()
-    try:
-        module = importlib.import_module(module_name)
-    except Exception as error:  # a user's module can raise anything
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
-        place = f"{frames[0].filename}, line {frames[0].lineno}" if frames else source
-        raise RuleboundError(f"{place}: cannot be imported: {type(error).__name__}: {error}") from error
-    finally:
-        sys.path.remove(entry)
+    module = import_module(where)
     if not hasattr(module, name):
         names = [known for known in vars(module) if not known.startswith("_")]
         raise RuleboundError(f"{where} has no {quote(name)}.{suggest(name, names)}")

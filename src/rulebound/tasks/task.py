@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -30,6 +30,11 @@ VALIDATION_SPLIT = "validation"
 
 LOSSES = {"mse": 0.01, "bits_per_byte": math.inf}
 """Metrics for which less is better, each with the most that counts as fitting the training data."""
+
+DenseDecoding = Literal["never", "unless hardened", "always"]
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class Batch(NamedTuple):
@@ -177,6 +182,19 @@ class Task(ABC):
     def score(self, model: Transformer, examples: Sequence[Example]) -> dict[str, float]:
         """Metrics by name. The first is the one that reports plot."""
 
+    def matches(self, answer: str, example: Example) -> bool:
+        """Whether an answer is the example's output."""
+        return answer == example.output
+
+    def exact_match(self, answers: Sequence[str], examples: Sequence[Example]) -> dict[str, float]:
+        """The score of these answers, whether they come from a model or from a program."""
+        right = sum(self.matches(answer, example) for answer, example in zip(answers, examples, strict=True))
+        return {"exact_match": right / len(examples)}
+
+    def farthest_coordinates(self, examples: Sequence[Example]) -> Coordinates:
+        """The coordinates that a model may meet when it answers such problems. A position table must hold them."""
+        return self.batch(examples).coordinates
+
     def check_definition(self, name: str) -> None:
         """Meet the usual mistakes in a user's new task at once, where they can be put down to its `name`."""
         if not isinstance(getattr(self, "layout", None), Layout):
@@ -204,7 +222,7 @@ class Task(ABC):
     def _sets_baseline(self, key: str, name: str) -> bool:
         return key.startswith("data.")
 
-    def check_aims(self, aims: Sequence[Sequence[str]]) -> None:
+    def check_aims(self, aims: Sequence[Sequence[str]]) -> None:  # noqa: B027
         """Refuse heads that are aimed at relations which the data settings have taken away, and say which setting."""
 
     def make_hinted_ends(self, settings: ModelSettings, hints: int) -> tuple[nn.Module, nn.Module]:
@@ -235,7 +253,7 @@ class Task(ABC):
         """Whether an input has the task's form, as far as can be told without a model."""
         return True
 
-    def dense_decoding(self) -> Literal["never", "unless hardened", "always"]:
+    def dense_decoding(self) -> DenseDecoding:
         """When answering attends to all tokens, and so is bound by the limit on their number."""
         return "never"
 
@@ -290,3 +308,14 @@ def blaming(index: int) -> Iterator[None]:
         yield
     except RuleboundError as error:
         raise InputError(index, str(error)) from None
+
+
+def for_each(work: Callable[[Item], Result], inputs: Sequence[Item]) -> list[Result]:
+    """The result for each input. A bad one raises `InputError` with its index."""
+    results = []
+    for index, one in enumerate(inputs):
+        try:
+            results.append(work(one))
+        except RuleboundError as error:
+            raise InputError(index, str(error)) from None
+    return results

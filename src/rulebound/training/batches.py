@@ -1,143 +1,114 @@
-"""Where a step's batch comes from: fresh problems, or the distinct windows of a pool of them."""
+"""The one source of a step's batch: what is in it, and when it is drawn."""
 
+import math
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 from random import Random
-from typing import NamedTuple
 
-import numpy as np
 import torch
-from torch import Tensor
 
-from rulebound.errors import RuleboundError, quote
-from rulebound.structure.coordinates import NO_TARGET, PADDING, POSITION, Coordinates
+from rulebound.errors import InputError, RuleboundError
+from rulebound.nn.transformer import Transformer
 from rulebound.structure.example import Example
-from rulebound.structure.pattern import KeyIndex
 from rulebound.tasks.task import Batch, Task
+from rulebound.training.hardware import pinned
+from rulebound.training.pool import Pool, draw_contexts
 from rulebound.training.recipe import Recipe
 
-_SYMBOLS_PER_CHUNK = 50_000
-_MAX_KEYS = 64
+_AHEAD = 3
+_STRETCH, _STRETCH_TOKENS = 10, 100_000
+_TOLERANT_FROM = 0.15
+"""Until this share of the steps every target counts in full, or those that start unlikely would be given up on."""
 
 
-class DistinctContexts(NamedTuple):
-    """Distinct pairs of a window and its target, and how often each occurs.
+class BatchSource:
+    """Batches of fresh problems, or of the distinct contexts in a pool of them, as the model's position scheme wants.
 
-    A window is a query and the keys it is related to, cut out of a problem with their coordinates. A one-layer model
-    gives it the same output as in the whole problem. `cells` has a token, a segment and the levels for each.
+    A batch depends only on the seed, the step and the counterexamples that are being fed back. So it is the same on
+    every rank and after resuming, and can be drawn before it is needed.
     """
 
-    cells: Tensor  # (windows, keys + 1, 2 + levels), with the query last
-    targets: Tensor
-    counts: Tensor
-
-    def draw(self, generator: torch.Generator, count: int, bounds: Tensor) -> tuple[Tensor, Tensor]:
-        points = torch.rand(count, generator=generator, dtype=torch.float64) * bounds[-1]
-        chosen = torch.searchsorted(bounds, points)
-        return self.cells[chosen].long(), self.targets[chosen]
-
-
-class Batches:
-    def __init__(self, recipe: Recipe, task: Task, seed: int) -> None:
+    def __init__(self, recipe: Recipe, task: Task, model: Transformer, seed: int, device: torch.device) -> None:
         self.recipe = recipe
         self.task = task
+        self.model = model
         self.seed = seed
-        self._fed: dict[int, tuple[DistinctContexts, Tensor]] = {}
+        self.device = device
+        self._thread = ThreadPoolExecutor(1) if draws_in_thread(device) else None
+        # Counterexamples are only ever added, so their number tells one round of feedback from another.
+        self._coming: dict[tuple[int, int], Future[Batch]] = {}
+        self._fed_pools: dict[int, Pool] = {}
 
-    def draw(self, random: Random, counterexamples: Sequence[Example], fed: int) -> Batch:
-        """One batch, of which `fed` rows come from the counterexamples."""
-        size = self.recipe.training.batch_size
+    def take(self, step: int, counterexamples: Sequence[Example] = ()) -> Batch:
+        """What `draw` gives, sooner. An error in a later step's batch waits until that step is taken.
+
+        For a card, a thread keeps a few steps ahead. On the CPU several batches are drawn in a row, since drawing
+        between steps takes twice as long, on cold caches.
+        """
+        known, fed = self._coming, len(counterexamples)
+        if self._thread is None and (step, fed) in known:
+            return known.pop((step, fed)).result()
+        first = known.get((step, fed)) or self._begin(step, counterexamples)
+        ahead = _AHEAD
+        if self._thread is None:
+            ahead = min(_STRETCH, _STRETCH_TOKENS // first.result().coordinates.tokens.numel()) - 1
+        self._coming = {
+            (later, fed): known.get((later, fed)) or self._begin(later, counterexamples)
+            for later in range(step + 1, step + 1 + ahead)
+        }
+        return first.result()
+
+    def _begin(self, step: int, counterexamples: Sequence[Example]) -> Future[Batch]:
+        if self._thread is not None:
+            return self._thread.submit(lambda: pinned(self.draw(step, counterexamples), self.device))
+        drawn: Future[Batch] = Future()
+        try:
+            drawn.set_result(self.draw(step, counterexamples))
+        except RuleboundError as error:
+            drawn.set_exception(error)
+        return drawn
+
+    def draw(self, step: int, counterexamples: Sequence[Example] = ()) -> Batch:
+        """A step's whole batch, on the CPU."""
+        training = self.recipe.training
+        random = Random(f"train/{self.seed}/{step}")
+        try:
+            coordinates, targets, _ = self._problems(random, counterexamples)
+            if self.model.positions is not None:
+                generator = torch.Generator().manual_seed(random.getrandbits(63))
+                coordinates, targets = self.model.hints.insert_with_targets(coordinates, targets, generator)
+                coordinates = self.model.positions.augment(coordinates, generator)
+        except RuleboundError as error:
+            reason = error.reason if isinstance(error, InputError) else error
+            raise RuleboundError(f"Training step {step + 1}: {reason}") from None
+        return Batch(coordinates, targets, training.tolerance * (step >= _TOLERANT_FROM * training.steps))
+
+    def fed_rows(self, counterexamples: Sequence[Example]) -> int:
+        """How many rows of a batch come from the counterexamples."""
+        return math.ceil(self.recipe.feedback.share * self.recipe.training.batch_size) if counterexamples else 0
+
+    def _problems(self, random: Random, counterexamples: Sequence[Example]) -> Batch:
+        size, fed = self.recipe.training.batch_size, self.fed_rows(counterexamples)
         if not self.recipe.training.pool:
             if not fed:
                 return self.task.draw_batch(random, size)
             repeated = random.choices(counterexamples, k=fed)
             return self.task.batch(self.task.sample(random, size - fed) + repeated)
-        sources = [(self._pool, size - fed)]
+        shares = [(self._pool, size - fed)]
         if fed:
-            if len(counterexamples) not in self._fed:
-                self._fed = {len(counterexamples): self._weighted(counterexamples)}
-            sources.append((self._fed[len(counterexamples)], fed))
-        generator = torch.Generator().manual_seed(random.getrandbits(63))
-        drawn = [windows.draw(generator, count, bounds) for (windows, bounds), count in sources]
-        cells = _stacked([cells for cells, _ in drawn])
-        return Batch(as_coordinates(cells, self.task), torch.cat([targets for _, targets in drawn])[:, None])
+            if len(counterexamples) not in self._fed_pools:
+                self._fed_pools = {len(counterexamples): self._pool_of(counterexamples)}
+            shares.append((self._fed_pools[len(counterexamples)], fed))
+        return draw_contexts(shares, self.task, torch.Generator().manual_seed(random.getrandbits(63)))
 
     @cached_property
-    def _pool(self) -> tuple[DistinctContexts, Tensor]:
-        return self._weighted(self.task.pool(Random(f"pool/{self.seed}"), self.recipe.training.pool))
+    def _pool(self) -> Pool:
+        return self._pool_of(self.task.pool(Random(f"pool/{self.seed}"), self.recipe.training.pool))
 
-    def _weighted(self, examples: Sequence[Example]) -> tuple[DistinctContexts, Tensor]:
-        """Weights of the square root of the count let rare windows be learned, and keep wrong labels rare."""
-        windows = collect_contexts(self.task, examples, self.recipe.model.blind_queries)
-        return windows, windows.counts.double().sqrt().cumsum(0)
+    def _pool_of(self, examples: Sequence[Example]) -> Pool:
+        return Pool(self.task, examples, self.recipe.model.blind_queries)
 
 
-def as_coordinates(cells: Tensor, task: Task) -> Coordinates:
-    return Coordinates(cells[..., 0], cells[..., 1], cells[..., 2:], task.layout.segment_names, task.layout.level_names)
-
-
-def collect_contexts(task: Task, examples: Sequence[Example], blind: bool) -> DistinctContexts:
-    """With `blind` queries, windows that differ only in the query's own token count as one."""
-    for relation in task.relations:
-        if relation.reads is None or POSITION in relation.reads:
-            needs = "may need" if relation.reads is None else "needs"
-            raise RuleboundError(f"training.pool: {quote(relation.label)} {needs} the whole sequence. Set it to 0.")
-    ordered = sorted(examples, key=lambda example: -len(example.input) - len(example.output))
-    chunks = []
-    start = 0
-    while start < len(ordered):
-        end = start + max(1, _SYMBOLS_PER_CHUNK // sum(map(len, ordered[start])))
-        chunks.append(_distinct(*_cut(task, task.batch(ordered[start:end]), blind)))
-        start = end
-    cells = _stacked([windows.cells for windows, _ in chunks])
-    targets, counts = (torch.cat([windows[part] for windows, _ in chunks]) for part in (1, 2))
-    return _distinct(DistinctContexts(cells, targets, counts), np.concatenate([codes for _, codes in chunks]))[0]
-
-
-def _cut(task: Task, batch: Batch, blind: bool) -> tuple[DistinctContexts, np.ndarray]:
-    """Every window of a batch, and a hash of what the model can tell of each."""
-    whole = batch.coordinates
-    masked = len(task.relations)
-    index = KeyIndex(task.relations, [True] * masked, whole, causal=True, complete=True)
-    if index.width > _MAX_KEYS:
-        raise RuleboundError(f"training.pool: a query has more than {_MAX_KEYS} related keys. Set it to 0.")
-    queries = whole.positions(whole.length - batch.targets.shape[1])
-    found, keys = index.pattern(queries[None])
-    assert keys is not None
-    rows, columns = (batch.targets != NO_TARGET).nonzero().T
-    found, keys, targets = (values[rows, columns] for values in (found, keys, batch.targets))
-    queries = queries[columns]
-    places = torch.cat([keys, queries[:, None]], 1)
-    cells = torch.cat([whole.tokens[..., None], whole.segments[..., None], whole.levels], -1)[rows[:, None], places]
-
-    kinds = cells[..., 0] * len(whole.segment_names) + cells[..., 1]
-    seen = _scrambled(kinds[:, :-1] * (masked + 1) + found, 1) * (found != masked).numpy()
-    codes = seen.sum(1) + _scrambled(targets, 2) + _scrambled(kinds[:, -1] * (not blind), 3)
-    # A query that is its own key must not stand in its window twice.
-    cells[:, :-1, 1].masked_fill_((found == masked) | (keys == queries[:, None]), PADDING)
-    order = (cells[..., 1] != PADDING).int().argsort(dim=1, stable=True)
-    cells = cells.gather(1, order[..., None].expand_as(cells))[:, -int((cells[..., 1] != PADDING).sum(1).max()) :]
-    return DistinctContexts(cells.int(), targets, torch.ones_like(targets)), codes
-
-
-def _scrambled(values: Tensor, salt: int) -> np.ndarray:
-    """A 64-bit hash of each value, mixed well enough that sums of different sets differ."""
-    mixed = values.numpy().astype(np.uint64) * np.uint64(4) + np.uint64(salt)
-    for _ in range(3):
-        mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
-    return mixed ^ (mixed >> np.uint64(32))
-
-
-def _distinct(windows: DistinctContexts, codes: np.ndarray) -> tuple[DistinctContexts, np.ndarray]:
-    codes, first, inverse = np.unique(codes, return_index=True, return_inverse=True)
-    counts = torch.zeros(len(codes), dtype=torch.long).index_add_(0, torch.from_numpy(inverse), windows.counts)
-    return DistinctContexts(windows.cells[first], windows.targets[first], counts), codes
-
-
-def _stacked(parts: Sequence[Tensor]) -> Tensor:
-    """Contexts of several sizes, padded on the left."""
-    size = max(part.shape[1] for part in parts)
-    padded = [torch.nn.functional.pad(part, (0, 0, size - part.shape[1], 0)) for part in parts]
-    for cells, part in zip(padded, parts, strict=True):
-        cells[:, : size - part.shape[1], 1] = PADDING
-    return torch.cat(padded)
+def draws_in_thread(device: torch.device) -> bool:
+    return device.type != "cpu"

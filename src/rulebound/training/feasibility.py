@@ -9,7 +9,7 @@ from rulebound.decoding.greedy import MAX_DENSE_TOKENS
 from rulebound.decoding.remembering import RememberingDecoder
 from rulebound.errors import InputError, RuleboundError
 from rulebound.nn.prior import MaskPrior
-from rulebound.nn.readouts import SequenceReadout
+from rulebound.nn.readouts import Readout
 from rulebound.nn.transformer import Transformer
 from rulebound.structure.coordinates import Coordinates
 from rulebound.tasks.task import Split, Task
@@ -19,10 +19,10 @@ from rulebound.training.recipe import Recipe
 def check_model(model: Transformer, task: Task) -> None:
     """Refuse a model that cannot answer the task."""
     task.check(model.settings)
-    if (model.settings.readout != "token" or not model.settings.tied) and not isinstance(
-        model.readout, SequenceReadout
-    ):
-        raise RuleboundError("model.readout and model.tied apply only to tasks with arbitrary symbols, such as chains.")
+    if model.settings.readout != "token" and not isinstance(model.readout, Readout):
+        raise RuleboundError("model.readout: this task makes a readout of its own, so the setting does not apply.")
+    if not model.settings.tied and not task.symbol_rows(model)[0]:
+        raise RuleboundError("model.tied applies only to tasks with arbitrary symbols, such as chains.")
 
 
 def check_evaluation(model: Transformer, task: Task, recipe: Recipe) -> None:
@@ -45,10 +45,9 @@ def _check_split(split: Split, model: Transformer, task: Task, recipe: Recipe) -
         )
     if split.length is None and model.positions is None:
         return
-    coordinates = task.batch(draw_split(split, 1, 0)).coordinates
+    coordinates = task.farthest_coordinates(draw_split(split, 1, 0))
+    coordinates = model.hints.insert(coordinates)[0]
     if model.positions is not None:
-        if model.positions.hints is not None:
-            coordinates = model.positions.hints.insert(coordinates)[0]
         model.positions.ids(coordinates)
     if isinstance(model.prior, MaskPrior) and coordinates.length > model.prior.length:
         raise RuleboundError(f"the mask is for {model.prior.length} tokens, and this input has {coordinates.length}.")

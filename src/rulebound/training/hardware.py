@@ -1,8 +1,7 @@
-"""How a step runs on the hardware: batches drawn ahead, a rank's share of them, precision and compilation."""
+"""How a step runs on the hardware: a rank's share of the batch, random numbers, precision and compilation."""
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
@@ -12,16 +11,9 @@ from rulebound.errors import RuleboundError, first_line
 from rulebound.nn.attention import Attention
 from rulebound.nn.kernels import RMSNorm
 from rulebound.nn.transformer import Transformer
-from rulebound.structure.example import Example
 from rulebound.tasks.task import Batch, Task
 from rulebound.training.ranks import Ranks
 from rulebound.training.recipe import TrainingSettings
-
-BatchOfStep = Callable[[int, Sequence[Example]], Batch]
-"""The batch of a step, given the counterexamples that are being fed back."""
-
-_AHEAD = 3
-_STRETCH, _STRETCH_TOKENS = 10, 100_000
 
 
 class Objective(nn.Module):
@@ -47,46 +39,20 @@ def share_of(batch: Batch, task: Task, ranks: Ranks) -> tuple[Batch, float]:
     return own, ranks.size * task.loss_terms(own) / task.loss_terms(batch)
 
 
-class Ahead:
-    """Draws the next few steps' batches in a thread, so that a card need not wait for them."""
-
-    def __init__(self, draw: BatchOfStep, pinned: bool) -> None:
-        self._draw, self._pinned = draw, pinned
-        self._thread = ThreadPoolExecutor(1)
-        self._coming: dict[tuple[int, int], Future[Batch]] = {}
-
-    def __call__(self, step: int, counterexamples: Sequence[Example]) -> Batch:
-        # Counterexamples are only ever added, so their number tells one round from another.
-        wanted = [(later, len(counterexamples)) for later in range(step, step + _AHEAD + 1)]
-        self._coming = {
-            key: self._coming.get(key) or self._thread.submit(self._prepare, key[0], counterexamples) for key in wanted
-        }
-        return self._coming[wanted[0]].result()
-
-    def _prepare(self, step: int, counterexamples: Sequence[Example]) -> Batch:
-        batch = self._draw(step, counterexamples)
-        return _mapped(batch, lambda tensor: tensor.contiguous().pin_memory()) if self._pinned else batch
+@contextmanager
+def seeded(device: torch.device, seed: int) -> Iterator[None]:
+    """Fix what dropout, or a user's module, draws from torch's own generators. The caller's state is left as it was."""
+    on_card = device.type != "cpu"
+    with torch.random.fork_rng([device] * on_card, device_type=device.type):
+        torch.default_generator.manual_seed(seed)
+        if on_card:
+            torch.get_device_module(device).set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device)
+        yield
 
 
-class InStretches:
-    """Draws several steps' batches in a row. Between steps that takes twice as long, on cold caches."""
-
-    def __init__(self, draw: BatchOfStep) -> None:
-        self._draw = draw
-        self._coming: dict[tuple[int, int], Batch] = {}
-
-    def __call__(self, step: int, counterexamples: Sequence[Example]) -> Batch:
-        if (key := (step, len(counterexamples))) not in self._coming:
-            first = self._draw(step, counterexamples)
-            self._coming = {key: first}
-            with suppress(RuleboundError):  # raised again if that step is ever taken
-                for later in range(step + 1, step + min(_STRETCH, _STRETCH_TOKENS // first.coordinates.tokens.numel())):
-                    self._coming[later, key[1]] = self._draw(later, counterexamples)
-        return self._coming.pop(key)
-
-
-def draws_ahead(device: torch.device) -> bool:
-    return device.type != "cpu"
+def pinned(batch: Batch, device: torch.device) -> Batch:
+    """The batch in memory from which it can be copied to this device while the device works."""
+    return _mapped(batch, lambda tensor: tensor.contiguous().pin_memory()) if device.type == "cuda" else batch
 
 
 def moved(batch: Batch, device: torch.device) -> Batch:

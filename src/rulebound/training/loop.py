@@ -18,7 +18,7 @@ from torch import Tensor
 from rulebound.analysis.collapse import measure_collapse
 from rulebound.analysis.persistence import wanted_mass
 from rulebound.certificate.certifier import Certificate, Certifier
-from rulebound.errors import InputError, RuleboundError
+from rulebound.errors import RuleboundError
 from rulebound.files import parse_json, write_atomically
 from rulebound.nn.attention import Attention
 from rulebound.nn.symbols import SymbolRows
@@ -28,10 +28,10 @@ from rulebound.progress import track
 from rulebound.settings import Settings
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.example import Example
-from rulebound.tasks.task import Batch, Task
-from rulebound.training.batches import Batches
+from rulebound.tasks.task import Task
+from rulebound.training.batches import BatchSource
 from rulebound.training.build_model import build_model, symbol_policy, wanted_pairs
-from rulebound.training.hardware import Ahead, BatchOfStep, InStretches, Objective, draws_ahead, moved, share_of, tuned
+from rulebound.training.hardware import Objective, moved, seeded, share_of, tuned
 from rulebound.training.optimiser import Optimiser, schedule
 from rulebound.training.ranks import Ranks
 from rulebound.training.recipe import Recipe
@@ -39,8 +39,6 @@ from rulebound.training.tensorboard import Log, tensorboard_log
 
 _COUNTEREXAMPLES_PER_ROUND = 256
 _WATCHED_ROWS = 16
-_TOLERANT_FROM = 0.15
-"""Until this share of the steps every target counts in full, or those that start unlikely would be given up on."""
 
 
 class DivergedError(RuleboundError):
@@ -94,11 +92,8 @@ class Trainer:
         self._save_after = time.monotonic() + recipe.training.checkpoint_seconds
         self._rows: SymbolRows | None = None
         self._wanted = wanted_pairs(recipe, task, seed)
-        self.batches = Batches(recipe, task, seed)
+        self.batches = BatchSource(recipe, task, self.model, seed, device)
         self._objective = self.ranks.wrap(Objective(self.model, task, recipe.training.precision))
-        self.next_batch: BatchOfStep = InStretches(self.draw)
-        if draws_ahead(device):
-            self.next_batch = Ahead(self.draw, device.type == "cuda")
         self._log: Log = lambda entry: None
 
     def train(self, tensorboard_folder: Path | None = None) -> Certificate:
@@ -120,7 +115,7 @@ class Trainer:
                 if not latest.counterexamples or len(rounds) >= self.recipe.feedback.rounds:
                     return latest.certificate
                 if not rounds:
-                    self.before_feedback = copy.deepcopy(self.model).cpu()
+                    self.before_feedback = copy.deepcopy(self.model).cpu().eval()
                 rounds.append(latest)
 
     def _check(self, certifier: Certifier) -> Round:
@@ -160,29 +155,11 @@ class Trainer:
             if isinstance(module, Attention):
                 module.sharpness = recipe.model.sharpness + remaining * (1 - recipe.model.sharpness)
 
-    def _fed(self, pool: Sequence[Example]) -> int:
-        return math.ceil(self.recipe.feedback.share * self.recipe.training.batch_size) if pool else 0
-
-    def draw(self, step: int, pool: Sequence[Example] = ()) -> Batch:
-        """A step's whole batch, which is the same on every rank."""
-        training = self.recipe.training
-        random = Random(f"train/{self.seed}/{step}")
-        try:
-            coordinates, targets, _ = self.batches.draw(random, pool, self._fed(pool))
-            if self.model.positions is not None:
-                generator = torch.Generator().manual_seed(random.getrandbits(63))
-                if (hints := self.model.positions.hints) is not None:
-                    coordinates, targets = hints.insert_with_targets(coordinates, targets, generator)
-                coordinates = self.model.positions.augment(coordinates, generator)
-        except RuleboundError as error:
-            reason = error.reason if isinstance(error, InputError) else error
-            raise RuleboundError(f"Training step {step + 1}: {reason}") from None
-        return Batch(coordinates, targets, training.tolerance * (step >= _TOLERANT_FROM * training.steps))
-
     def step(self, rate: float, pool: Sequence[Example] = ()) -> None:
         progress, training = self.progress, self.recipe.training
-        batch, weight = share_of(self.next_batch(progress.step, pool), self.task, self.ranks)
-        loss = self._objective(moved(batch, self.device))
+        batch, weight = share_of(self.batches.take(progress.step, pool), self.task, self.ranks)
+        with seeded(self.device, Random(f"dropout/{self.seed}/{progress.step}/{self.ranks.rank}").getrandbits(63)):
+            loss = self._objective(moved(batch, self.device))
         loss = loss if weight == 1 else loss * weight
         value = self.ranks.mean(loss)
         if not math.isfinite(value):
@@ -192,7 +169,7 @@ class Trainer:
         watched = self._collapse() | self._persistence() if logged else {}
         self.optimiser.step(loss, rate, self._rows)
         progress.step += 1
-        progress.counterexamples_seen += self._fed(pool)
+        progress.counterexamples_seen += self.batches.fed_rows(pool)
         if logged:
             progress.metrics.append({"step": progress.step, "loss": value, "rate": rate, **watched})
             self._log(progress.metrics[-1])
@@ -255,5 +232,5 @@ class Trainer:
         load_weights(self.model, part("model"), checkpoint)
         self.optimiser.load(part("optimiser"))
         if self.progress.rounds:
-            self.before_feedback = build_model(self.recipe, self.task, self.seed)
+            self.before_feedback = build_model(self.recipe, self.task, self.seed).eval()
             load_weights(self.before_feedback, part("before_feedback"), checkpoint)

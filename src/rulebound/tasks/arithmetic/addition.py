@@ -14,7 +14,8 @@ from rulebound.structure.layouts.columns import ColumnLayout
 from rulebound.structure.relation import KeyIn, Offset
 from rulebound.tasks.arithmetic.constructions import construct_addition
 from rulebound.tasks.arithmetic.numbers import DIGITS, add, random_digits, random_number
-from rulebound.tasks.bases.columns import ColumnTask, Draw, formatted
+from rulebound.tasks.bases.columns import ColumnTask, formatted
+from rulebound.tasks.bases.lengths import Draw
 from rulebound.tasks.bases.shaped import FormatSettings
 from rulebound.tasks.machine import Column, Machine
 from rulebound.tasks.task import Split

@@ -18,7 +18,7 @@ from rulebound.structure.format import Answer, Field, Format
 from rulebound.structure.layouts.columns import ColumnLayout
 from rulebound.structure.masks import column_mask
 from rulebound.tasks.bases.columns import ColumnTask
-from rulebound.tasks.bases.shaped import LengthSettings
+from rulebound.tasks.bases.lengths import LengthSettings
 from rulebound.tasks.task import TRAINING_SPLIT, VALIDATION_SPLIT, Split, blaming
 
 _HELD_OUT = 2000

@@ -10,7 +10,8 @@ from rulebound.structure.layouts.columns import ColumnLayout, column_relation
 from rulebound.structure.relation import KeyAt, KeyIn
 from rulebound.tasks.arithmetic.constructions import construct_nx2
 from rulebound.tasks.arithmetic.numbers import DIGITS, multiply, random_digits, random_number
-from rulebound.tasks.bases.columns import ColumnTask, Draw, formatted
+from rulebound.tasks.bases.columns import ColumnTask, formatted
+from rulebound.tasks.bases.lengths import Draw
 from rulebound.tasks.bases.shaped import ReversalSettings
 from rulebound.tasks.machine import Column, Machine
 

@@ -12,7 +12,7 @@ from rulebound.structure.layout import Layout
 from rulebound.structure.layouts.columns import ColumnLayout
 from rulebound.structure.relation import Relation
 from rulebound.tasks.bases.columns import TASK_STEPS, ColumnTask
-from rulebound.tasks.bases.shaped import LengthSettings
+from rulebound.tasks.bases.lengths import LengthSettings
 from rulebound.tasks.task import TRAINING_SPLIT, Split
 
 DISCOVERED = "examples"
@@ -89,9 +89,8 @@ class Discovered(ColumnTask):
         return [answers.get(text, "") for text in inputs]
 
     def score(self, model: Transformer, examples: Sequence[Example]) -> dict[str, float]:
-        answers = self.predict(model, [example.input for example in examples])
-        right = sum(self.matches(answer, example) for answer, example in zip(answers, examples, strict=True))
-        return {"exact_match": right / len(examples)}
+        """A row whose output has a symbol that the format lacks counts as answered wrongly."""
+        return super(ColumnTask, self).score(model, examples)
 
     def matches(self, answer: str, example: Example) -> bool:
         """Cells are text, so 7 does not match 007."""

@@ -8,29 +8,23 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
 from rulebound.decoding.greedy import decode
-from rulebound.nn.attention import linear
-from rulebound.nn.transformer import ModelSettings, TokenEmbedder, Transformer
-from rulebound.settings import Settings
+from rulebound.nn.transformer import ModelSettings, Transformer
 from rulebound.structure.coordinates import Coordinates
-from rulebound.structure.example import Example
 from rulebound.structure.format import BOUNDARY
 from rulebound.structure.layouts.columns import ColumnLayout
 from rulebound.structure.layouts.piecewise import BoardLayout, ProductsLayout, SumsLayout
-from rulebound.tasks.task import Batch, Codec, Task, blaming, next_token_loss
+from rulebound.tasks.bases.generative import GenerativeTask, Written
+from rulebound.tasks.bases.lengths import LengthSettings
+from rulebound.tasks.task import DenseDecoding, blaming
 
 FORMAT_SETTINGS = ("reversal", "padding", "scratchpad")
 """The data settings that change how a problem is written, and so cannot change after training."""
 
 _TOKENS_PER_GROUP = 4_000_000
 _FIXED_BY_SHAPE = (ColumnLayout, BoardLayout, SumsLayout, ProductsLayout)
-
-
-class LengthSettings(Settings):
-    max_length: int = Field(default=10, ge=1, le=2000)
 
 
 class ReversalSettings(LengthSettings):
@@ -52,53 +46,29 @@ class Prompts(NamedTuple):
     shape: Any
 
 
-class WrittenTask(Task):
-    """Prompts of one *shape* have the same length, and so do their answers."""
+class ShapedTask(GenerativeTask):
+    """Prompts of one shape have the same length, and so do their answers.
+
+    So the answer's coordinates are known before it is written, which index hints and the fastest decoders need.
+    """
 
     waves: ClassVar[bool] = False
     """Whether to decode in waves."""
 
     @abstractmethod
-    def encode(self, text: str) -> tuple[list[int], Hashable]:
-        """An input's tokens, up to `=`, and its shape."""
-
-    @abstractmethod
-    def room(self, shape: Any) -> int:
-        """How many tokens the model must write."""
-
-    @abstractmethod
-    def target(self, example: Example, shape: Any) -> list[int]:
-        """The tokens that the model should write. Decoding never calls this."""
-
-    @abstractmethod
     def place(self, tokens: Tensor, shape: Any) -> Coordinates:
         """The coordinates of rows of one shape, whose answers may be written only in part."""
-
-    @abstractmethod
-    def read(self, written: list[int], shape: Any) -> str:
-        """The natural text of what a model wrote."""
 
     @property
     def places_ahead(self) -> bool:
         """Whether the shape is known to fix all coordinates. A user's layout or `place` may read the tokens too."""
         return type(self.layout) in _FIXED_BY_SHAPE and self.place.__module__.startswith("rulebound.")
 
-    def make_ends(self, settings: ModelSettings, hints: int = 0) -> tuple[nn.Module, nn.Module]:
-        size = len(self.vocabulary) + hints
-        segments = len(self.layout.segment_names) if settings.embed_segments else 0
-        return TokenEmbedder(size, settings.width, segments), linear(settings.width, size, settings.readout_scale)
-
     def make_hinted_ends(self, settings: ModelSettings, hints: int) -> tuple[nn.Module, nn.Module]:
         return self.make_ends(settings, hints)
 
-    def as_codec(self) -> Codec:
-        return self
-
-    def dense_decoding(self) -> Literal["unless hardened"]:
+    def dense_decoding(self) -> DenseDecoding:
         return "unless hardened"
-
-    def loss(self, model: Transformer, batch: Batch) -> Tensor:
-        return next_token_loss(model, batch)
 
     def prompts(self, inputs: Sequence[str]) -> Iterator[Prompts]:
         """Check all inputs, then group them by shape."""
@@ -119,7 +89,7 @@ class WrittenTask(Task):
                 tokens[:, :prompt_length] = [members[index] for index in indices]
                 yield Prompts(indices, self.place(torch.from_numpy(tokens), shape), prompt_length, shape)
 
-    def write(self, model: Transformer, inputs: Sequence[str]) -> Iterator[tuple[int, list[int], Any]]:
+    def write(self, model: Transformer, inputs: Sequence[str]) -> Iterator[Written]:
         """Each input's index, the tokens that greedy decoding gives, and its shape."""
         for group in self.prompts(inputs):
             locate = None if self.places_ahead else partial(self._place_rows, group.shape)
@@ -131,23 +101,5 @@ class WrittenTask(Task):
     def _place_rows(self, shape: Any, tokens: Tensor) -> Coordinates:
         return self.place(tokens, shape)
 
-    def predict(self, model: Transformer, inputs: Sequence[str]) -> list[str]:
-        answers = {index: self.read(tokens, shape) for index, tokens, shape in self.write(model, inputs)}
-        return [answers[index] for index in range(len(inputs))]
 
-    def score_with_scratchpad(self, model: Transformer, examples: Sequence[Example]) -> dict[str, float]:
-        """`exact_match` counts an answer only if every token before it is right too."""
-        whole = final = 0
-        for index, written, shape in self.write(model, [example.input for example in examples]):
-            if self.read(written, shape) == examples[index].output.strip():
-                final += 1
-                whole += written == self.target(examples[index], shape)
-        return {"exact_match": whole / len(examples), "final_answer": final / len(examples)}
-
-
-def padded(rows: Sequence[Sequence[int]]) -> Tensor:
-    """Rows filled up on the right with `$`."""
-    tokens = np.full((len(rows), max(map(len, rows))), BOUNDARY, dtype=np.int64)
-    for filled, row in zip(tokens, rows, strict=True):
-        filled[: len(row)] = row
-    return torch.from_numpy(tokens)
+WrittenTask = ShapedTask

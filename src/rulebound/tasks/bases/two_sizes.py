@@ -11,13 +11,15 @@ from torch import Tensor
 
 from rulebound.errors import RuleboundError, quote
 from rulebound.nn.transformer import Transformer
-from rulebound.structure.coordinates import NO_TARGET, PADDING, Coordinates
+from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.example import Example
 from rulebound.structure.format import BOUNDARY, EQUALS, MALFORMED
 from rulebound.structure.layouts.piecewise import PieceLayout, Shape
 from rulebound.structure.relation import KeyIn, Offset, Relation
-from rulebound.tasks.bases.shaped import LengthSettings, WrittenTask, padded
-from rulebound.tasks.task import TRAINING_SPLIT, Batch, Split, blaming
+from rulebound.tasks.bases.lengths import LengthSettings
+from rulebound.tasks.bases.padding import padded
+from rulebound.tasks.bases.shaped import ShapedTask
+from rulebound.tasks.task import TRAINING_SPLIT, Split
 
 MAX_TOKENS = 4_000_000
 
@@ -30,7 +32,7 @@ def near(*segments: str, **offsets: int) -> Relation:
     return relation
 
 
-class TwoSizeTask(WrittenTask):
+class TwoSizeTask(ShapedTask):
     """A subclass gives a `layout`, and turns natural text into what the model reads and writes, and back."""
 
     settings: LengthSettings
@@ -108,21 +110,8 @@ class TwoSizeTask(WrittenTask):
     def target(self, example: Example, shape: Shape) -> list[int]:
         return [*map(self._ids.__getitem__, self.solve(example.input)), BOUNDARY]
 
-    def locate(self, examples: Sequence[Example]) -> Coordinates:
-        rows, shapes = [], []
-        for index, example in enumerate(examples):
-            with blaming(index):
-                prompt, shape = self.encode(example.input)
-            rows.append(prompt + self.target(example, shape))
-            shapes.append(shape)
-        return self.layout.locate(padded(rows), shapes)
-
-    def batch(self, examples: Sequence[Example]) -> Batch:
-        whole = self.locate(examples)
-        equals = whole.segments == whole.segment_names.index("equals")
-        scored = (equals.cumsum(1) > 0) & ~equals & (whole.segments != PADDING)
-        first = int(scored.any(0).nonzero()[0])
-        return Batch(whole[:, :-1], whole.tokens.masked_fill(~scored, NO_TARGET)[:, first:])
+    def _locate_rows(self, rows: Sequence[list[int]], shapes: Sequence[Shape]) -> Coordinates:
+        return self.layout.locate(padded(rows), list(shapes))
 
     def score(self, model: Transformer, examples: Sequence[Example]) -> dict[str, float]:
         return self.score_with_scratchpad(model, examples)

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from rulebound.errors import RuleboundError, RuleboundWarning
 from rulebound.nn.prior import Prior
-from rulebound.nn.readouts import CopyHead, Pointer
+from rulebound.nn.readouts import CopyHead, Outputs, Pointer, make_readout
 from rulebound.nn.transformer import ModelSettings, TokenEmbedder, Transformer
 from rulebound.settings import Settings
 from rulebound.structure.coordinates import NO_TARGET, POSITION, Coordinates
@@ -23,11 +23,12 @@ from rulebound.structure.example import Example
 from rulebound.structure.layouts import clauses
 from rulebound.structure.layouts.clauses import ROLES, SYNTAX, ClauseLayout
 from rulebound.structure.relation import KeyIn, Offset, Other, Relation, SameSymbol
-from rulebound.tasks.bases.sequences import flush_right, groups_by_length
+from rulebound.tasks.bases.generative import GenerativeTask, Written, write_reencoding
+from rulebound.tasks.bases.padding import flush_right
 from rulebound.tasks.logic.checker import first_fault
 from rulebound.tasks.logic.files import read_problems
 from rulebound.tasks.logic.problems import NO, YES, Problem, parse_problem, proof_text
-from rulebound.tasks.task import TRAINING_SPLIT, Batch, Split, Task, blaming, next_token_loss
+from rulebound.tasks.task import TRAINING_SPLIT, Batch, DenseDecoding, Split, for_each
 
 _FIRST = len(SYNTAX)
 _SYNTAX_NORM = 0.32
@@ -52,7 +53,15 @@ class Proof(NamedTuple):
     verdict: bool | None
 
 
-class LogicTask(Task):
+class Named(NamedTuple):
+    """A prompt's shape: its problem, the names in it, and their rows."""
+
+    problem: Problem
+    names: tuple[str, ...]
+    rows: tuple[int, ...]
+
+
+class LogicTask(GenerativeTask):
     """A subclass draws problems over abstract slots. The task names them, so splits can differ in names alone."""
 
     settings_type = LogicSettings
@@ -104,12 +113,12 @@ class LogicTask(Task):
         if not settings.tied:
             raise RuleboundError("model.tied: the pointer has no rows to untie. Set model.readout to token or copy.")
 
-    def make_ends(self, settings: ModelSettings) -> tuple[nn.Module, nn.Module]:
+    def make_ends(self, settings: ModelSettings, hints: int = 0) -> tuple[nn.Module, nn.Module]:
         segments = len(self.layout.segment_names) if settings.embed_segments else 0
-        width, scale = settings.width, settings.query_key_scale
+        width = settings.width
         if settings.readout == "pointer":
             self._check_pointer(settings)  # before a policy is refused for the lack of rows, which would hide the cause
-            return RoleEmbedder(segments, width), Pointer(width, 2, scale)
+            return RoleEmbedder(segments, width), make_readout(settings, Outputs(2, symbols=True))
         embedder = TokenEmbedder(len(self.vocabulary), width, segments, token_scale=width**0.5)
         output = None if settings.tied else nn.Embedding(len(self.vocabulary), width)
         for table in filter(None, (embedder.tokens, output)):
@@ -117,8 +126,8 @@ class LogicTask(Task):
         if embedder.segments is not None:
             embedder.segments.weight.data /= 2
         prior = Prior(self.relations, heads=1) if self.layout.bare else None
-        options = {"copies": settings.readout == "copy", "identity": settings.identity}
-        return embedder, CopyHead(embedder.tokens, output=output, prior=prior, scale=scale, **options)
+        outputs = Outputs(len(self.vocabulary), embedder.tokens, symbols=True, untied=output, prior=prior)
+        return embedder, make_readout(settings, outputs)
 
     def _name(self, random: Random, problem: Problem, split: str) -> list[int]:
         """A row for each slot, without replacement."""
@@ -172,12 +181,23 @@ class LogicTask(Task):
         free = (row for pool in (self._unseen, self._seen) for row in pool if row not in taken)
         return problem, names, [self._rows.get(name) or next(free) for name in names]
 
-    def locate(self, examples: Sequence[Example]) -> Coordinates:
-        rows = []
-        for index, example in enumerate(examples):
-            with blaming(index):
-                problem, _, tokens = self._read(example.input)
-            rows.append(_prompt(problem, tokens) + _answer(problem, tokens))
+    def encode(self, text: str, limited: bool = True) -> tuple[list[int], Named]:
+        problem, names, rows = self._read(text, limited)
+        return _prompt(problem, rows), Named(problem, tuple(names), tuple(rows))
+
+    def room(self, shape: Named) -> int:
+        return len(shape.names) + 1
+
+    def target(self, example: Example, shape: Named) -> list[int]:
+        return _answer(shape.problem, shape.rows)
+
+    def read(self, written: list[int], shape: Named) -> str:
+        return proof_text(*self._proof(written, shape))
+
+    def dense_decoding(self) -> DenseDecoding:
+        return "never"
+
+    def _locate_rows(self, rows: Sequence[list[int]], shapes: Sequence[Named]) -> Coordinates:
         return self.layout.locate(flush_right(rows))
 
     def batch(self, examples: Sequence[Example]) -> Batch:
@@ -203,7 +223,7 @@ class LogicTask(Task):
 
     def loss(self, model: Transformer, batch: Batch) -> Tensor:
         if not self.layout.bare:
-            return next_token_loss(model, batch)
+            return super().loss(model, batch)
         logits, tokens = _choices(model, batch.coordinates)
         right = (tokens[..., None] == batch.targets[:, None]).any(-1)
         return (logits.logsumexp(-1) - logits.masked_fill(~right, -torch.inf).logsumexp(-1)).mean()
@@ -211,28 +231,23 @@ class LogicTask(Task):
     def loss_terms(self, batch: Batch) -> int:
         return len(batch.targets) if self.layout.bare else super().loss_terms(batch)
 
-    @torch.no_grad()
-    def prove(self, model: Transformer, inputs: Sequence[str]) -> list[Proof]:
+    def write(self, model: Transformer, inputs: Sequence[str]) -> Iterator[Written]:
         """Free greedy decoding: any token may be written, until a verdict or more steps than there are names."""
-        read = []
-        for index, text in enumerate(inputs):
-            with blaming(index):
-                read.append(self._read(text, limited=isinstance(model.readout, CopyHead)))
-        prompts = [_prompt(problem, rows) for problem, _, rows in read]
-        written: list[list[int]] = [[] for _ in inputs]
-        for group in groups_by_length([len(prompt) for prompt in prompts]):
-            while group:
-                tokens = flush_right([prompts[index] + written[index] for index in group])
-                logits, choices = _choices(model, self.layout.locate(tokens))
-                for index, token in zip(
-                    group, choices.gather(1, logits.argmax(1)[:, None])[:, 0].tolist(), strict=True
-                ):
-                    written[index].append(token)
-                group = [one for one in group if written[one][-1] >= _FIRST and len(written[one]) <= len(read[one][1])]
-        return [self._proof(tokens, names, rows) for tokens, (_, names, rows) in zip(written, read, strict=True)]
+        encoded = for_each(partial(self.encode, limited=not isinstance(model.readout, Pointer)), inputs)
+        prompts, shapes = [prompt for prompt, _ in encoded], [shape for _, shape in encoded]
 
-    def _proof(self, tokens: list[int], names: list[str], rows: list[int]) -> Proof:
-        own = dict(zip(rows, names, strict=True))
+        def choose(rows: list[list[int]]) -> list[int]:
+            logits, tokens = _choices(model, self.layout.locate(flush_right(rows)))
+            return tokens.gather(1, logits.argmax(1)[:, None])[:, 0].tolist()
+
+        written = write_reencoding(model, choose, prompts, list(map(self.room, shapes)), lambda token: token < _FIRST)
+        return zip(range(len(inputs)), written, shapes, strict=True)
+
+    def prove(self, model: Transformer, inputs: Sequence[str]) -> list[Proof]:
+        return [self._proof(tokens, shape) for _, tokens, shape in self.write(model, inputs)]
+
+    def _proof(self, tokens: list[int], shape: Named) -> Proof:
+        own = dict(zip(shape.rows, shape.names, strict=True))
         verdict = {clauses.YES: True, clauses.NO: False}.get(tokens[-1])
         steps = tokens if verdict is None else tokens[:-1]
         return Proof([own.get(token) or f"<{self.vocabulary[token].strip('<>')}>" for token in steps], verdict)
@@ -246,10 +261,7 @@ class LogicTask(Task):
         return [proof_text(*proof) for proof in proofs]
 
     def score(self, model: Transformer, examples: Sequence[Example]) -> dict[str, float]:
-        labels = []
-        for index, example in enumerate(examples):
-            with blaming(index):
-                labels.append(_label(example.output))
+        labels = for_each(_label, [example.output for example in examples])
         proofs = self.prove(model, [example.input for example in examples])
         valid = sum(first_fault(example.input, *proof) is None for example, proof in zip(examples, proofs, strict=True))
         verdicts = sum(proof.verdict == label for proof, label in zip(proofs, labels, strict=True))

@@ -10,7 +10,7 @@ import pydantic
 from rulebound.errors import RuleboundError, quote
 from rulebound.structure.layouts.piecewise import BoardLayout, Shape
 from rulebound.structure.relation import KeyAt, QueryIn, Relation
-from rulebound.tasks.bases.shaped import LengthSettings
+from rulebound.tasks.bases.lengths import LengthSettings
 from rulebound.tasks.bases.two_sizes import TwoSizeTask, near
 
 

@@ -1,7 +1,7 @@
 """Language modelling on the bytes of any text."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,16 +12,17 @@ import pydantic
 import torch
 from torch import Tensor, nn
 
-from rulebound.errors import InputError, RuleboundError
+from rulebound.errors import RuleboundError
 from rulebound.files import decode_text, read_bytes
-from rulebound.nn.attention import linear
+from rulebound.nn.readouts import Outputs, make_readout
 from rulebound.nn.transformer import ModelSettings, TokenEmbedder, Transformer
 from rulebound.settings import Settings
 from rulebound.structure.coordinates import NO_TARGET, Coordinates
 from rulebound.structure.example import Example
 from rulebound.structure.layouts.fixed import FixedLayout
 from rulebound.structure.masks import window_mask
-from rulebound.tasks.task import TRAINING_SPLIT, VALIDATION_SPLIT, Batch, Split, Task, next_token_loss
+from rulebound.tasks.bases.generative import GenerativeTask, Written, write_reencoding
+from rulebound.tasks.task import TRAINING_SPLIT, VALIDATION_SPLIT, Batch, DenseDecoding, Split, for_each
 
 MAX_BYTES = 256 * 2**20
 _BLOCKS = 200
@@ -37,7 +38,7 @@ class TextSettings(Settings):
     mask: Literal["offsets", "widening"] = "offsets"
 
 
-class Text(Task):
+class Text(GenerativeTask):
     """Predict the next byte of a text: a prefix gives its continuation."""
 
     settings_type = TextSettings
@@ -117,25 +118,37 @@ class Text(Task):
                 )
         return Batch(self.layout.locate(torch.tensor(rows)), torch.tensor(targets))
 
-    def make_ends(self, settings: ModelSettings) -> tuple[nn.Module, nn.Module]:
-        return TokenEmbedder(256, settings.width), linear(settings.width, 256, settings.readout_scale)
+    def make_ends(self, settings: ModelSettings, hints: int = 0) -> tuple[nn.Module, nn.Module]:
+        return TokenEmbedder(256, settings.width), make_readout(settings, Outputs(256))
 
-    def loss(self, model: Transformer, batch: Batch) -> Tensor:
-        return next_token_loss(model, batch)
+    def encode(self, text: str) -> tuple[list[int], None]:
+        if not text:
+            raise RuleboundError("the prefix is empty.")
+        return list(_bytes(text)[-self.settings.context :]), None
 
-    @torch.no_grad()
-    def predict(self, model: Transformer, inputs: Sequence[str]) -> list[str]:
-        """Greedy continuations, with line breaks written as \\n."""
-        answers = []
-        for index, text in enumerate(inputs):
-            if not text:
-                raise InputError(index, "the prefix is empty.")
-            written = list(_bytes(text)[-self.settings.context :])
-            for _ in range(self.settings.continuation):
-                window = self.layout.locate(torch.tensor([written[-self.settings.context :]]))
-                written.append(int(model(window, last=1).argmax()))
-            answers.append(bytes(written[-self.settings.continuation :]).decode(errors="replace").replace("\n", "\\n"))
-        return answers
+    def room(self, shape: None) -> int:
+        return self.settings.continuation
+
+    def target(self, example: Example, shape: None) -> list[int]:
+        return list(_bytes(example.output))
+
+    def read(self, written: list[int], shape: None) -> str:
+        """Line breaks are written as \\n."""
+        return bytes(written).decode(errors="replace").replace("\n", "\\n")
+
+    def dense_decoding(self) -> DenseDecoding:
+        return "never"
+
+    def write(self, model: Transformer, inputs: Sequence[str]) -> Iterator[Written]:
+        """The context slides along the text, so every byte moves to another position at each step."""
+
+        def choose(rows: list[list[int]]) -> list[int]:
+            windows = (self.layout.locate(torch.tensor([row[-self.settings.context :]])) for row in rows)
+            return [int(model(window, last=1).argmax()) for window in windows]
+
+        prompts = [prompt for prompt, _ in for_each(self.encode, inputs)]
+        for index, written in enumerate(write_reencoding(model, choose, prompts, [self.room(None)] * len(prompts))):
+            yield index, written, None
 
     @torch.no_grad()
     def score(self, model: Transformer, examples: Sequence[Example]) -> dict[str, float]:

@@ -7,13 +7,18 @@ from string import ascii_lowercase
 from typing import Literal
 
 from pydantic import Field
+from torch import Tensor, nn
 
 from rulebound.errors import RuleboundError, quote
+from rulebound.nn.readouts import Outputs, make_readout
+from rulebound.nn.transformer import ModelSettings, TokenEmbedder
 from rulebound.settings import Settings
+from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.example import Example
-from rulebound.structure.layouts.words import FIRST_WORD, LATER_WORD, WordLayout
+from rulebound.structure.layouts.words import FIRST_WORD, LATER_WORD, TURN, WordLayout
 from rulebound.structure.relation import AfterSameSymbol, KeyAt, KeyIn, Offset, SameSymbol
-from rulebound.tasks.bases.sequences import SequenceTask
+from rulebound.tasks.bases.generative import GenerativeTask, follows
+from rulebound.tasks.bases.padding import flush_right
 from rulebound.tasks.task import TRAINING_SPLIT, Split
 from rulebound.tasks.templatic.lexicons import ENGLISH, LETTER_PAIRS
 from rulebound.tasks.templatic.templates import (
@@ -40,13 +45,14 @@ class TemplaticSettings(Settings):
     stutter: int = Field(default=2, ge=1, le=100)
 
 
-class Templatic(SequenceTask):
+class Templatic(GenerativeTask):
     """Fill an example's template with new words (reconstructed data): Q a + b A b + a . Q x + y A gives y + x ."""
 
     settings_type = TemplaticSettings
     settings: TemplaticSettings
+    layout: WordLayout = WordLayout(headings=(QUESTION, ANSWER), stop=STOP, marks=DELIMITERS, words=_WORDS)
     closing_word = STOP
-    layout = WordLayout(headings=(QUESTION, ANSWER), stop=STOP, marks=DELIMITERS, words=_WORDS)
+    closing_token = layout.ids[STOP]
     relations = (
         (KeyIn("earlier Q") & SameSymbol()).named("same symbol"),
         (KeyIn("earlier A") & Offset(1, level="field") & ~_LATER_WORD).named("next field"),
@@ -88,7 +94,39 @@ class Templatic(SequenceTask):
             Split("echo", self._echoes, scored=False),
         ]
 
-    def room(self, prompt: Sequence[str]) -> int:
+    @property
+    def vocabulary(self) -> tuple[str, ...]:
+        return self.layout.vocabulary
+
+    def make_ends(self, settings: ModelSettings, hints: int = 0) -> tuple[nn.Module, nn.Module]:
+        segments = len(self.layout.segment_names) if settings.embed_segments else 0
+        embedder = TokenEmbedder(len(self.vocabulary), settings.width, segments)
+        return embedder, make_readout(settings, Outputs(len(self.vocabulary), embedder.tokens))
+
+    def encode(self, text: str) -> tuple[list[int], str]:
+        return [*self.layout.encode(text), TURN], text
+
+    def target(self, example: Example, shape: str) -> list[int]:
+        return self.layout.encode(example.output)
+
+    def read(self, written: list[int], shape: str) -> str:
+        return self.layout.decode(written)
+
+    def matches(self, answer: str, example: Example) -> bool:
+        return answer.split() == example.output.split()
+
+    def _locate_rows(self, rows: Sequence[list[int]], shapes: Sequence[str]) -> Coordinates:
+        return self.layout.locate(flush_right(rows))
+
+    def _scored(self, whole: Coordinates) -> Tensor:
+        return follows(whole.tokens == TURN)
+
+    def answer_limit(self, text: str) -> int:
+        # A program or a pretrained model may know words that the layout does not.
+        return self.room(text)
+
+    def room(self, shape: str) -> int:
+        prompt = shape.split()
         if not prompt or (prompt[0], prompt[-1]) != (QUESTION, ANSWER):
             raise RuleboundError(
                 f"{quote(' '.join(prompt))} does not start with Q and end with A, as in 'Q a + b A b + a . Q x + y A'."

@@ -1,0 +1,143 @@
+"""The base of all tasks whose answers are written token by token."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+from rulebound.decoding.generation import generate
+from rulebound.errors import InputError, RuleboundError
+from rulebound.nn.readouts import Outputs, make_readout
+from rulebound.nn.transformer import ModelSettings, TokenEmbedder, Transformer, evaluating
+from rulebound.structure.coordinates import NO_TARGET, Coordinates
+from rulebound.structure.example import Example
+from rulebound.structure.format import BOUNDARY, EQUALS
+from rulebound.tasks.bases.padding import groups_by_length, padded
+from rulebound.tasks.task import Batch, Codec, DenseDecoding, Task, for_each, next_token_loss
+
+Written = tuple[int, list[int], Any]
+"""An input's index, the tokens that the model wrote for it, and its shape."""
+
+
+class GenerativeTask(Task):
+    """A subclass gives a `layout`, and the way from text to tokens and back: `encode`, `room`, `target` and `read`.
+
+    Batches, the loss, decoding and the exact match follow from those. A prompt's *shape* is whatever the last three
+    must know of it, such as its length. By default a row is `$`, the input, `=`, the answer and `$`.
+    """
+
+    closing_token: ClassVar[int] = BOUNDARY
+    """The token after which decoding stops."""
+
+    @abstractmethod
+    def encode(self, text: str) -> tuple[list[int], Hashable]:
+        """The prompt's tokens and its shape. A bad input raises `RuleboundError`."""
+
+    @abstractmethod
+    def room(self, shape: Any) -> int:
+        """The most tokens that the model may write, the closing one included."""
+
+    @abstractmethod
+    def target(self, example: Example, shape: Any) -> list[int]:
+        """The tokens that the model should write. Decoding never calls this."""
+
+    @abstractmethod
+    def read(self, written: list[int], shape: Any) -> str:
+        """The natural text of what a model wrote."""
+
+    def as_codec(self) -> Codec:
+        return self
+
+    def dense_decoding(self) -> DenseDecoding:
+        return "always"
+
+    def make_ends(self, settings: ModelSettings, hints: int = 0) -> tuple[nn.Module, nn.Module]:
+        size = len(self.vocabulary) + hints
+        segments = len(self.layout.segment_names) if settings.embed_segments else 0
+        return TokenEmbedder(size, settings.width, segments), make_readout(settings, Outputs(size))
+
+    def locate(self, examples: Sequence[Example]) -> Coordinates:
+        def whole(example: Example) -> tuple[list[int], Hashable]:
+            prompt, shape = self.encode(example.input)
+            return prompt + self.target(example, shape), shape
+
+        rows, shapes = zip(*for_each(whole, examples), strict=True)
+        return self._locate_rows(rows, shapes)
+
+    def _locate_rows(self, rows: Sequence[list[int]], shapes: Sequence[Any]) -> Coordinates:
+        """Pad whole rows in the way that the layout expects, and give them their coordinates."""
+        return self.layout.locate(padded(rows))
+
+    def batch(self, examples: Sequence[Example]) -> Batch:
+        return self._batch_of(self.locate(examples))
+
+    def _batch_of(self, whole: Coordinates) -> Batch:
+        scored = self._scored(whole)
+        first = int(scored.any(0).nonzero()[0])
+        return Batch(whole[:, :-1], whole.tokens.masked_fill(~scored, NO_TARGET)[:, first:])
+
+    def _scored(self, whole: Coordinates) -> Tensor:
+        """Which tokens of whole rows are targets: those after the first `=`, up to the closing token."""
+        answer = follows(whole.tokens == EQUALS)
+        return answer & ~follows(answer & (whole.tokens == self.closing_token))
+
+    def loss(self, model: Transformer, batch: Batch) -> Tensor:
+        return next_token_loss(model, batch)
+
+    def write(self, model: Transformer, inputs: Sequence[str]) -> Iterator[Written]:
+        """Check all inputs, and decode each greedily until the closing token, or until its room is used up."""
+        encoded = for_each(self.encode, inputs)
+        prompts, rooms = [prompt for prompt, _ in encoded], for_each(self.room, [shape for _, shape in encoded])
+        try:
+            answers = generate(model, self.layout, prompts, self.closing_token, rooms)
+        except InputError:
+            raise
+        except RuleboundError as error:
+            # The limits of decoding are on length, so the longest input has met them.
+            raise InputError(max(range(len(inputs)), key=lambda one: len(prompts[one])), str(error)) from None
+        for index, (answer, (_, shape)) in enumerate(zip(answers, encoded, strict=True)):
+            yield index, answer, shape
+
+    def predict(self, model: Transformer, inputs: Sequence[str]) -> list[str]:
+        answers = {index: self.read(tokens, shape) for index, tokens, shape in self.write(model, inputs)}
+        return [answers[index] for index in range(len(inputs))]
+
+    def score(self, model: Transformer, examples: Sequence[Example]) -> dict[str, float]:
+        return self.exact_match(self.predict(model, [example.input for example in examples]), examples)
+
+    def score_with_scratchpad(self, model: Transformer, examples: Sequence[Example]) -> dict[str, float]:
+        """`exact_match` counts an answer only if every token before it is right too."""
+        whole = final = 0
+        for index, written, shape in self.write(model, [example.input for example in examples]):
+            if self.read(written, shape) == examples[index].output.strip():
+                final += 1
+                whole += written == self.target(examples[index], shape)
+        return {"exact_match": whole / len(examples), "final_answer": final / len(examples)}
+
+
+def follows(marked: Tensor) -> Tensor:
+    """Whether some earlier token of the same row is marked."""
+    return marked.cumsum(1) > marked
+
+
+def write_reencoding(
+    model: Transformer,
+    choose: Callable[[list[list[int]]], list[int]],
+    prompts: Sequence[list[int]],
+    rooms: Sequence[int],
+    ends: Callable[[int], bool] = lambda token: False,
+) -> list[list[int]]:
+    """Greedy decoding without a cache, for a model to which a new token changes what the earlier ones mean.
+
+    `choose` runs the model on whole rows and gives the next token of each. A row is done after a token that `ends`
+    it, or when it has used up its room.
+    """
+    written: list[list[int]] = [[] for _ in prompts]
+    with evaluating(model):
+        for group in groups_by_length([len(prompt) for prompt in prompts]):
+            while group:
+                for index, token in zip(group, choose([prompts[one] + written[one] for one in group]), strict=True):
+                    written[index].append(token)
+                group = [one for one in group if not ends(written[one][-1]) and len(written[one]) < rooms[one]]
+    return written
