@@ -205,7 +205,7 @@ class RandomTask(ColumnTask):
 
 
 def random_settings(random):
-    return {
+    options = {
         "layers": random.choice([1, 1, 1, 2]),
         "heads": random.randint(2, 3),
         "head_width": 8,
@@ -216,6 +216,7 @@ def random_settings(random):
         **{name: random.random() < 0.3 for name in ("null_key", "identity", "blind_queries")},
         **{name: random.random() < 0.7 for name in ("norm_after_attention", "final_norm", "embed_segments")},
     }
+    return {**options, "dropout": 0.5 * (options["heads"] == 3)}
 
 
 def fit_readout(model, task, cases, targets):

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rulebound import Answer, ColumnLayout, Field, Format, KeyAt, KeyIn, Offset, Prior, Relation, RuleboundError
-from rulebound.decoding import greedy as decoding
+from rulebound.decoding import cached, remembering
 from rulebound.decoding.contexts import Contexts
 from rulebound.decoding.greedy import decode, decode_cached, decode_plain
 from rulebound.decoding.remembering import RememberingDecoder
@@ -16,7 +16,7 @@ from rulebound.nn.transformer import TokenEmbedder
 from rulebound.structure.coordinates import Points
 from rulebound.structure.format import BOUNDARY
 from rulebound.tasks.arithmetic.addition import Addition
-from rulebound.training.batches import collect_contexts
+from rulebound.training.pool import collect_contexts
 
 NEVER = -1  # random models would often stop at once
 
@@ -38,8 +38,8 @@ def test_all_ways_of_decoding_agree(format, relations, layers, stop, stretch, se
     arguments = (group.coordinates, group.prompt_length, stop)
     expected = decode_plain(model, *arguments)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(decoding, "_LONGEST_STRETCH", stretch)
-        patch.setattr(decoding, "_CHUNK", min(stretch, 128))
+        patch.setattr(remembering, "_LONGEST_STRETCH", stretch)
+        patch.setattr(cached, "_CHUNK", min(stretch, 128))
         assert decode_cached(model, *arguments, sparse=False) == expected
         assert decode_cached(model, *arguments, sparse=True) == expected
         assert decode(model, *arguments) == expected

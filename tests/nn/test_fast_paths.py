@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from functools import partial
 from random import Random
 
 import pytest
@@ -16,12 +15,12 @@ import rulebound
 from rulebound import Example, Offset, RuleboundError, Transformer
 from rulebound.benchmarks import training as training_benchmark
 from rulebound.benchmarks.timing import peak_mib
-from rulebound.nn.attention import attend
+from rulebound.nn.attention import attend_plainly
 from rulebound.nn.kernels import BlockAttention, RMSNorm
 from rulebound.structure.rows import RowEncoder
 from rulebound.tasks.arithmetic.addition import Addition
 from rulebound.tasks.registry import TASKS
-from rulebound.training import loop
+from rulebound.training import batches, loop
 from rulebound.training.recipe import bundled_recipe
 
 TRAINABLE = [name for name in TASKS if name not in ("gotu", "gotu-f2", "gotu-f3", "gotu-f4")]
@@ -59,7 +58,7 @@ def test_attention_in_blocks_is_plain_attention(seed, queries, masked, shared, o
     closed = (torch.rand(gates.shape) < masked) | torch.ones(queries, 150, dtype=torch.bool).triu(151 - queries)
     found, expected = (
         gradients(way(query, key, value, gates.masked_fill(closed, -torch.inf)), (query, key, value, gates))
-        for way in (BlockAttention.apply, partial(attend, null_score=None))
+        for way in (BlockAttention.apply, attend_plainly)
     )
     torch.testing.assert_close(found, expected)
 
@@ -86,12 +85,12 @@ def test_a_drawn_batch_of_sums_is_the_plain_one(reversal, padding):
     for seed in range(20):
         examples = task.sample(Random(seed), 8)
         same_batch(task.draw_batch(Random(seed), 8), task.batch(examples))
-        assert padding == "none" or RowEncoder(task.layout.format).encode(examples) is not None
+        assert padding == "none" or RowEncoder(task.layout).encode(examples) is not None
 
 
 @pytest.mark.parametrize("row", [("1+x", "2"), ("1+", "1"), ("1+1", "x"), ("1+1", "222"), ("1+1", ""), ("1 +1", "2")])
 def test_odd_rows_are_left_to_the_plain_encoder(row):
-    assert RowEncoder(Addition.layout.format).encode([("1+1", "2"), row]) is None
+    assert RowEncoder(Addition.layout).encode([("1+1", "2"), row]) is None
 
 
 def test_seeded_losses_are_those_of_the_plain_paths(monkeypatch):
@@ -106,7 +105,7 @@ def test_seeded_losses_are_those_of_the_plain_paths(monkeypatch):
 
     fast = losses()
     monkeypatch.setattr(RMSNorm, "forward", torch.nn.RMSNorm.forward)
-    monkeypatch.setattr(BlockAttention, "apply", partial(attend, null_score=None))
+    monkeypatch.setattr(BlockAttention, "apply", attend_plainly)
     monkeypatch.setattr(Addition, "draw_batch", rulebound.Task.draw_batch)
     monkeypatch.setattr(Transformer, "_share_pattern", lambda *_: False)
     assert fast == pytest.approx(losses(), rel=1e-4)
@@ -115,7 +114,7 @@ def test_seeded_losses_are_those_of_the_plain_paths(monkeypatch):
 def test_batches_drawn_ahead_give_the_same_run_through_feedback(tmp_path, monkeypatch):
     settings = {**TINY, "feedback.rounds": 2, "feedback.steps": 5}
     plain = rulebound.train("addition", out=tmp_path / "plain", settings=settings)
-    monkeypatch.setattr(loop, "draws_ahead", lambda device: True)
+    monkeypatch.setattr(batches, "draws_in_thread", lambda device: True)
     ahead = rulebound.train("addition", out=tmp_path / "ahead", settings=settings)
     assert len(ahead.results["feedback"]["rounds"]) == 2
     assert (ahead.path / "model.safetensors").read_bytes() == (plain.path / "model.safetensors").read_bytes()

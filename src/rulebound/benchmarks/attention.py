@@ -16,7 +16,6 @@ from rulebound.nn.transformer import Block, Transformer
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.example import Example
 from rulebound.tasks.arithmetic.addition import Addition
-from rulebound.training.batches import Batches
 from rulebound.training.hardware import tuned
 
 _SIZE = {"model.width": 128, "model.layers": 2, "model.heads": 4, "model.head_width": 32, "model.feed_forward": 256}
@@ -52,13 +51,13 @@ def _prior_cost(task: str, settings: dict[str, Any], problems: Addition | None =
         for enabled in (True, False):
             trainer = make_trainer(task, "default", {**_SIZE, **settings, "prior.enabled": enabled})
             if problems is not None:
-                trainer.batches = Batches(trainer.recipe, problems, 0)
+                trainer.batches.task = problems
             stack.enter_context(tuned(trainer.model, trainer.recipe.training))
             cases[enabled] = partial(repeated, partial(own_step, trainer), 4)
             cases[enabled]()
         seconds, _ = timed(cases, 5)
         return {
-            "tokens": trainer.draw(0).coordinates.length,
+            "tokens": trainer.batches.draw(0).coordinates.length,
             "seconds_per_step": seconds[True] / 4,
             "no_prior_seconds_per_step": seconds[False] / 4,
             "cost": seconds[True] / seconds[False],

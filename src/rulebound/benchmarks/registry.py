@@ -9,6 +9,7 @@ from random import Random
 from typing import Any
 
 from rulebound.benchmarks.attention import attention, prior
+from rulebound.benchmarks.pointer import pointer
 from rulebound.benchmarks.psl import programs
 from rulebound.benchmarks.timing import peak_mib, timed
 from rulebound.benchmarks.training import compiling, decoding_beside_peers, target, training
@@ -18,7 +19,7 @@ from rulebound.runs.folder import Config
 from rulebound.runs.train_run import train_run
 from rulebound.settings import suggest
 from rulebound.structure.format import BOUNDARY
-from rulebound.tasks.bases.columns import ColumnTask
+from rulebound.tasks.arithmetic.addition import Addition
 from rulebound.training.devices import threads
 from rulebound.training.recipe import bundled_recipe
 
@@ -28,8 +29,7 @@ def decoding() -> dict[str, Any]:
     recipe = bundled_recipe("addition").updated({"evaluation.lengths": [10]})
     with tempfile.TemporaryDirectory() as folder:
         run = train_run(Config.new(recipe, 100), Path(folder))
-    task = run.task
-    assert isinstance(task, ColumnTask)
+    task = Addition(run.task.settings)
 
     def token_by_token(text: str) -> str:
         (group,) = task.prompts([text])
@@ -69,6 +69,7 @@ BENCHMARKS: dict[str, Callable[[], dict[str, Any]]] = {
     "target": target,
     "compile": compiling,
     "decoding": decoding,
+    "pointer": pointer,
     "peer-decoding": lambda: {"100 digits": decoding_beside_peers()},
     "attention": attention,
     "prior": prior,

@@ -15,7 +15,7 @@ from rulebound.benchmarks.peers import Peer, make_peers
 from rulebound.benchmarks.timing import peak_mib, timed
 from rulebound.decoding.greedy import decode
 from rulebound.structure.coordinates import NO_TARGET
-from rulebound.tasks.bases.columns import ColumnTask
+from rulebound.tasks.arithmetic.addition import Addition
 from rulebound.tasks.task import next_token_loss
 from rulebound.training.hardware import tuned
 from rulebound.training.loop import Trainer
@@ -65,7 +65,7 @@ def _peer_step(peer: Any, trainer: Trainer) -> Step:
 
     def step(number: int, rate: float) -> None:
         optimiser.param_groups[0]["lr"] = rate * training.learning_rate
-        next_token_loss(peer, trainer.next_batch(number + 1, ())).backward()
+        next_token_loss(peer, trainer.batches.take(number + 1, ())).backward()
         torch.nn.utils.clip_grad_norm_(parameters, training.clip, foreach=True)
         optimiser.step()
         optimiser.zero_grad()
@@ -183,8 +183,7 @@ def _seconds_to_target(trainer: Trainer, model: Any, step: Step) -> float:
 def decoding_beside_peers() -> dict[str, Any]:
     """32 sums of 100 digits with a key-value cache. The weights are random, and no model may stop early."""
     trainer = make_trainer("addition", "coupled", _NARROW)
-    task = trainer.task
-    assert isinstance(task, ColumnTask)
+    task = Addition(trainer.task.settings)
     (group,) = task.prompts([task.families()["length"](Random(seed), 100).input for seed in range(32)])
     cases: dict[str, Callable[[], object]] = {
         name: partial(model.eval().decode, group.coordinates, group.prompt_length)

@@ -26,7 +26,6 @@ from rulebound.progress import track
 from rulebound.settings import Settings
 from rulebound.structure.example import Example
 from rulebound.structure.format import BOUNDARY
-from rulebound.tasks.bases.columns import ColumnTask
 from rulebound.tasks.task import Task
 
 MAX_CONTEXTS = 1_000_000
@@ -102,20 +101,19 @@ def supported_window(model: Transformer, task: Task) -> Window:
     """What an output of the model can see. Raises `UnsupportedError` if the certifier has no argument for it."""
     check_covered(model, task)
     assert model.prior is not None
-    assert isinstance(task, ColumnTask)
     try:
-        return find_window(model.prior, task.layout)
+        return find_window(model.prior, task.column_layout())
     except UnboundedError as error:
         raise UnboundedError(f"{error}{'' if model.prior.hardened else ' (the prior is not hardened)'}") from None
 
 
 def collect_cases(
-    model: Transformer, task: ColumnTask, examples: Sequence[Example], widths: Sequence[int] | None = None
+    model: Transformer, task: Task, examples: Sequence[Example], widths: Sequence[int] | None = None
 ) -> Cases:
     """The contexts that the model really has along these problems' right answers."""
     shapes = defaultdict(list)
     for number, example in enumerate(examples):
-        shapes[tuple(map(len, task.layout.format.split(example.input)))].append(number)
+        shapes[tuple(map(len, task.column_layout().format.split(example.input)))].append(number)
     firsts = [task.batch([examples[numbers[0]]]) for numbers in shapes.values()]
     indexes = [model.key_indexes(batch.coordinates, sparse=True) for batch in firsts]
     widths = list(widths or (max(index.width for index in layer) for layer in zip(*indexes, strict=True)))
@@ -158,10 +156,9 @@ class Certifier:
         except TooManyError:
             found, weak = {"status": "inconclusive", "reason": self._too_many()}, []
         if found["status"] != "unsupported":
-            assert isinstance(self.task, ColumnTask)
             assert self.task.machine is not None
             limit = EXPLORATION_LIMIT if found["status"] == "certified" else _QUICK_EXPLORATION
-            found["machine_sha256"] = machine_fingerprint(self.task.layout.format, self.task.machine, limit)
+            found["machine_sha256"] = machine_fingerprint(self.task.column_layout().format, self.task.machine, limit)
         return Certificate.model_validate({**identity, **found}), weak
 
     def _examine(self, model: Transformer) -> tuple[dict[str, Any], list[Example]]:
@@ -195,7 +192,6 @@ class Certifier:
 
     def _check_again(self, model: Transformer, cases: Cases, tolerance: float) -> tuple[int, str | None, list[Example]]:
         """The second check: how many problems passed, and if it failed, why and on which."""
-        assert isinstance(self.task, ColumnTask)
         logits = Contexts(model, self.task.layout.segment_names, cases.widths).logits
         enumerated = Enumerated(cases.rows, cases.targets, cases.widths, logits)
         agreed, disagreement = compare_with_dense(model, enumerated, column_trials(self.task), tolerance)
@@ -213,14 +209,13 @@ class Certifier:
         task = self.task
         window = supported_window(model, task)
         assert model.prior is not None
-        assert isinstance(task, ColumnTask)
         assert task.machine is not None
         gates = tuple(tuple(model.prior.open_relations(layer)) for layer in range(len(model.blocks)))
         vocabulary = model.get_parameter("embedder.tokens.weight").shape[0]
         key = (task.layout, task.machine, self.max_contexts, model.prior.relations, gates, vocabulary)
         if key not in self._known:
             _check_machine(task)
-            graph = ProblemGraph(task.layout.format, task.machine, window.anchors, EXPLORATION_LIMIT)
+            graph = ProblemGraph(task.column_layout().format, task.machine, window.anchors, EXPLORATION_LIMIT)
             witnesses, complete = find_witnesses(graph, window, self.max_contexts)
             if not witnesses:
                 raise UnsupportedError("its machine accepts no input")
@@ -242,10 +237,10 @@ class Certifier:
         return f"The window is too wide, or the machine has too many states, for {self.max_contexts:,} contexts."
 
 
-def _check_machine(task: ColumnTask) -> None:
+def _check_machine(task: Task) -> None:
     """A certificate is only as good as its machine, so hold the machine against the task's own examples first."""
     assert task.machine is not None
-    format = task.layout.format
+    format = task.column_layout().format
     random = Random("machine")
     for example in (example for _ in range(25) for example in task.sample(random, 8)):
         answer = task.machine.answer(format, example.input)
@@ -256,20 +251,19 @@ def _check_machine(task: ColumnTask) -> None:
             )
 
 
-def _check_targets(task: ColumnTask, witnesses: Sequence[Example]) -> None:
+def _check_targets(task: Task, witnesses: Sequence[Example]) -> None:
     """Contexts are collected along the task's targets. Where the format alone does not fix those, compare them."""
     assert task.machine is not None
-    format = task.layout.format
-    if not format.answer.scratchpad and type(task).target is ColumnTask.target and "target" not in vars(task):
-        return
+    format = task.column_layout().format
     for example in witnesses:
-        written = task.machine.trace(format, example.input) or ()
-        trace = [*map(format.symbol_ids.__getitem__, written), *[BOUNDARY] * format.answer.closed]
         try:
-            target = task.target(example, task.encode(example.input)[1])
+            target = task.own_target(example)
         except RuleboundError:
-            target = None
-        if target != trace:
+            target = []
+        if target is None:
+            return
+        written = task.machine.trace(format, example.input) or ()
+        if target != [*map(format.symbol_ids.__getitem__, written), *[BOUNDARY] * format.answer.closed]:
             raise UnsupportedError(f"its task's target for {quote(example.input)} is not what its machine writes")
 
 

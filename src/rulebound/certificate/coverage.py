@@ -11,13 +11,11 @@ from pydantic import BaseModel
 
 from rulebound.decoding.contexts import why_no_contexts
 from rulebound.decoding.parts import unknown_parts
-from rulebound.errors import quote
+from rulebound.errors import RuleboundError, quote
 from rulebound.nn.transformer import ModelSettings, Transformer
 from rulebound.structure.format import Answer, Field, Format
 from rulebound.structure.layouts.columns import ColumnLayout
 from rulebound.structure.relation import AllOf, AnyOf, KeyAt, KeyIn, Not, Offset, Other, QueryIn
-from rulebound.tasks.bases.columns import ColumnTask
-from rulebound.tasks.bases.discovered import Discovered
 from rulebound.tasks.machine import Machine
 from rulebound.tasks.task import Task
 
@@ -122,23 +120,26 @@ _EXPLANATIONS: dict[tuple[type[BaseModel], str], str] = {
     (KeyAt, "level"): "depends on an absolute position",
 }
 
-TASK_STEPS = ("encode", "locate", "batch", "room", "place", "places_ahead", "prompts", "write", "read", "predict")
-"""The way from text to tokens and back. A task may override `target`, which is held against the machine's trace."""
 
-_COVERED_OVERRIDES = (Discovered.predict,)  # it tidies the text, and then takes the usual way
+def has_column_machine(task: Task) -> bool:
+    """Whether the task writes in columns and gives a machine."""
+    try:
+        task.column_layout()
+    except RuleboundError:
+        return False
+    return task.machine is not None
 
 
 def check_covered(model: Transformer, task: Task) -> None:
     """Raise `UnsupportedError` unless the task, and the model but for its readout, are made of what is listed."""
-    if not isinstance(task, ColumnTask) or task.machine is None:
+    if not has_column_machine(task):
         raise UnsupportedError("its task gives no state machine over columns to check it against")
     if type(task.machine) is not Machine:
         raise UnsupportedError(_no_argument(f"its machine is of the class {type(task.machine).__name__}"))
-    for step in TASK_STEPS:
-        if step in vars(task) or getattr(type(task), step) not in (getattr(ColumnTask, step), *_COVERED_OVERRIDES):
-            raise UnsupportedError(_no_argument(f"its task overrides `{step}`"))
+    if step := task.overridden_step():
+        raise UnsupportedError(_no_argument(f"its task overrides `{step}`"))
     _check_options(task.layout, "its layout")
-    for field in task.layout.format.fields:
+    for field in task.column_layout().format.fields:
         if field.size is not None and field.pad is not None:
             raise UnsupportedError(_no_argument(f"its field {quote(field.name)} has both a size and a pad"))
     for path, phrase in unknown_parts(model).items():

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rulebound.nn.transformer import TokenEmbedder, Transformer
+from rulebound.nn.transformer import TokenEmbedder, Transformer, evaluating
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.example import Example
 
@@ -45,7 +45,6 @@ class Disagreement(NamedTuple):
     fault: str
 
 
-@torch.no_grad()
 def compare_with_dense(
     model: Transformer, enumerated: Enumerated, trials: Iterable[Trial], tolerance: float
 ) -> tuple[int, Disagreement | None]:
@@ -54,7 +53,8 @@ def compare_with_dense(
     agreed = 0
     for examples, coordinates, targets in trials:
         outputs = targets.shape[1]
-        logits = model(coordinates, last=outputs, sparse=False)
+        with evaluating(model):
+            logits = model(coordinates, last=outputs, sparse=False)
         if not known:
             codes = _row_codes(model, enumerated, len(coordinates.segment_names))
             known = {code: number for number, code in enumerate(_paired(codes, enumerated.targets.numpy()).tolist())}

@@ -10,8 +10,8 @@ from rulebound.certificate.dense_check import Trial
 from rulebound.errors import RuleboundError
 from rulebound.structure.example import Example
 from rulebound.structure.format import BOUNDARY, Format
-from rulebound.tasks.bases.columns import ColumnTask
 from rulebound.tasks.machine import Machine, lay_out
+from rulebound.tasks.task import Task
 
 _LENGTHS = (1, 2, 3, 4, 6, 9, 17, 40)
 _SHORT = (1, 2, 3)
@@ -23,10 +23,10 @@ _MAX_TOKENS = 3000
 _PAIRS_PER_TRIAL = 2**21
 
 
-def column_trials(task: ColumnTask) -> Iterator[Trial]:
+def column_trials(task: Task) -> Iterator[Trial]:
     """The same problems at every call, shortest first, with the machine's answers."""
     assert task.machine is not None
-    format = task.layout.format
+    format = task.column_layout().format
     random = Random("trials")
     texts = [example.input for _ in range(4) for example in task.sample(random, 4)]
     for lengths in _shapes(format, random):

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from rulebound.certificate.certifier import EXPLORATION_LIMIT, Certificate, identify, supported_window
-from rulebound.certificate.coverage import UnsupportedError, check_readout
+from rulebound.certificate.coverage import UnsupportedError, check_readout, has_column_machine
 from rulebound.certificate.fingerprint import machine_fingerprint
 from rulebound.errors import quote
 from rulebound.nn.transformer import Transformer
-from rulebound.tasks.bases.columns import ColumnTask
 from rulebound.tasks.task import Task
 
 _CHANGES = {
@@ -48,9 +47,9 @@ def withdraw_if_stale(certificate: Certificate, model: Transformer, task: Task) 
 def _changed_machine(certificate: Certificate, task: Task) -> str | None:
     if certificate.machine_sha256 is None:
         return None
-    if not isinstance(task, ColumnTask) or task.machine is None:
+    if task.machine is None or not has_column_machine(task):
         return "the task has no machine now"
-    fingerprint = machine_fingerprint(task.layout.format, task.machine, EXPLORATION_LIMIT)
+    fingerprint = machine_fingerprint(task.column_layout().format, task.machine, EXPLORATION_LIMIT)
     return None if fingerprint == certificate.machine_sha256 else "the task's machine has changed"
 
 
@@ -63,7 +62,6 @@ def _lost_argument(certificate: Certificate, model: Transformer, task: Task) -> 
         check_readout(model)
     except UnsupportedError as error:
         return str(error)
-    assert isinstance(task, ColumnTask)
-    if certificate.machine_sha256 is None and any(field.size for field in task.layout.format.fields):
+    if certificate.machine_sha256 is None and any(field.size for field in task.column_layout().format.fields):
         return "the release that made it overlooked some inputs of a field with a size"
     return None

@@ -13,10 +13,10 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from rulebound.nn.prepared import LayerPattern, Prepared
 from rulebound.nn.prior import MaskPrior
 from rulebound.nn.readouts import Readout
-from rulebound.nn.transformer import TokenEmbedder, Transformer, evaluating
-from rulebound.structure.coordinates import Coordinates
+from rulebound.nn.transformer import TokenEmbedder, Transformer, evaluating, every_kind
 from rulebound.structure.pattern import KeyIndex, Pattern
 
 MAX_CONTEXT_SIZE = 1024
@@ -54,9 +54,7 @@ class Contexts:
         self.vocabulary = model.embedder.tokens.num_embeddings
         self.masked = len(model.prior.relations)
         self.kinds = len(segment_names) * self.vocabulary
-        kinds = torch.arange(self.kinds)[None]
-        levels = kinds.new_zeros(1, self.kinds, 0)
-        self._every_kind = Coordinates(kinds % self.vocabulary, kinds // self.vocabulary, levels, segment_names, ())
+        self._every_kind = every_kind(self.vocabulary, len(segment_names), segment_names)
 
     def frame(
         self, indexes: Sequence[KeyIndex], queries: Int[Tensor, " queries"]
@@ -85,17 +83,16 @@ class Contexts:
             return torch.cat([self._logits(batch) for batch in rows.split(max(1, _ENTRIES_PER_BATCH // self.size))])
 
     def _logits(self, rows: Tensor) -> Tensor:
-        hidden = self.model.embed(self._every_kind)
         nodes = rows % self.kinds
         relations = rows // self.kinds
-        for layer, (block, width) in enumerate(zip(self.model.blocks, self.widths, strict=True)):
+        layers = []
+        for width in self.widths:
             nodes = nodes.reshape(1, -1, width + 1)
             relations = relations.reshape(1, -1, width + 1)
-            pattern = Pattern(relations[..., 1:], nodes[..., 1:])
-            hidden = block(hidden, nodes[0, :, 0], self.model.bias(pattern, layer, hidden.dtype), pattern.keys)
-            nodes = torch.arange(hidden.shape[1])
+            layers.append(LayerPattern(nodes[0, :, 0], Pattern(relations[..., 1:], nodes[..., 1:])))
+            nodes = torch.arange(nodes.shape[1])
             relations = relations[..., 0]
-        return self.model.read(hidden)[0]
+        return self.model.compute(Prepared(self._every_kind, tuple(layers)))[0]
 
 
 def row_bytes(rows: Int[Tensor, "contexts size"]) -> list[bytes]:

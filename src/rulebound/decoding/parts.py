@@ -1,7 +1,7 @@
 """The parts of a model that fast decoding and the certificate know.
 
-Both run a model piece by piece, on a few tokens at a time. That equals the forward pass only if attention is the one
-place where tokens meet, which is known of the classes here and of no others, their subclasses included.
+Both run a model piece by piece, on a few tokens at a time. That equals the forward pass only if tokens meet nowhere but
+in attention and the copy head, which is known of the classes here and of no others, their subclasses included.
 """
 
 from torch import nn
@@ -10,9 +10,11 @@ from rulebound.nn.attention import Attention
 from rulebound.nn.kernels import RMSNorm
 from rulebound.nn.positions.schemes import Positions
 from rulebound.nn.prior import MaskPrior, Prior
-from rulebound.nn.transformer import Block, FeedForward, TiedReadout, TokenEmbedder, Transformer
+from rulebound.nn.readouts import CopyHead, TiedReadout
+from rulebound.nn.transformer import Block, FeedForward, TokenEmbedder, Transformer
 
-_OWN = (Transformer, TokenEmbedder, Positions, Prior, MaskPrior, Block, Attention, FeedForward, RMSNorm, TiedReadout)
+_OWN = (Transformer, TokenEmbedder, Positions, Prior, MaskPrior, Block, Attention, FeedForward, RMSNorm)
+_READOUTS = (TiedReadout, CopyHead)
 _TORCH = (nn.Embedding, nn.Linear, nn.LayerNorm, nn.Identity, nn.ModuleList)
 
 
@@ -25,11 +27,17 @@ def unknown_parts(model: nn.Module) -> dict[str, str]:
             continue
         if isinstance(module, Positions) and module.stepwise:
             kind = Positions
-        if kind not in _OWN and kind not in _TORCH:
+        if kind not in (*_OWN, *_READOUTS, *_TORCH):
             unknown[path] = f"of the class {kind.__name__}"
         elif module._forward_hooks or module._forward_pre_hooks or _has_replaced_method(module):
             unknown[path] = "changed by a hook or a replaced method"
     return unknown
+
+
+def runs_in_steps(model: nn.Module) -> bool:
+    """Whether it is known that a new token leaves all that was computed for earlier ones as it was."""
+    relations = [relation for module in model.modules() if isinstance(module, Prior) for relation in module.relations]
+    return all(relation.reads is not None for relation in relations) and not unknown_parts(model)
 
 
 def _has_replaced_method(module: nn.Module) -> bool:

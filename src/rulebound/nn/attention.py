@@ -7,6 +7,7 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rulebound.errors import RuleboundError
 from rulebound.nn.kernels import BLOCK, BlockAttention
 from rulebound.nn.positions.distances import rotate
 from rulebound.plugins import Registry
@@ -35,6 +36,12 @@ class KeyValueCache:
             store[:, :, start : self.length] = entry
         return [store[:, :, : self.length] for store in self._stores]
 
+    def reorder(self, rows: Int[Tensor, " rows"]) -> None:
+        """Keep these rows, in this order. A row may be named several times, as beam search needs."""
+        for number, store in enumerate(self._stores):
+            self._stores[number] = store.new_empty(len(rows), *store.shape[1:])
+            self._stores[number][:, :, : self.length] = store[rows, :, : self.length]
+
 
 class Attention(nn.Module):
     """Attention that takes its mask as a bias, such as a `Prior` gives.
@@ -44,6 +51,9 @@ class Attention(nn.Module):
 
     With `identity` (Boix-Adserà et al. 2023) each head learns to add a multiple of the identity to its query-key and
     to its value-output product, so that it can match and copy vectors that training never showed.
+
+    For another kind of attention, override `mix` (or all of `forward`) and register the subclass. A `Transformer`
+    then gives it whole sequences and a dense bias, and never `keys` or a `cache`.
     """
 
     fused = False
@@ -86,29 +96,35 @@ class Attention(nn.Module):
 
         `angles` turn the queries and the keys, as in RoPE.
         """
+        own_mix = type(self).mix is not Attention.mix
+        if own_mix and keys is not None:
+            raise RuleboundError(f"{type(self).__name__} has a `mix` of its own, which takes no gathered keys.")
         value = self._split(self.value(hidden))
         if self.identity_value is not None:
             value = self._widened(value, hidden)
-        elif self.sharpness == 0 and cache is None:
+        elif self.sharpness == 0 and cache is None and not own_mix:
             # The bias alone decides, so queries and keys need not be computed.
             weights = normalise(bias.expand(hidden.shape[0], self.heads, -1, -1), self.null_score)
-            return self._merge(_mix(weights, value, keys))
+            return self._merge(_weighted(weights, value, keys))
         query, key = self._compared(hidden, hidden if queries is None else queries, angles)
         if cache is not None:
             key, value = cache.extend(key, value)
-        if keys is not None:
-            scores = (query[:, :, :, None] * _gather(key, keys)).sum(-1)
-            mixed = _mix(normalise(scores + bias, self.null_score), value, keys)
-        elif bias.requires_grad or self.null_score is not None or torch.compiler.is_exporting():
-            # Torch's fused kernel gives no gradient for a bias, and its fallback is slower than either of these.
-            blocks = self.fused and self.null_score is None and query.is_cpu and query.dtype == bias.dtype
-            if blocks and query.shape[2] > BLOCK:
-                mixed = BlockAttention.apply(query, key, value, bias)
-            else:
-                mixed = attend(query, key, value, bias, self.null_score)
-        else:
-            mixed = functional.scaled_dot_product_attention(query, key, value, bias, scale=1.0)
-        return self._merge(mixed)
+        if keys is None:
+            return self._merge(self.mix(query, key, value, bias))
+        return self._merge(attend(query, key, value, bias, self.null_score, keys))
+
+    def mix(
+        self,
+        query: Float[Tensor, "batch heads queries head_width"],
+        key: Float[Tensor, "batch heads length head_width"],
+        value: Float[Tensor, "batch heads length value_width"],
+        bias: Float[Tensor, "#batch #heads queries length"],
+    ) -> Float[Tensor, "batch heads queries value_width"]:
+        """What each query reads from the values. The queries are scaled and rotated already.
+
+        The bias is minus infinity at masked keys, which may be all the keys of a query.
+        """
+        return attend(query, key, value, bias, self.null_score, fused=self.fused)
 
     def weights(
         self,
@@ -119,7 +135,11 @@ class Attention(nn.Module):
     ) -> Float[Tensor, "batch heads length length"]:
         """The dense attention weights. A row sums to 1 less what falls on the sink."""
         query, key = self._compared(hidden, hidden if queries is None else queries, angles)
-        return normalise(query @ key.mT + bias, self.null_score)
+        if type(self).mix is Attention.mix:
+            return normalise(query @ key.mT + bias, self.null_score)
+        # Mixing one-hot values shows the weight that a subclass gives to each key.
+        one_hot = torch.eye(key.shape[2], dtype=key.dtype, device=key.device)
+        return self.mix(query, key, one_hot.expand(*key.shape[:2], -1, -1), bias)
 
     def _split(self, projected: Tensor) -> Tensor:
         return projected.unflatten(-1, (self.heads, -1)).transpose(1, 2)
@@ -149,7 +169,33 @@ ATTENTIONS = Registry("attention", Attention)
 ATTENTIONS.add("softmax", Attention)
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, null_score: Tensor | None) -> Tensor:
+def attend(
+    query: Float[Tensor, "batch heads queries head_width"],
+    key: Float[Tensor, "batch heads length head_width"],
+    value: Float[Tensor, "batch heads length value_width"],
+    bias: Float[Tensor, "#batch #heads queries slots"],
+    null_score: Tensor | None = None,
+    keys: Int[Tensor, "batch queries slots"] | None = None,
+    *,
+    fused: bool = False,
+) -> Float[Tensor, "batch heads queries value_width"]:
+    """What `attend_plainly` gives, by the fastest kernel that can. With `keys`, a query sees only those positions.
+
+    `fused` allows the kernel whose gradients are hand-written.
+    """
+    if keys is not None:
+        scores = (query[:, :, :, None] * _gather(key, keys)).sum(-1)
+        return _weighted(normalise(scores + bias, null_score), value, keys)
+    if not (bias.requires_grad or null_score is not None or torch.compiler.is_exporting()):
+        return functional.scaled_dot_product_attention(query, key, value, bias, scale=1.0)
+    # Torch's fused kernel gives no gradient for a bias, and its fallback is slower than either of these.
+    if fused and null_score is None and query.is_cpu and query.dtype == bias.dtype and query.shape[2] > BLOCK:
+        return BlockAttention.apply(query, key, value, bias)
+    return attend_plainly(query, key, value, bias, null_score)
+
+
+def attend_plainly(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, null_score: Tensor | None = None) -> Tensor:
+    """The reference for every kernel."""
     return normalise(query @ key.mT + bias, null_score) @ value
 
 
@@ -163,7 +209,7 @@ def normalise(scores: Float[Tensor, "batch heads queries slots"], null_score: Te
     return torch.cat([scores, sink], dim=-1).softmax(-1)[..., :-1]
 
 
-def _mix(weights: Tensor, value: Tensor, keys: Tensor | None) -> Tensor:
+def _weighted(weights: Tensor, value: Tensor, keys: Tensor | None) -> Tensor:
     if keys is None:
         return weights @ value
     if value.shape[2] > keys.shape[2] * value.shape[3]:

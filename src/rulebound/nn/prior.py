@@ -139,6 +139,6 @@ class MaskPrior(Prior):
         if coordinates.length > self.length:
             raise RuleboundError(f"the mask is for {self.length} tokens, and this input has {coordinates.length}.")
         # Without padding all rows share one pattern, and so one bias.
-        rows = slice(None if torch.compiler.is_exporting() or (coordinates.segments == PADDING).any() else 1)
+        rows = slice(None if torch.compiler.is_compiling() or (coordinates.segments == PADDING).any() else 1)
         hidden = super().pattern(coordinates[rows, :], queries, causal).relations > 0
         return Pattern(torch.where(hidden, self.length**2, queries[:, None] * self.length + coordinates.positions()))

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from typing import cast
 
 import torch
 from jaxtyping import Float, Int
@@ -9,18 +11,17 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rulebound.errors import RuleboundError
-from rulebound.nn.attention import ATTENTIONS, KeyValueCache, linear
+from rulebound.nn.attention import ATTENTIONS, Attention, KeyValueCache, linear
 from rulebound.nn.positions.schemes import Positions
+from rulebound.nn.prepared import Cache, LayerPattern, Prepared
 from rulebound.nn.prior import MaskPrior, Prior
 from rulebound.nn.readouts import Readout, Streams
 from rulebound.nn.readouts import TiedReadout as TiedReadout
 from rulebound.nn.settings import ModelSettings as ModelSettings
 from rulebound.structure.coordinates import Coordinates
-from rulebound.structure.pattern import KeyIndex, Pattern, dense_pattern
+from rulebound.structure.hints import NO_HINTS, Hints
+from rulebound.structure.pattern import SPARSE_GAIN, KeyIndex, Pattern, dense_pattern
 from rulebound.structure.relation import Other
-
-_MIN_SPARSE_GAIN = 16
-"""Gathering a key costs far more than one entry of a matrix product, so the sparse path must skip most keys."""
 
 
 class TokenEmbedder(nn.Module):
@@ -99,6 +100,13 @@ class Block(nn.Module):
             hidden = hidden + _dropped(layer(hidden), self.dropout, self.training)
         return hidden
 
+    def weights(
+        self, hidden: Tensor, bias: Tensor, angles: Tensor | None
+    ) -> Float[Tensor, "batch heads length length"]:
+        """The dense attention weights among all tokens."""
+        asking = None if self.start is None else self.start.expand_as(hidden)
+        return self.attention.weights(self.norm(hidden), bias, asking, None if angles is None else (angles, angles))
+
     @property
     def feed_forwards(self) -> list[nn.Module]:
         return [] if self.feed_forward is None else [self.feed_forward, *self.further]
@@ -108,7 +116,12 @@ class Transformer(nn.Module):
     """Reads coordinates and returns the readout's output for each position.
 
     The embedder maps coordinates to vectors and the readout maps final vectors to outputs; any modules that do so
-    will serve. Without a prior every key is open, and without `positions` the model has no position signal.
+    will serve, and a `Readout` sees the whole sequence. Without a prior every key is open, and without `positions`
+    the model has no position signal.
+
+    A call has two steps. `prepare` reads the batch's values to find the patterns and to choose among shortcuts. The
+    rest is a pure function of tensors. So a model compiles as one graph: given coordinates it then takes no shortcut,
+    and given what `prepare` returned it takes those chosen there.
     """
 
     def __init__(
@@ -136,57 +149,114 @@ class Transformer(nn.Module):
         self.norm = settings.make_norm() if settings.final_norm else nn.Identity()
         self.readout = readout
 
+    @property
+    def hints(self) -> Hints:
+        """The index hints that this model reads and writes. Those of most models change nothing."""
+        return NO_HINTS if self.positions is None or self.positions.hints is None else self.positions.hints
+
     def forward(
-        self, coordinates: Coordinates, *, last: int | None = None, sparse: bool | None = None
+        self, coordinates: Coordinates | Prepared, *, last: int | None = None, sparse: bool | None = None
     ) -> Float[Tensor, "batch queries ..."]:
         """Outputs for every position, or for the `last` few.
 
         By default a hardened prior takes the sparse path once that pays; `sparse` forces the choice.
         """
-        if last == 1 and sparse is None and (outputs := self._last_by_kinds(coordinates)) is not None:
-            return outputs
-        indexes = self.key_indexes(coordinates, sparse, complete=True)
-        related = coordinates[:1, :] if not indexes and self._share_pattern(coordinates) else coordinates
-        hidden, angles = self.embed(coordinates), self.angles(coordinates)
-        wanted = 0 if last is None else coordinates.length - last
-        reads_all = isinstance(self.readout, Readout) and self.readout.reads_final
-        pattern = None
-        for layer, block in enumerate(self.blocks):
-            # No later layer reads the last one, so it computes only the outputs that are asked for.
-            first = wanted if layer == len(self.blocks) - 1 and not reads_all else 0
-            if pattern is None or indexes or first:
-                pattern = self.pattern(related, coordinates.positions(first), indexes[layer] if indexes else None)
+        if not isinstance(coordinates, Prepared):
+            return self.compute(self.prepare(coordinates, last=last, sparse=sparse))
+        if last is not None or sparse is not None:
+            raise RuleboundError("This batch is prepared already. Give `last` and `sparse` to `prepare`.")
+        return self.compute(coordinates)
+
+    def compute(
+        self, prepared: Prepared, cache: Cache | None = None, weights: list[Tensor] | None = None
+    ) -> Float[Tensor, "batch queries ..."]:
+        """Embed, run the blocks and read out. A `cache` is extended, and `weights` receives each layer's attention."""
+        coordinates, start = prepared.coordinates, prepared.start
+        new = coordinates[:, start:] if start else coordinates
+        apart = coordinates[:1, :] if prepared.shared_ids else coordinates
+        hidden, angles = self.embed(new), self.angles(new)
+        for layer, (block, (queries, pattern, bias)) in enumerate(zip(self.blocks, prepared.layers, strict=True)):
+            bias = self.bias(pattern, layer, hidden.dtype) if bias is None else bias
+            if isinstance(queries, slice):
+                bias = self.with_distances(bias, apart, start + queries.start, pattern.keys, layer)
+            if weights is not None:
+                weights.append(cast(Block, block).weights(hidden, bias, angles))
             entering = hidden
-            bias = self.with_distances(self.bias(pattern, layer, hidden.dtype), coordinates, first, pattern.keys, layer)
-            hidden = block(hidden, slice(first, None), bias, pattern.keys, angles=angles)
+            stored = {} if cache is None else {"cache": cache.layers[layer]}
+            hidden = block(hidden, queries, bias, pattern.keys, angles=angles, **stored)
         if isinstance(self.readout, Readout):
-            return self.readout(Streams(coordinates, entering, self.norm(hidden), wanted, self.settings.causal))
-        return self.read(hidden)
+            return self.readout(self._streams(prepared, entering, self.norm(hidden), cache))
+        if isinstance(queries, slice) and start + queries.start != prepared.first:
+            hidden = hidden[:, prepared.first - start - queries.start :]
+        return self.read(hidden).transpose(0, 1) if prepared.by_kinds else self.read(hidden)
+
+    def _streams(self, prepared: Prepared, entering: Tensor, final: Tensor, cache: Cache | None) -> Streams:
+        """What a `Readout` sees: the new tokens' streams, after those that the cache holds."""
+        if not self.readout.reads_final:
+            final = final[:, prepared.first - prepared.coordinates.length :]
+            entering = entering if cache is None else cache.streams.extend(entering[:, None])[0][:, 0]
+        elif cache is not None:
+            entering, final = (stream[:, 0] for stream in cache.streams.extend(entering[:, None], final[:, None]))
+        return Streams(prepared.coordinates, entering, final, prepared.first, self.settings.causal)
+
+    def prepare(self, coordinates: Coordinates, *, last: int | None = None, sparse: bool | None = None) -> Prepared:
+        """Work out the position IDs and each layer's pattern, by whichever shortcuts are exact for this batch.
+
+        The result depends on no trained weight, but must be made again once the prior has been hardened.
+        """
+        tracing = torch.compiler.is_compiling()
+        if last == 1 and sparse is None and not tracing and (prepared := self._last_by_kinds(coordinates)) is not None:
+            return prepared
+        shared_ids = False
+        if self.positions is not None:
+            ids = self.positions.ids(coordinates)
+            coordinates = replace(coordinates, position_ids=ids)
+            shared_ids = not tracing and self.positions.stepwise and _rows_alike(ids)
+        indexes = [] if tracing else self.key_indexes(coordinates, sparse, complete=True)
+        shared = not tracing and not indexes and self._share_pattern(coordinates)
+        related = coordinates[:1, :] if shared else coordinates
+        wanted = 0 if last is None else coordinates.length - last
+        layers: list[LayerPattern] = []
+        for layer, first in enumerate(self.first_queries(0, wanted)):
+            if not layers or indexes or first:
+                pattern = self.pattern(related, coordinates.positions(first), indexes[layer] if indexes else None)
+            layers.append(LayerPattern(slice(first, None), pattern))
+        return Prepared(coordinates, tuple(layers), wanted, shared_ids=shared_ids)
+
+    def first_queries(self, start: int, wanted: int) -> list[int]:
+        """The first position that each layer must update, if tokens enter from `start` on.
+
+        No later layer reads the last one, so it computes only the outputs from `wanted` on.
+        """
+        reads_all = isinstance(self.readout, Readout) and self.readout.reads_final
+        return [*[start] * (len(self.blocks) - 1), start if reads_all or self._has_own_attention() else wanted]
+
+    def _has_own_attention(self) -> bool:
+        return any(type(getattr(block, "attention", None)) is not Attention for block in self.blocks)
 
     def _share_pattern(self, coordinates: Coordinates) -> bool:
         """Whether all rows have one pattern, as problems of one length do, so that one bias serves them all."""
-        if torch.compiler.is_compiling() or (self.prior is not None and not self.prior.reads_layout_only):
-            return False
-        read = [coordinates.segments] if self.prior is None else [coordinates.segments, coordinates.levels]
-        return all(torch.equal(part, part[:1].expand_as(part)) for part in read)
+        if self.prior is None:
+            return _rows_alike(coordinates.segments)
+        return self.prior.reads_layout_only and _rows_alike(coordinates.segments) and _rows_alike(coordinates.levels)
 
-    def _last_by_kinds(self, coordinates: Coordinates) -> Tensor | None:
+    def _last_by_kinds(self, coordinates: Coordinates) -> Prepared | None:
         """The last outputs of one layer over many short rows, embedding each pair of a token and a segment once."""
-        plain = len(self.blocks) == 1 and self.positions is None and not isinstance(self.readout, Readout)
-        plain = plain and not (self.training and self.settings.dropout)
-        if not plain or isinstance(self.prior, MaskPrior) or type(self.embedder) is not TokenEmbedder:
+        if len(self.blocks) > 1 or self.positions is not None or isinstance(self.readout, Readout):
+            return None
+        if isinstance(self.prior, MaskPrior) or type(self.embedder) is not TokenEmbedder:
+            return None
+        if self.settings.dropout or self._has_own_attention():
             return None
         vocabulary = self.embedder.tokens.num_embeddings
         segments = 1 if self.embedder.segments is None else len(coordinates.segment_names)
         if 2 * vocabulary * segments > coordinates.tokens.numel():
             return None
-        every = torch.arange(vocabulary * segments, device=coordinates.tokens.device)[None]
-        levels = every.new_zeros(*every.shape, 0)
-        hidden = self.embed(Coordinates(every % vocabulary, every // vocabulary, levels, coordinates.segment_names, ()))
+        every = every_kind(vocabulary, segments, coordinates.segment_names, coordinates.tokens.device)
         kinds = coordinates.tokens + vocabulary * coordinates.segments.clamp(0, segments - 1)
         pattern = self.pattern(coordinates, coordinates.positions(coordinates.length - 1), None)
-        bias = self.bias(Pattern(pattern.relations.transpose(0, 1)), 0, hidden.dtype)
-        return self.read(self.blocks[0](hidden, kinds[:, -1], bias, kinds[None])).transpose(0, 1)
+        layer = LayerPattern(kinds[:, -1], Pattern(pattern.relations.transpose(0, 1), kinds[None]))
+        return Prepared(every, (layer,), by_kinds=True)
 
     def embed(self, coordinates: Coordinates) -> Float[Tensor, "batch length width"]:
         hidden = self.embedder(coordinates)
@@ -206,22 +276,28 @@ class Transformer(nn.Module):
     def read(self, hidden: Float[Tensor, "batch queries width"]) -> Float[Tensor, "batch queries ..."]:
         return self.readout(self.norm(hidden))
 
+    def may_be_sparse(self, length: int, sparse: bool | None = None) -> bool:
+        """Whether looking keys up in an index is exact, and either asked for or worth a try at this length."""
+        # An index finds the keys of the relations, and a subclass of Prior may make its pattern in another way.
+        if sparse is False or type(self.prior) is not Prior:
+            return False
+        if sparse is None and (length < 8 * SPARSE_GAIN or not self.prior.hardened):
+            return False
+        return not self._has_own_attention() and (self.positions is None or self.positions.stepwise)
+
     def key_indexes(
         self, coordinates: Coordinates, sparse: bool | None = None, complete: bool = False
     ) -> list[KeyIndex]:
         """One index per layer for the sparse path, or none for the dense one."""
-        if sparse and self.prior is None:
-            raise RuleboundError("The sparse path needs a prior, and this model has none.")
-        # An index finds the keys of the relations, and a subclass of Prior may make its pattern in another way.
-        if self.prior is None or sparse is False or type(self.prior) is not Prior:
-            return []
-        if sparse is None and (coordinates.length < 8 * _MIN_SPARSE_GAIN or not self.prior.hardened):
+        if self.prior is None or not self.may_be_sparse(coordinates.length, sparse):
+            if sparse and self.prior is None:
+                raise RuleboundError("The sparse path needs a prior, and this model has none.")
             return []
         indexes = [
             self.prior.key_index(coordinates, layer, self.settings.causal, complete)
             for layer in range(len(self.blocks))
         ]
-        pays = all(index.width * _MIN_SPARSE_GAIN <= coordinates.length for index in indexes)
+        pays = all(index.width * SPARSE_GAIN <= coordinates.length for index in indexes)
         return indexes if sparse or pays else []
 
     def pattern(self, coordinates: Coordinates, queries: Int[Tensor, " queries"], index: KeyIndex | None) -> Pattern:
@@ -238,16 +314,8 @@ class Transformer(nn.Module):
         return torch.zeros_like(masked, dtype=dtype).masked_fill_(masked, -torch.inf)
 
     def attention_weights(self, coordinates: Coordinates) -> Float[Tensor, "layers batch heads length length"]:
-        pattern = self.pattern(coordinates, coordinates.positions(), None)
-        hidden, angles = self.embed(coordinates), self.angles(coordinates)
-        turns = None if angles is None else (angles, angles)
-        weights = []
-        for layer, block in enumerate(self.blocks):
-            assert isinstance(block, Block)
-            bias = self.with_distances(self.bias(pattern, layer, hidden.dtype), coordinates, 0, None, layer)
-            asking = None if block.start is None else block.start.expand_as(hidden)
-            weights.append(block.attention.weights(block.norm(hidden), bias, asking, turns))
-            hidden = block(hidden, slice(None), bias, angles=angles)
+        weights: list[Tensor] = []
+        self.compute(self.prepare(coordinates, sparse=False), weights=weights)
         return torch.stack(weights)
 
 
@@ -263,6 +331,18 @@ def evaluating(model: nn.Module) -> Iterator[None]:
     finally:
         for module in training:
             module.training = True
+
+
+def every_kind(
+    vocabulary: int, segments: int, names: tuple[str, ...], device: torch.device | None = None
+) -> Coordinates:
+    """One row that holds each token in each of the first `segments`, at position `segment * vocabulary + token`."""
+    kinds = torch.arange(vocabulary * segments, device=device)[None]
+    return Coordinates(kinds % vocabulary, kinds // vocabulary, kinds.new_zeros(*kinds.shape, 0), names, ())
+
+
+def _rows_alike(values: Tensor) -> bool:
+    return torch.equal(values, values[:1].expand_as(values))
 
 
 def _dropped(hidden: Tensor, rate: float, training: bool) -> Tensor:

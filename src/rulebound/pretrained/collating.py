@@ -15,8 +15,7 @@ from rulebound.structure.format import BOUNDARY, EQUALS
 from rulebound.structure.layout import Layout
 from rulebound.structure.layouts.columns import ColumnLayout
 from rulebound.structure.layouts.piecewise import ProductsLayout, SumsLayout
-from rulebound.tasks.bases.sequences import flush_right
-from rulebound.tasks.bases.shaped import WrittenTask
+from rulebound.tasks.bases.padding import flush_right
 from rulebound.tasks.registry import task_type
 from rulebound.tasks.task import Task, blaming
 
@@ -58,9 +57,10 @@ class Collator:
 
     def __init__(self, task: str | Task, tokenizer: Any) -> None:
         made = task_type(task)() if isinstance(task, str) else task
-        if not (isinstance(made, WrittenTask) and isinstance(made.layout, ColumnLayout | SumsLayout | ProductsLayout)):
+        codec = made.as_codec()
+        if codec is None or not isinstance(made.layout, ColumnLayout | SumsLayout | ProductsLayout):
             raise RuleboundError("A Collator needs a task whose tokens show its columns, such as a ColumnTask.")
-        self.task = made
+        self.task, self._codec = made, codec
         ids = [_single_token(tokenizer, symbol) for symbol in made.vocabulary]
         if twice := [symbol for symbol, token in zip(made.vocabulary, ids, strict=True) if ids.count(token) > 1]:
             raise RuleboundError(f"The tokenizer gives {quote(twice[0])} and {quote(twice[1])} one id.")
@@ -73,9 +73,9 @@ class Collator:
         for index, row in enumerate(rows):
             with blaming(index):
                 example = _example(row)
-                prompt, shape = self.task.encode(example.input)
+                prompt, shape = self._codec.encode(example.input)
                 prompts.append(prompt)
-                answers.append(self.task.target(example, shape))
+                answers.append(self._codec.target(example, shape))
         batch = self._padded([prompt + answer for prompt, answer in zip(prompts, answers, strict=True)])
         labels = flush_right([[self.layout.ids[token] for token in answer] for answer in answers], NO_TARGET)
         missing = batch["input_ids"].shape[1] - labels.shape[1]
@@ -96,13 +96,13 @@ class Collator:
         for start in range(0, len(encoded), _ROWS_PER_BATCH):
             prompts, shapes = zip(*encoded[start : start + _ROWS_PER_BATCH], strict=True)
             batch = {name: part.to(model.device) for name, part in self._padded(prompts).items()}
-            room = max(map(self.task.room, shapes))
+            room = max(map(self._codec.room, shapes))
             rows = model.generate(
                 **batch, max_new_tokens=room, eos_token_id=self.stop, pad_token_id=self.stop, **greedy
             )
             for row, shape in zip(rows[:, batch["input_ids"].shape[1] :].tolist(), shapes, strict=True):
-                written = [own.get(token, EQUALS) for token in row[: self.task.room(shape)]]
-                answers.append(self.task.read(written, shape))
+                written = [own.get(token, EQUALS) for token in row[: self._codec.room(shape)]]
+                answers.append(self._codec.read(written, shape))
         model.train(training)
         return answers
 
@@ -110,7 +110,7 @@ class Collator:
         encoded = []
         for index, text in enumerate(inputs):
             with blaming(index):
-                encoded.append(self.task.encode(text))
+                encoded.append(self._codec.encode(text))
         return encoded
 
     def _padded(self, rows: Sequence[Sequence[int]]) -> dict[str, Tensor]:

@@ -8,28 +8,28 @@ from rulebound.analysis.evaluation import Scorer
 from rulebound.errors import RuleboundError
 from rulebound.pretrained.sources import Source, load_model, load_tokenizer
 from rulebound.structure.example import Example
-from rulebound.tasks.bases.sequences import SequenceTask, exact_match, flush_right, groups_by_length
-from rulebound.tasks.task import blaming
+from rulebound.tasks.bases.padding import flush_right, groups_by_length
+from rulebound.tasks.task import Task, blaming
 
 _TOKENS_PER_WORD = 4
 
 
-def pretrained_scorer(name: str, task: SequenceTask) -> Scorer:
+def pretrained_scorer(name: str, task: Task) -> Scorer:
     source = Source(name)
     return partial(_score, load_model(source, causal=True), load_tokenizer(source), task)
 
 
-def _score(model: Any, tokenizer: Any, task: SequenceTask, examples: Sequence[Example]) -> dict[str, float]:
+def _score(model: Any, tokenizer: Any, task: Task, examples: Sequence[Example]) -> dict[str, float]:
     """Exact match of the greedy continuation of the bare prompt, up to its first full stop."""
     limit = getattr(model.config.get_text_config(), "max_position_embeddings", None)
     prompts, rooms = [], []
     for index, example in enumerate(examples):
         with blaming(index):
-            rooms.append(_TOKENS_PER_WORD * task.room(example.input.split()))
+            rooms.append(_TOKENS_PER_WORD * task.answer_limit(example.input))
             prompts.append(tokenizer(example.input, verbose=False)["input_ids"])
             if limit is not None and len(prompts[-1]) >= limit:
                 raise RuleboundError(f"a prompt has {len(prompts[-1]):,} tokens, and the model takes {limit:,}.")
-    stop = task.layout.stop
+    stop = task.closing_word
     stops = [tokenizer.encode(text, add_special_tokens=False)[-1] for text in (f"a {stop}", stop)]
     greedy = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0}
     answers = [""] * len(examples)
@@ -41,4 +41,4 @@ def _score(model: Any, tokenizer: Any, task: SequenceTask, examples: Sequence[Ex
         for index, row in zip(group, rows[:, tokens.shape[1] :], strict=True):
             text = tokenizer.decode(row[: rooms[index]], clean_up_tokenization_spaces=False)
             answers[index] = " ".join(text.partition(stop)[:2])
-    return exact_match(answers, examples)
+    return task.exact_match(answers, examples)

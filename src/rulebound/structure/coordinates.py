@@ -113,13 +113,13 @@ class Points:
             return self.positions
         if name == TOKEN:
             return self.tokens
-        index = _find("level", name, self.coordinates.level_names)
+        index = find_name("level", name, self.coordinates.level_names)
         return self._gather(("level", name), self.coordinates.levels[..., index])
 
     def in_segments(self, names: tuple[str, ...]) -> Tensor:
         inside = torch.zeros_like(self.segments, dtype=torch.bool)
         for name in names:
-            inside |= self.segments == _find("segment", name, self.coordinates.segment_names)
+            inside |= self.segments == find_name("segment", name, self.coordinates.segment_names)
         return inside
 
     def _gather(self, key: tuple[str, str], values: Tensor) -> Tensor:
@@ -129,7 +129,7 @@ class Points:
         return self._gathered[key]
 
 
-def _find(what: str, name: str, names: tuple[str, ...]) -> int:
+def find_name(what: str, name: str, names: tuple[str, ...]) -> int:
     if name not in names:
         raise RuleboundError(
             f"A relation names the {what} {quote(name)}, which the layout lacks.{suggest(name, names)}"

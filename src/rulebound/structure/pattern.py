@@ -10,6 +10,9 @@ from torch import Tensor
 from rulebound.structure.coordinates import PADDING, TOKEN, Coordinates, Points
 from rulebound.structure.relation import Probe, QueryIn, Relation
 
+SPARSE_GAIN = 16
+"""Gathering a key costs far more than one entry of a matrix product, so the sparse path must skip most keys."""
+
 
 class Pattern(NamedTuple):
     """For each query and key, the index of the first relation that holds, or the number of relations if masked.
@@ -77,15 +80,25 @@ class KeyIndex:
     def pattern(self, queries: Int[Tensor, "#batch queries"]) -> Pattern:
         """The sparse pattern. A query's keys come in sequence order, each once; unused slots are masked."""
         length = self.coordinates.length
-        masked = len(self.relations)
         query = Points(self.coordinates, queries[..., None])
         found = [buckets.find(probe, query) for probe, buckets in self._lookups if buckets.width]
-        keys = torch.cat(found, dim=-1).sort().values if found else torch.full_like(query.segments, length)
-        unused = keys == length
-        unused[..., 1:] |= keys[..., 1:] == keys[..., :-1]
-        keys = keys.masked_fill(unused, 0)
-        relations = _first_match(self.relations, query, Points(self.coordinates, keys), self.causal)
-        return Pattern(relations.masked_fill_(unused | ~self._wanted[relations], masked), keys)
+        keys = torch.cat(found, dim=-1) if found else torch.full_like(query.segments, length)
+        return sparse_pattern(self.relations, self._wanted, query, keys, self.causal)
+
+
+def sparse_pattern(
+    relations: Sequence[Relation], wanted: Tensor, query: Points, keys: Int[Tensor, "batch queries slots"], causal: bool
+) -> Pattern:
+    """The pattern on candidate `keys`, which may repeat and are filled up with the sequence's length.
+
+    `wanted` has a flag for each relation, and a last one that is false.
+    """
+    keys = keys.sort().values
+    unused = keys == query.coordinates.length
+    unused[..., 1:] |= keys[..., 1:] == keys[..., :-1]
+    keys = keys.masked_fill(unused, 0)
+    found = _first_match(relations, query, Points(query.coordinates, keys), causal)
+    return Pattern(found.masked_fill_(unused | ~wanted[found], len(relations)), keys)
 
 
 def _without_symbols(probe: Probe) -> Probe:
