@@ -1,8 +1,10 @@
 import subprocess
 import sys
 import zipfile
+from graphlib import TopologicalSorter
 from pathlib import Path
 
+import grimp
 from helpers import ROOT
 
 import rulebound
@@ -11,6 +13,12 @@ import rulebound
 def test_packages_import_only_from_the_floors_below():
     result = subprocess.run([Path(sys.executable).parent / "lint-imports", "--no-cache"], cwd=ROOT, capture_output=True)
     assert result.returncode == 0, result.stdout.decode()
+
+
+def test_there_is_no_import_cycle_even_through_a_function():
+    graph = grimp.build_graph("rulebound", cache_dir=None)
+    assert graph.direct_import_exists(importer="rulebound.api", imported="rulebound.reporting.page")  # in a function
+    TopologicalSorter({module: graph.find_modules_directly_imported_by(module) for module in graph.modules}).prepare()
 
 
 def test_every_public_name_loads_and_none_is_a_module():

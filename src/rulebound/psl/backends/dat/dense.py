@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from rulebound.errors import RuleboundError
-from rulebound.psl.backends.dat.model import DAT, Layer, TensorSession, datmax, datnorm, hidden_keys
+from rulebound.psl.backends.dat.layers import Layer, LayerStack, datmax, datnorm, hidden_keys
+from rulebound.psl.backends.dat.session import TensorSession
 from rulebound.psl.backends.dat.space import Space
 from rulebound.psl.backends.execution import Backend, Session
 
@@ -19,7 +20,7 @@ class DenseDAT(Backend):
 
     backend = "dat"
 
-    def __init__(self, model: DAT) -> None:
+    def __init__(self, model: LayerStack) -> None:
         self.model = model
         self.program = model.program
         self.layers = [layer for layer in model.modules() if isinstance(layer, Layer)]

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from rulebound.errors import InputError, RuleboundError
 from rulebound.nn.transformer import Block, FeedForward, ModelSettings
-from rulebound.psl.backends.dat.model import hidden_keys
+from rulebound.psl.backends.dat.layers import hidden_keys
 from rulebound.psl.backends.execution import MAX_NEW_TOKENS, Backend, RegisterValues, Session, first_table, top_numeral
 from rulebound.psl.backends.softmax.circuits import CELL, INDEX, MAX_SEARCHES, NULL, STOP, TOP, Circuit, Signal, Stage
 from rulebound.psl.backends.softmax.codes import Codes
