@@ -28,9 +28,12 @@ if TYPE_CHECKING:
     )
     from rulebound.certificate.certifier import Certificate
     from rulebound.nn.attention import Attention
+    from rulebound.nn.positions.schemes import PositionScheme, PositionSettings
     from rulebound.nn.prior import MaskPrior, Prior
+    from rulebound.nn.readouts import Readout
     from rulebound.nn.symbols import SymbolRows
     from rulebound.nn.transformer import ModelSettings, Transformer
+    from rulebound.plugins import register
     from rulebound.pretrained.adapters import load_adapter as load_adapter
     from rulebound.pretrained.adapters import save_adapter as save_adapter
     from rulebound.pretrained.attaching import attach as attach
@@ -40,14 +43,17 @@ if TYPE_CHECKING:
     from rulebound.progress import show_progress
     from rulebound.reporting.explorer import explore
     from rulebound.runs.run import Prediction, Run
-    from rulebound.structure.coordinates import Coordinates
+    from rulebound.structure.coordinates import Coordinates, Points
     from rulebound.structure.example import Example
     from rulebound.structure.format import Answer, Field, Format
     from rulebound.structure.layout import Layout
     from rulebound.structure.layouts.columns import ColumnLayout
+    from rulebound.structure.layouts.pointer import PointerLayout
+    from rulebound.structure.layouts.text import TextLayout
     from rulebound.structure.masks import column_mask, draw_mask, neighbour_mask, partner_mask, slot_mask, window_mask
     from rulebound.structure.relation import AfterSameSymbol, KeyAt, KeyIn, Offset, Other, QueryIn, Relation, SameSymbol
     from rulebound.tasks.bases.columns import ColumnTask
+    from rulebound.tasks.bases.text import TextTask
     from rulebound.tasks.machine import Machine
     from rulebound.tasks.task import Task
 
@@ -73,9 +79,14 @@ __all__ = [
     "NoRuleError",
     "Offset",
     "Other",
+    "PointerLayout",
+    "Points",
+    "PositionScheme",
+    "PositionSettings",
     "Prediction",
     "Prior",
     "QueryIn",
+    "Readout",
     "Relation",
     "RuleboundError",
     "RuleboundWarning",
@@ -83,6 +94,8 @@ __all__ = [
     "SameSymbol",
     "SymbolRows",
     "Task",
+    "TextLayout",
+    "TextTask",
     "Transformer",
     "UnsafeRepairError",
     "__version__",
@@ -99,6 +112,7 @@ __all__ = [
     "measure_collapse",
     "neighbour_mask",
     "partner_mask",
+    "register",
     "repair",
     "report",
     "reproduce",
@@ -127,7 +141,13 @@ _HOMES = {
     "pretrained.spreading": ("add_symbols",),
     "progress": ("show_progress",),
     "reporting.explorer": ("explore",),
-    "structure.coordinates": ("Coordinates",),
+    "structure.coordinates": ("Coordinates", "Points"),
+    "plugins": ("register",),
+    "nn.positions.schemes": ("PositionScheme", "PositionSettings"),
+    "nn.readouts": ("Readout",),
+    "structure.layouts.pointer": ("PointerLayout",),
+    "structure.layouts.text": ("TextLayout",),
+    "tasks.bases.text": ("TextTask",),
     "structure.format": ("Answer", "Field", "Format"),
     "structure.example": ("Example",),
     "structure.layout": ("Layout",),

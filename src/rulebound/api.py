@@ -1,4 +1,8 @@
-"""The commands' Python twins. `predict` and `certify` are methods of the `Run` that `load` returns."""
+"""The commands' Python twins. `predict` and `certify` are methods of the `Run` that `load` returns.
+
+`plugins` are modules of your own to import first, by name or as `.py` files, as with `--plugin`. What they register,
+and the tasks in them, can then be named. A module that you have imported yourself has registered its classes already.
+"""
 
 import os
 import re
@@ -15,6 +19,7 @@ from rulebound.example_files.options import FILE_FLAGS, FileOptions
 from rulebound.example_files.reader import read_examples
 from rulebound.files import check_page, read_json, write_page
 from rulebound.launch import launched_ranks, leads
+from rulebound.plugins import Plugins, load_plugins
 from rulebound.psl.sources import is_bundled, is_folder
 from rulebound.reproductions import runner as reproductions
 from rulebound.reproductions.claim import Options
@@ -30,7 +35,7 @@ from rulebound.structure.coordinates import PADDING
 from rulebound.sweeps import sweep as sweeps
 from rulebound.sweeps.grid import read_sweep
 from rulebound.tasks.bases.discovered import DISCOVERED
-from rulebound.tasks.registry import TASKS, import_task, is_imported
+from rulebound.tasks.registry import TASKS, import_task, is_imported, task_type
 from rulebound.tasks.task import TRAINING_SPLIT, Split, Task
 from rulebound.training.recipe import DEFAULT, Recipe, bundled_recipe, read_recipe, recipe_names
 
@@ -47,6 +52,7 @@ def train(
     device: str = "cpu",
     resume: bool = False,
     overwrite: bool = False,
+    plugins: Plugins | None = None,
     layout: PathLike | None = None,
     input_column: str | None = None,
     output_column: str | None = None,
@@ -64,6 +70,7 @@ def train(
     `settings` replaces keys of the recipe, as in `{"training.steps": 500}`. The seed is 0 unless given. With `resume`,
     whatever is not given is taken from the run in `out`, and whatever is given must agree with it.
     """
+    load_plugins(plugins)
     options = FileOptions(input_column, output_column, delimiter, header, sheet)
     if not isinstance(source, type) and _is_examples(source):
         if launched_ranks() > 1:
@@ -129,14 +136,17 @@ def _find_recipe(source: PathLike, name: str | None) -> Recipe:
     if name is not None:
         raise RuleboundError(f'{path} is a recipe already. To build on a bundled one, write base = "{name}" in it.')
     recipe = read_recipe(path)
-    if recipe.task == DISCOVERED:
+    if task_type(recipe.task).from_file:
         raise RuleboundError(f"{path}: train on the file of examples itself, and change settings with --set.")
     return recipe
 
 
-def load(run: PathLike, *, task: str | type[Task] | None = None) -> Run:
-    """Open a run's folder. The run of a task of your own needs that class, or its `module:Class`."""
-    return Run(run, task)
+def load(run: PathLike, *, task: str | type[Task] | None = None, plugins: Plugins | None = None) -> Run:
+    """Open a run's folder. The run of a task of your own needs that class, or its `module:Class`.
+
+    Nothing that the run names is imported. Name the modules whose classes or task it needs in `plugins`.
+    """
+    return Run(run, task, plugins=plugins)
 
 
 def evaluate(
@@ -150,6 +160,7 @@ def evaluate(
     backend: str | None = None,
     max_length: int | None = None,
     task: str | type[Task] | None = None,
+    plugins: Plugins | None = None,
     input_column: str | None = None,
     output_column: str | None = None,
     delimiter: str | None = None,
@@ -162,6 +173,7 @@ def evaluate(
     replaces `data.*` keys. `backend` and `max_length` are those of `psl.load`. With `task="templatic"`, a source that
     is neither is a pretrained causal model: a folder, or a name on the hub.
     """
+    load_plugins(plugins)
     options = FileOptions(input_column, output_column, delimiter, header, sheet)
     pretrained = _is_pretrained(source, task)
     if pretrained and task != "templatic":
@@ -200,7 +212,11 @@ def _is_program(source: PathLike) -> bool:
 
 
 def report(
-    *runs: Run | PathLike, out: PathLike | None = None, overwrite: bool = False, task: str | type[Task] | None = None
+    *runs: Run | PathLike,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    task: str | type[Task] | None = None,
+    plugins: Plugins | None = None,
 ) -> Path:
     """Write one self-contained HTML page, by default the run's own `report.html`. Several runs are compared.
 
@@ -210,6 +226,7 @@ def report(
 
     if not all(isinstance(run, Run | str | os.PathLike) for run in runs):
         raise RuleboundError("Give each run as an argument of its own, as in report(*runs).")
+    load_plugins(plugins)
     opened = [run if isinstance(run, Run) else Run(run, task) for run in runs]
     if not opened:
         raise RuleboundError("A report needs at least one run.")
@@ -238,11 +255,13 @@ def data(
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
     recipe: str = DEFAULT,
+    plugins: Plugins | None = None,
 ) -> Iterator[dict[str, Any]]:
     """Examples with their `input`, `output`, `tokens`, `segments` and `levels`, as `recipe` writes them."""
-    if task == DISCOVERED:
-        raise RuleboundError("The examples of a file are in that file. Name a task; see `rulebound tasks`.")
+    load_plugins(plugins)
     name = task if isinstance(task, str) and not _names_object(task) else import_task(task)
+    if task_type(name).from_file:
+        raise RuleboundError("The examples of a file are in that file. Name a task; see `rulebound tasks`.")
     chosen = bundled_recipe(name, recipe).updated(settings or {}).completed()
     made = chosen.make_task()
     examples = draw_split(_find_split(made, split, chosen.evaluation.lengths), count, seed)
@@ -283,6 +302,7 @@ def reproduce(
     device: str = "cpu",
     jobs: int = 1,
     slurm: PathLike | None = None,
+    plugins: Plugins | None = None,
 ) -> dict[str, Any]:
     """Run a claim's arms over seeds, and write a report that compares them. Finished runs in `out` are kept.
 
@@ -290,6 +310,7 @@ def reproduce(
     `runs`, the `median` of each split, and whether it `fitted` its training distribution. Other measurements are in
     `tables`, each with `title`, `columns` and `rows`. `slurm` is a TOML file with a sweep's table of that name.
     """
+    load_plugins(plugins)
     folder = Path("runs", f"reproduce-{name}{'-full' * full}") if out is None else Path(out)
     cluster = None if slurm is None else read_sweep(Path(slurm)).slurm
     return reproductions.reproduce(name, Options(full, seeds, folder, settings or {}, device, jobs, cluster))
@@ -303,6 +324,7 @@ def sweep(
     slurm: bool = False,
     device: str = "cpu",
     task: str | type[Task] | None = None,
+    plugins: Plugins | None = None,
 ) -> dict[str, Any]:
     """Train the grid of settings and seeds in a TOML file. Finished runs in `out` are kept, and others resumed.
 
@@ -310,13 +332,19 @@ def sweep(
     number that `failed`; and the paths of the `table` and the `report`. `task` is a task of your own.
     """
     folder = Path("runs", f"sweep-{Path(file).stem}") if out is None else Path(out)
-    return sweeps.sweep(Path(file), folder, device, jobs, slurm, task)
+    return sweeps.sweep(Path(file), folder, device, jobs, slurm, task, load_plugins(plugins))
 
 
 def export(
-    run: Run | PathLike, *, out: PathLike | None = None, overwrite: bool = False, task: str | type[Task] | None = None
+    run: Run | PathLike,
+    *,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    task: str | type[Task] | None = None,
+    plugins: Plugins | None = None,
 ) -> dict[str, Any]:
     """Write a run's model as ONNX, by default to `model.onnx` in its folder, and return how well onnxruntime agrees."""
+    load_plugins(plugins)
     opened = run if isinstance(run, Run) else Run(run, task)
     return export_run(opened, opened.path / files.EXPORT if out is None else Path(out), overwrite)
 

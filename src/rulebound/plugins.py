@@ -81,11 +81,14 @@ def register(name: str) -> Callable[[Class], Class]:
     return add
 
 
-def load_plugins(plugins: Plugins) -> list[str]:
+def load_plugins(plugins: Plugins | None) -> list[str]:
     """Import the modules that a user has named, and return them in a form that another process can import."""
-    sources = [os.fspath(one) for one in ([plugins] if isinstance(plugins, str | os.PathLike) else plugins)]
+    sources = [os.fspath(one) for one in ([plugins] if isinstance(plugins, str | os.PathLike) else plugins or ())]
     for source in sources:
         module = import_module(source)
+        if source.endswith(".py") and Path(getattr(module, "__file__", None) or "").resolve() != Path(source).resolve():
+            cause = f"another module is named {quote(module.__name__)}; rename the file"
+            raise RuleboundError(f"{source}: {cause if Path(source).is_file() else 'no such file'}.")
         _named[module.__name__] = module
     return sources
 
@@ -102,7 +105,8 @@ def modules_behind(names: Iterable[object]) -> list[str]:
     modules = {registry[name].__module__ for registry in Registry.every for name in wanted & registry.keys()}
     # A new process runs the main script by itself.
     foreign = [name for name in sorted(modules) if name.partition(".")[0] not in ("rulebound", "__main__")]
-    return [name if sys.modules[name].__package__ else sys.modules[name].__file__ or name for name in foreign]
+    specs = [spec for name in foreign if (spec := getattr(sys.modules.get(name), "__spec__", None))]
+    return [spec.name if spec.parent else spec.origin for spec in specs]
 
 
 def import_module(where: str) -> ModuleType:

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 import rulebound
-from rulebound.cli.options import AsJson, RunPath, TaskName
+from rulebound.cli.options import AsJson, PluginNames, RunPath, TaskName
 from rulebound.cli.output import say, say_json
 
 
@@ -12,10 +12,11 @@ def certify(
     max_contexts: Annotated[int | None, typer.Option(help="Give up beyond this many. [default: 1000000]")] = None,
     rule: Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="The Machine to check against.")] = None,
     task: TaskName = None,
+    plugins: PluginNames = None,
     as_json: AsJson = False,
 ) -> None:
     """Prove a run right at every length, or find a counterexample."""
-    certificate = rulebound.load(run, task=task).certify(rule=rule, max_contexts=max_contexts)
+    certificate = rulebound.load(run, task=task, plugins=plugins).certify(rule=rule, max_contexts=max_contexts)
     if as_json:
         say_json(certificate.to_dict())
     else:

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 import rulebound
-from rulebound.cli.options import Assignments, parse_settings
+from rulebound.cli.options import Assignments, PluginNames, parse_settings
 from rulebound.cli.output import say_json
 
 
@@ -14,8 +14,11 @@ def data(
     seed: Annotated[int, typer.Option(help="Decides the examples.")] = 0,
     assignments: Assignments = None,
     recipe: Annotated[str, typer.Option(help="Whose format to use.")] = "default",
+    plugins: PluginNames = None,
 ) -> None:
     """Print examples as JSON Lines, with their tokens and position IDs."""
     settings = parse_settings(assignments)
-    for record in rulebound.data(task, split=split, count=count, seed=seed, settings=settings, recipe=recipe):
+    for record in rulebound.data(
+        task, split=split, count=count, seed=seed, settings=settings, recipe=recipe, plugins=plugins
+    ):
         say_json(record)

@@ -11,6 +11,7 @@ from rulebound.cli.options import (
     Header,
     InputColumn,
     OutputColumn,
+    PluginNames,
     Sheet,
     parse_settings,
 )
@@ -39,6 +40,7 @@ def evaluate(
     assignments: Assignments = None,
     backend: Annotated[str | None, typer.Option(help="For a program: engine, dat or softmax.")] = None,
     max_length: Annotated[int | None, typer.Option(help="The most cells that a softmax model takes.")] = None,
+    plugins: PluginNames = None,
     as_json: AsJson = False,
 ) -> None:
     """Score a run on its task's test splits, a program or pretrained model on those of templatic, or any on a file."""
@@ -53,6 +55,7 @@ def evaluate(
         backend=backend,
         max_length=max_length,
         task=task,
+        plugins=plugins,
         input_column=input_column,
         output_column=output_column,
         delimiter=delimiter,

@@ -13,6 +13,10 @@ TaskName = Annotated[
     str | None,
     typer.Option("--task", metavar="MODULE:CLASS", help="A Python task of your own."),
 ]
+PluginNames = Annotated[
+    list[str] | None,
+    typer.Option("--plugin", metavar="MODULE", help="A module or .py file of your own to import first; repeatable."),
+]
 InputColumn = Annotated[str | None, typer.Option(help="The file's column of inputs: a name, or a number from 1.")]
 OutputColumn = Annotated[str | None, typer.Option(help="The file's column of outputs.")]
 Delimiter = Annotated[str | None, typer.Option(help="What separates the file's cells: one character, or tab.")]

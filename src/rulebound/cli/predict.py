@@ -5,7 +5,7 @@ import typer
 
 import rulebound
 from rulebound.cli.inputs import Answer, answer_standard_input
-from rulebound.cli.options import AsJson, RunPath, TaskName
+from rulebound.cli.options import AsJson, PluginNames, RunPath, TaskName
 from rulebound.cli.output import note, say, say_json
 from rulebound.errors import InputError, RuleboundError, quote
 
@@ -17,13 +17,14 @@ def predict(
     ] = None,
     task: TaskName = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 if an answer is in doubt.")] = False,
+    plugins: PluginNames = None,
     as_json: AsJson = False,
 ) -> None:
     """Answer inputs by greedy decoding, one line each, and say which answers are in doubt."""
     for text in inputs or ():
         if re.match("--[a-z]", text):
             raise RuleboundError(f"predict has no option {quote(text)}. Give an input like that on standard input.")
-    opened = rulebound.load(run, task=task)
+    opened = rulebound.load(run, task=task, plugins=plugins)
     predictions: list[rulebound.Prediction] = []
 
     def answer(texts: list[str]) -> list[str]:

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 import rulebound
-from rulebound.cli.options import OverwritePage, TaskName
+from rulebound.cli.options import OverwritePage, PluginNames, TaskName
 from rulebound.cli.output import say
 
 
@@ -13,6 +13,7 @@ def report(
     out: Annotated[Path | None, typer.Option(help="[default: RUN/report.html; for several, ./report.html]")] = None,
     overwrite: OverwritePage = False,
     task: TaskName = None,
+    plugins: PluginNames = None,
 ) -> None:
     """Write one self-contained HTML page, and print its path."""
-    say(str(rulebound.report(*runs, out=out, overwrite=overwrite, task=task)))
+    say(str(rulebound.report(*runs, out=out, overwrite=overwrite, task=task, plugins=plugins)))

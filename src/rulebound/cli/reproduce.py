@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 import rulebound
-from rulebound.cli.options import AsJson, Assignments, Device, Jobs, parse_settings
+from rulebound.cli.options import AsJson, Assignments, Device, Jobs, PluginNames, parse_settings
 from rulebound.cli.output import say, say_json, say_table
 from rulebound.reproductions.claim import Claim
 from rulebound.reproductions.claims.registry import CLAIMS
@@ -20,6 +20,7 @@ def reproduce(
     device: Device = "cpu",
     jobs: Jobs = 1,
     slurm: Annotated[Path | None, typer.Option(help="Submit the runs, with this TOML file's table slurm.")] = None,
+    plugins: PluginNames = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a claim's arms over seeds; print published beside measured."""
@@ -32,7 +33,7 @@ def reproduce(
         return
     settings = parse_settings(assignments)
     result = rulebound.reproduce(
-        name, full=full, seeds=seeds, out=out, settings=settings, device=device, jobs=jobs, slurm=slurm
+        name, full=full, seeds=seeds, out=out, settings=settings, device=device, jobs=jobs, slurm=slurm, plugins=plugins
     )
     if as_json:
         say_json(result)

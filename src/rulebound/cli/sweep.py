@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 import rulebound
-from rulebound.cli.options import AsJson, Device, Jobs, TaskName
+from rulebound.cli.options import AsJson, Device, Jobs, PluginNames, TaskName
 from rulebound.cli.output import note, say, say_json, say_table
 
 
@@ -15,13 +15,14 @@ def sweep(
     slurm: Annotated[bool, typer.Option("--slurm", help="Submit the runs to SLURM, and wait for them.")] = False,
     device: Device = "cpu",
     task: TaskName = None,
+    plugins: PluginNames = None,
     as_json: AsJson = False,
 ) -> None:
     """Train a grid of settings and seeds, and write one table and one report."""
     from rulebound.sweeps.sweep import summary
 
     try:
-        result = rulebound.sweep(file, out=out, jobs=jobs, slurm=slurm, device=device, task=task)
+        result = rulebound.sweep(file, out=out, jobs=jobs, slurm=slurm, device=device, task=task, plugins=plugins)
     except KeyboardInterrupt:
         note("Interrupted. Repeat the command to go on.")
         raise typer.Exit(130) from None

@@ -12,6 +12,7 @@ from rulebound.cli.options import (
     Header,
     InputColumn,
     OutputColumn,
+    PluginNames,
     Sheet,
     parse_settings,
 )
@@ -42,6 +43,7 @@ def train(
     sheet: Sheet = None,
     allow_noise: Annotated[bool, typer.Option("--allow-noise", help="Take a few disputed rows for mistakes.")] = False,
     skip_bad_rows: Annotated[bool, typer.Option("--skip-bad-rows", help="Leave out malformed inputs.")] = False,
+    plugins: PluginNames = None,
     as_json: AsJson = False,
 ) -> None:
     """Train a model from random weights, evaluate it and write the run."""
@@ -63,6 +65,7 @@ def train(
             sheet=sheet,
             allow_noise=allow_noise,
             skip_bad_rows=skip_bad_rows,
+            plugins=plugins,
         )
     except NoRuleError as error:
         if as_json:
@@ -80,7 +83,7 @@ def train(
     elif "verdict" in run.results:
         _explain(run.results)
     else:
-        _summarise(run.results, certifiable=getattr(run.task, "machine", None) is not None)
+        _summarise(run.results, certifiable=run.task.machine is not None)
     if run.results.get("verdict", "ok") != "ok":
         raise typer.Exit(1)
     if run.results["certificate"]["status"] in ("refuted", "inconclusive"):

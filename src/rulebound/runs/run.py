@@ -46,7 +46,7 @@ class Run:
     """A run's folder, opened. Opening reads JSON and safetensors only, and executes nothing from them."""
 
     def __init__(
-        self, path: str | os.PathLike[str], task: str | type[Task] | None = None, *, plugins: Plugins = ()
+        self, path: str | os.PathLike[str], task: str | type[Task] | None = None, *, plugins: Plugins | None = None
     ) -> None:
         self.path = Path(path)
         load_plugins(plugins)

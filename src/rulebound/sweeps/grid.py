@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,14 +17,17 @@ from pydantic import Field
 from rulebound.errors import RuleboundError, quote
 from rulebound.files import read_toml
 from rulebound.settings import Settings
-from rulebound.tasks.bases.discovered import DISCOVERED
+from rulebound.tasks.registry import is_imported, task_type
 from rulebound.training.recipe import DEFAULT, FREE_ON_RESUME, Recipe, bundled_recipe, flatten, read_recipe
 
 MAX_RUNS = 10_000
+_LATER_SETTINGS = {"model.attention": "softmax", "model.dropout": 0.0}
+"""Settings that the first release lacked. At these values they are left out of a digest, so its sweeps still resume."""
 
 
 class SweepFile(Settings):
     task: str | None = None
+    plugins: tuple[str, ...] = ()
     recipe: str = DEFAULT
     seeds: tuple[Annotated[int, Field(ge=0, lt=2**63, strict=True)], ...] = Field(default=(0, 1, 2), min_length=1)
     settings: dict[str, Any] = Field(default_factory=dict)
@@ -41,7 +45,11 @@ class Point:
     @cached_property
     def digest(self) -> str:
         """What identifies its runs, however the file is edited."""
-        deciding = {key: value for key, value in self.recipe.flattened().items() if key not in FREE_ON_RESUME}
+        deciding = {
+            key: value
+            for key, value in self.recipe.flattened().items()
+            if key not in FREE_ON_RESUME and (key, value) not in _LATER_SETTINGS.items()
+        }
         return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()[:10]
 
     @cached_property
@@ -56,6 +64,12 @@ def read_sweep(path: Path) -> SweepFile:
 
 def points(content: SweepFile, path: Path, task: str | None) -> list[Point]:
     """Every combination, checked before any is trained. `task` is the user's own, if one was named."""
+    for plugin in content.plugins:
+        if (Path(plugin).stem if plugin.endswith(".py") else plugin) not in sys.modules:
+            raise RuleboundError(
+                f"{path}: it needs the plug-in {quote(plugin, 200)}, and code is never run because a file names it. "
+                f"If you trust that module, name it yourself with --plugin (in Python, plugins=)."
+            )
     grid, shared = flatten(content.grid), flatten(content.settings)
     for key in ("task", "recipe", "seed", "seeds"):
         if key in shared or (key in grid and key.startswith("seed")):
@@ -81,14 +95,14 @@ def points(content: SweepFile, path: Path, task: str | None) -> list[Point]:
 
 
 def _base(task: object, recipe: object, path: Path) -> Recipe:
-    if (
-        not isinstance(task, str)
-        or not isinstance(recipe, str)
-        or task == DISCOVERED
-        or (Path(task).suffix and ":" not in task)
-    ):
-        raise RuleboundError(f'{path}: name a task, as in task = "addition". Files of examples cannot be swept.')
     try:
+        if (
+            not isinstance(task, str)
+            or not isinstance(recipe, str)
+            or (Path(task).suffix and not is_imported(task))
+            or task_type(task).from_file
+        ):
+            raise RuleboundError('name a task, as in task = "addition". Files of examples cannot be swept.')
         return read_recipe(path.parent / recipe, task) if recipe.endswith(".toml") else bundled_recipe(task, recipe)
     except RuleboundError as error:
         raise RuleboundError(f"{path}: {error}") from None

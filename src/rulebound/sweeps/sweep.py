@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from rulebound.errors import RuleboundError
 from rulebound.files import check_page, read_text, read_versioned, write_atomically, write_json, write_page
 from rulebound.launch import launched_ranks
+from rulebound.plugins import load_plugins, modules_behind
 from rulebound.reporting.table import Table
 from rulebound.runs import folder as files
 from rulebound.runs.folder import Config
@@ -36,35 +37,64 @@ class Job(NamedTuple):
     seed: int
 
 
+class _Order(NamedTuple):
+    """A job with its recipe as plain data, which a process can receive before it has imported any plug-in."""
+
+    folder: Path
+    recipe: dict[str, Any]
+    seed: int
+
+
 def train_all(
-    jobs: Sequence[Job], device: str, processes: int, cluster: Cluster | None, task: str | type[Task] | None = None
+    jobs: Sequence[Job],
+    device: str,
+    processes: int,
+    cluster: Cluster | None,
+    task: str | type[Task] | None = None,
+    plugins: Sequence[str] = (),
 ) -> list[Run | Failure]:
-    """Start or resume every run that is not finished."""
+    """Start or resume every run that is not finished.
+
+    Other processes import the `task`, the `plugins`, and each module that registered a name which a recipe uses.
+    """
     if launched_ranks() > 1:
         raise RuleboundError("torchrun is for one run of train. For many runs, use --jobs or --slurm.")
     if cluster is None:
         find_device(device)
-    work = partial(_train, device, task)
+    if cluster is not None or processes > 1:
+        plugins = [*plugins, *modules_behind(value for job in jobs for value in job.recipe.flattened().values())]
+    orders = [_Order(job.folder, job.recipe.model_dump(mode="json"), job.seed) for job in jobs]
     # Finished runs are still checked against their settings, but that needs no other process.
-    finished = [job for job in jobs if (job.folder / files.RESULTS).exists()]
-    waiting = [job for job in jobs if not (job.folder / files.RESULTS).exists()]
-    outcomes = [*try_all(partial(_train, "cpu", task), finished, 1), *try_all(work, waiting, processes, cluster)]
-    failures = {job.folder: outcome for job, outcome in zip(finished + waiting, outcomes, strict=True)}
+    finished = [order for order in orders if (order.folder / files.RESULTS).exists()]
+    waiting = [order for order in orders if not (order.folder / files.RESULTS).exists()]
+    outcomes = [
+        *try_all(partial(_train, "cpu", task, ()), finished, 1),
+        *try_all(partial(_train, device, task, plugins), waiting, processes, cluster),
+    ]
+    failures = {order.folder: outcome for order, outcome in zip(finished + waiting, outcomes, strict=True)}
     return [failures[job.folder] or Run(job.folder) for job in jobs]
 
 
-def _train(device: str, task: str | type[Task] | None, job: Job) -> None:
+def _train(device: str, task: str | type[Task] | None, plugins: Sequence[str], order: _Order) -> None:
+    load_plugins(plugins)
     if task is not None:
         import_task(task)
-    finished = (job.folder / files.RESULTS).exists()
+    finished = (order.folder / files.RESULTS).exists()
     try:
-        train_run(Config.new(job.recipe, job.seed), job.folder, device=device, resume=True).results  # noqa: B018
+        config = Config.new(Recipe.parse(order.recipe, "The run's settings"), order.seed)
+        train_run(config, order.folder, device=device, resume=True).results  # noqa: B018
     except RuleboundError as error:
         raise RuleboundError(f"{error}{' To train it anew, delete its folder.' * finished}") from None
 
 
 def sweep(
-    path: Path, folder: Path, device: str, processes: int, slurm: bool, task: str | type[Task] | None
+    path: Path,
+    folder: Path,
+    device: str,
+    processes: int,
+    slurm: bool,
+    task: str | type[Task] | None,
+    plugins: Sequence[str],
 ) -> dict[str, Any]:
     from rulebound.reporting.page import render_report  # only reports should pay for loading matplotlib
 
@@ -79,7 +109,8 @@ def sweep(
         Job(known.get((point.digest, str(seed)), folder / f"{point.name}-{seed}"), point.recipe, seed)
         for point, seed in pairs
     ]
-    outcomes = train_all(jobs, device, processes, Cluster(content.slurm, folder / LOGS) if slurm else None, task)
+    cluster = Cluster(content.slurm, folder / LOGS) if slurm else None
+    outcomes = train_all(jobs, device, processes, cluster, task, plugins)
     rows = [_row(point, job, outcome) for (point, _), job, outcome in zip(pairs, jobs, outcomes, strict=True)]
     arms = [_arm(point, [row for row in rows if row["arm"] == point.name]) for point in grid]
     _check_table(folder / TABLE)

@@ -172,7 +172,7 @@ class Recipe(Settings):
             scheme = PositionScheme(positions, task.layout.id_levels, self.model.width, heads=self.model.heads)
         longest = max((*self.evaluation.lengths, *(self.data.get(key, 0) for key in ("max_length", "max_operands"))))
         for split in task.splits([longest] if longest else []):
-            coordinates = task.batch(draw_split(split, 1, 0)).coordinates
+            coordinates = task.farthest_coordinates(draw_split(split, 1, 0))
             if positions.kind.hinted:
                 hints = max(hints, int(hint_numbers(coordinates)[0].max()) + 1)
                 coordinates = Hints(0, hints).insert(coordinates)[0]

@@ -176,7 +176,6 @@ class PositionScheme(nn.Module):
             return whole if keys is None else whole.take_along_dim(keys[:, None], 3)
         if keys is not None:
             return self.score_bias(ids[:, first:, None], ids.gather(1, keys.flatten(1)).view_as(keys), layer)
-        ids = ids[:1] if not is_compiling() and (ids == ids[:1]).all() else ids
         return self.score_bias(ids[:, first:, None], ids[:, None], layer)
 
 
