@@ -8,7 +8,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import rulebound
-from rulebound.certificate.certifier import Certifier
+from rulebound.certificate.certifier import Certifier, supported_window
 from rulebound.cli.main import main
 from rulebound.decoding.contexts import why_no_contexts
 from rulebound.tasks.arithmetic.addition import Addition
@@ -18,22 +18,34 @@ settings.register_profile("seeded", derandomize=True, deadline=None, suppress_he
 settings.load_profile("seeded")
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _enumerate_once():
-    """Dozens of tests certify an adder. Its contexts depend on no weight, so each set is enumerated only once."""
-    known, enumerate_anew = {}, Certifier.enumerate
+_TRAIN_ADDERS_IN_PASSING = {"cli", "nn", "reporting", "runs", "sweeps", "training"}
+_adder_contexts = {}
 
-    def remembering(self, model):
-        if not isinstance(self.task, Addition) or why_no_contexts(model):
+
+@pytest.fixture(scope="module", autouse=True)
+def _share_adder_contexts(request):
+    """Every run ends with a certificate, and enumerating an adder's contexts takes seconds.
+
+    So tests of other things share them among plain adders with equal settings, which decide the sampler. Tests in
+    all other folders, those of the certificate above all, meet the certifier as it is.
+    """
+    enumerate_anew = Certifier.enumerate
+
+    def sharing(self, model):
+        task = self.task
+        if type(task) is not Addition or why_no_contexts(model) or any(map(callable, vars(task).values())):
             return enumerate_anew(self, model)
+        supported_window(model, task)
+        sampler = (task.settings, Addition.sample, Addition.draw)
         gates = model.prior.open.any(1).numpy().tobytes()
-        key = (self.task.layout, self.task.machine, self.max_contexts, model.prior.relations, gates)
-        if key not in known:
-            known[key] = enumerate_anew(self, model)
-        return known[key]
+        key = (sampler, task.layout, task.machine, self.max_contexts, model.prior.relations, gates)
+        if key not in _adder_contexts:
+            _adder_contexts[key] = enumerate_anew(self, model)
+        return _adder_contexts[key]
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Certifier, "enumerate", remembering)
+        if request.path.parent.name in _TRAIN_ADDERS_IN_PASSING:
+            patch.setattr(Certifier, "enumerate", sharing)
         yield
 
 

@@ -46,6 +46,15 @@ class Record:
         return self.run.mask is not None
 
     @property
+    def layout_kind(self) -> str:
+        """Which bundled layout the task has or builds on. It is empty for one that is all a user's."""
+        return getattr(self.run.task.layout, "kind", "")
+
+    @property
+    def has_symbol_rows(self) -> bool:
+        return bool(self.run.task.symbol_rows(self.run.model)[0])
+
+    @property
     def training_score(self) -> Score | None:
         return self.scores.get(TRAINING_SPLIT)
 

@@ -75,7 +75,8 @@ def import_task(source: object) -> str:
     kind = _import(source) if isinstance(source, str) else source
     if not (isinstance(kind, type) and issubclass(kind, Task)):
         raise RuleboundError(f"{source}: expected a subclass of rulebound.Task, such as of TextTask or ColumnTask.")
-    name = f"{kind.__module__}:{kind.__qualname__}"
+    # A worker process knows the script that started it by another name.
+    name = f"{kind.__module__.replace('__mp_main__', '__main__')}:{kind.__qualname__}"
     if inspect.isabstract(kind):
         raise RuleboundError(f"{name} must define {', '.join(sorted(kind.__abstractmethods__))}.")
     with users_code(name):

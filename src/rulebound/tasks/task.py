@@ -229,6 +229,11 @@ class Task(ABC):
         """As `make_ends`, with rows for so many index hints after the vocabulary."""
         raise RuleboundError("positions.scheme: index hints name columns, and this task has none.")
 
+    @property
+    def gives_steps(self) -> bool:
+        """Whether what is written before a `final_answer` is a scratchpad of the task's making. Reports say so."""
+        return True
+
     def excerpt(self) -> Sequence[Example]:
         """The rows that a run must store, because no code can draw them again."""
         return ()

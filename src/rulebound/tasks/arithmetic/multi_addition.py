@@ -34,6 +34,10 @@ class MultiAddition(TwoSizeTask):
         chosen = self.settings.model_dump(include={"scratchpad", "padding", "reversal"}, exclude_none=True)
         self.layout = SumsLayout(**chosen)
 
+    @property
+    def gives_steps(self) -> bool:
+        return self.settings.scratchpad
+
     def check_aims(self, aims: Sequence[Sequence[str]]) -> None:
         labels = {relation.label for relation in self.relations}
         if not self.settings.scratchpad and not all(map(labels.issuperset, aims)):

@@ -100,6 +100,3 @@ class ShapedTask(GenerativeTask):
 
     def _place_rows(self, shape: Any, tokens: Tensor) -> Coordinates:
         return self.place(tokens, shape)
-
-
-WrittenTask = ShapedTask

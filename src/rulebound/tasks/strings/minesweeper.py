@@ -38,6 +38,7 @@ class Minesweeper(TwoSizeTask):
 
     settings_type = MinesweeperSettings
     settings: MinesweeperSettings
+    gives_steps = False
     size_names = ("rows", "columns")
     layout = BoardLayout()
     relations = tuple(_neighbour(across, down) for down, across in product((-1, 0, 1), repeat=2))

@@ -1,0 +1,76 @@
+"""The batch source, and the random numbers of a step."""
+
+import pytest
+import torch
+
+from rulebound import RuleboundError
+from rulebound.training import batches
+from rulebound.training.loop import Trainer
+from rulebound.training.ranks import Ranks
+from rulebound.training.recipe import bundled_recipe
+
+SMALL = {"model.width": 16, "model.feed_forward": 16, "training.steps": 6, "training.log_every": 1}
+
+
+def make(settings=None, checkpoint=None):
+    recipe = bundled_recipe("reverse", "coupled").updated({**SMALL, **(settings or {})}).completed()
+    return Trainer(recipe, recipe.make_task(), 0, torch.device("cpu"), checkpoint)
+
+
+def losses(trainer):
+    trainer.train()
+    return [entry["loss"] for entry in trainer.progress.metrics]
+
+
+@pytest.mark.parametrize("in_thread", [False, True])
+def test_batches_taken_are_those_drawn_and_an_error_waits_for_its_step(in_thread, monkeypatch):
+    monkeypatch.setattr(batches, "draws_in_thread", lambda device: in_thread)
+    source = make().batches
+    draw = source.draw
+
+    def failing(step, counterexamples):
+        if step == 13:
+            raise RuleboundError("a bad batch")
+        return draw(step, counterexamples)
+
+    source.draw = failing
+    for step in (*range(13), 2):
+        taken, drawn = source.take(step), draw(step)
+        assert taken.targets.equal(drawn.targets)
+        assert taken.coordinates.position_ids.equal(drawn.coordinates.position_ids)
+    with pytest.raises(RuleboundError, match="a bad batch"):
+        source.take(13)
+
+
+def test_resuming_with_dropout_is_exact(tmp_path):
+    settings = {"model.dropout": 0.3, "training.checkpoint_seconds": 0}
+    state = torch.get_rng_state()
+    whole = losses(make(settings))
+    assert torch.get_rng_state().equal(state)
+    assert whole[0] != losses(make())[0]
+    first = make(settings, tmp_path / "checkpoint")
+    step = first.step
+
+    def interrupted(*arguments):
+        if first.progress.step == 3:
+            raise KeyboardInterrupt
+        step(*arguments)
+
+    first.step = interrupted
+    with pytest.raises(KeyboardInterrupt):
+        first.train()
+    with torch.random.fork_rng([]):
+        torch.manual_seed(1)
+        assert losses(make(settings, tmp_path / "checkpoint")) == whole
+
+
+def test_dropout_differs_between_steps_and_between_ranks():
+    drawn = []
+    for rank in (0, 1, 0):
+        trainer = make({"model.dropout": 0.3})
+        trainer.ranks = Ranks(rank)
+        trainer.model.embedder.register_forward_hook(lambda *_: drawn.append(float(torch.rand(()))))
+        trainer.step(1.0)
+        trainer.step(1.0)
+    assert len(set(drawn)) == 4
+    assert drawn[:2] == drawn[4:]
