@@ -170,10 +170,11 @@ def test_too_many_contexts_are_inconclusive(adder):
 
 
 def test_a_cast_does_not_inherit_the_certificate(adder):
+    stored = adder.results["certificate"]
     adder.model.bfloat16()
     certificate = adder.certify()
     assert (certificate.precision, certificate.certified) == ("bfloat16", False)
-    assert certificate.weights_sha256 != adder.results["certificate"]["weights_sha256"]
+    assert certificate.weights_sha256 != stored["weights_sha256"]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import safetensors.torch
 from torch import nn
 
 from rulebound.errors import RuleboundError, quote
-from rulebound.files import partial_beside, read_versioned, remove_atomically, write_atomically, write_json
+from rulebound.files import partial_beside, read_json, read_versioned, remove_atomically, write_atomically, write_json
 from rulebound.psl.ir import Mask, Program, Ref
 from rulebound.psl.sources import CONFIG, WEIGHTS
 from rulebound.settings import Settings
@@ -61,10 +61,10 @@ class Compiled(Settings):
     @classmethod
     def read(cls, folder: Path) -> Self:
         path = folder / CONFIG
-        content = read_versioned(path, "compiled program", FORMAT_VERSION)
-        if "backend" not in content:
+        # A run's versions are counted apart, so the kind of folder comes first.
+        if isinstance(content := read_json(path), dict) and "backend" not in content:
             raise RuleboundError(f"{folder}: not a compiled program. For a trained run, use `rulebound predict`.")
-        return cls.parse(content, str(path))
+        return cls.parse(read_versioned(path, "compiled program", FORMAT_VERSION), str(path))
 
 
 def save_compiled(description: Compiled, model: nn.Module, path: str | os.PathLike[str], overwrite: bool) -> None:
