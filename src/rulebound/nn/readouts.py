@@ -1,6 +1,7 @@
 """Readouts turn the residual stream into outputs: scores of tokens, the copy head, the pointer, or a user's own."""
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -37,7 +38,8 @@ class Streams(NamedTuple):
         return (located.segments != PADDING)[:, None] & (earlier | (not self.causal))
 
 
-class Outputs(NamedTuple):
+@dataclass(frozen=True)
+class Outputs:
     """What a task wants from a readout: `count` scores at each position.
 
     `tokens` is the embedder's table, if the scores should be tied to its rows. A task whose `symbols` are arbitrary
@@ -67,7 +69,6 @@ class Readout(nn.Module):
         return cls(settings, outputs)
 
 
-SequenceReadout = Readout
 READOUTS = Registry("readout", Readout)
 
 

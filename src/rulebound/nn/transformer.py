@@ -23,6 +23,8 @@ from rulebound.structure.hints import NO_HINTS, Hints
 from rulebound.structure.pattern import SPARSE_GAIN, KeyIndex, Pattern, dense_pattern
 from rulebound.structure.relation import Other
 
+_EVERY_KEY = (Other(),)
+
 
 class TokenEmbedder(nn.Module):
     """A row per token, times `token_scale`, plus a row per segment if `segments` is not 0."""
@@ -305,7 +307,7 @@ class Transformer(nn.Module):
             return index.pattern(queries[None])
         if self.prior is not None:
             return self.prior.pattern(coordinates, queries, self.settings.causal)
-        return dense_pattern((Other(),), coordinates, queries, self.settings.causal)
+        return dense_pattern(_EVERY_KEY, coordinates, queries, self.settings.causal)
 
     def bias(self, pattern: Pattern, layer: int, dtype: torch.dtype) -> Float[Tensor, "batch #heads queries slots"]:
         if self.prior is not None:

@@ -55,7 +55,8 @@ class GrowingIndex:
         def place(level: str) -> int:
             return 1 + find_name("level", level, (POSITION, TOKEN, *coordinates.level_names))
 
-        of_key, of_query = [], []
+        of_key: list[tuple[int, frozenset[int]]] = []
+        of_query: list[tuple[int, frozenset[int]]] = []
         # A condition of any other class is left out, which only adds candidates.
         for condition in probe.filters:
             if type(condition) is KeyAt:

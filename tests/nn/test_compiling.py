@@ -1,0 +1,78 @@
+"""The checks run in a process of their own, because the shape checker that pytest installs cannot be traced."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from random import Random
+
+import pytest
+import torch
+from helpers import random_model
+
+from rulebound import Example, MaskPrior, Other, Prior, RuleboundError
+from rulebound.nn.positions.schemes import SCHEMES, Positions, PositionSettings
+from rulebound.nn.readouts import CopyHead
+from rulebound.tasks.arithmetic.addition import Addition
+
+BACKEND = "aot_eager"
+TASK = Addition()
+ROWS = TASK.locate([Example("123+45", "168"), Example("1+2", "3")])
+
+
+def assert_compiles(model, batch=ROWS, **options):
+    torch.compiler.reset()
+    found = torch.compile(model, fullgraph=True, backend=BACKEND)(batch, **options)
+    torch.testing.assert_close(found, model(batch, **options))
+    return found
+
+
+@torch.no_grad()
+def check_position_scheme(scheme):
+    positions = Positions(PositionSettings(scheme=scheme), 1, 8, heads=2)
+    assert_compiles(random_model(TASK, None, 0, positions=positions, feed_forward=0))
+
+
+def check_prior_and_its_gradient():
+    model = random_model(TASK, [*TASK.relations[2:4], Other()], 0, hardened=False, layers=2, feed_forward=0)
+    gradients = [
+        torch.autograd.grad(outputs.square().sum(), model.prior.gates)
+        for outputs in (assert_compiles(model, last=3), model(ROWS, last=3))
+    ]
+    torch.testing.assert_close(*gradients)
+
+
+@torch.no_grad()
+def check_hardened_prior_and_prepared_batch():
+    model = random_model(TASK, TASK.relations[2:5], 0, feed_forward=0)
+    rows = TASK.locate([TASK.draw(Random(0), 60)])
+    prepared = model.prepare(rows)
+    assert prepared.layers[0].pattern.keys is not None
+    torch.testing.assert_close(assert_compiles(model, prepared), assert_compiles(model, rows))
+    with pytest.raises(RuleboundError, match="prepared already"):
+        model(prepared, last=1)
+
+
+@torch.no_grad()
+def check_full_mask_and_copy_head():
+    model = random_model(TASK, None, 0, feed_forward=0)
+    model.prior = MaskPrior(torch.rand(1, 2, ROWS.length, ROWS.length) < 0.5)
+    model.readout = CopyHead(model.embedder.tokens, prior=Prior([Other()], heads=1))
+    assert_compiles(model.double())
+
+
+def test_forward_compiles_as_one_graph():
+    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
+    result = subprocess.run([sys.executable, __file__], env=environment, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stderr
+    assert {"rope", "alibi", "fire", "abacus", "coupled"} < set(result.stdout.split())
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    for name in SCHEMES:
+        check_position_scheme(name)
+        print(name)
+    check_prior_and_its_gradient()
+    check_hardened_prior_and_prepared_batch()
+    check_full_mask_and_copy_head()
