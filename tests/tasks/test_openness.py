@@ -36,7 +36,9 @@ def asks_the_type(node):
         return bool(names_in(node.cls) & CLASSES)
     if isinstance(node, ast.Compare):
         names, texts = names_in(node), texts_in(node)
-        return bool(names & CLASSES or "scratchpad" in texts or ("task" in names | texts and texts & TASKS.keys()))
+        # A bare `task` is a caller's own argument, such as the value of --task.
+        stored = "task" in texts | {part.attr for part in ast.walk(node) if isinstance(part, ast.Attribute)}
+        return bool(names & CLASSES or "scratchpad" in texts or (stored and texts & TASKS.keys()))
     return False
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rulebound.errors import InputError, RuleboundError, RuleboundWarning, quote
-from rulebound.example_files.options import FILE_FLAGS, FileOptions
 from rulebound.example_files.reader import check_consistent, read_examples
+from rulebound.example_files.tables import FILE_FLAGS, FileOptions
 from rulebound.nn.transformer import Transformer, evaluating
 from rulebound.progress import track
 from rulebound.structure.example import Example
@@ -55,11 +55,6 @@ def draw_split(split: Split, count: int, seed: int) -> list[Example]:
 def evaluate(model: Transformer, task: Task, lengths: Sequence[int], count: int, seed: int = 0) -> Scores:
     with evaluating(model):
         return _score_splits(partial(task.score, model), task, lengths, count, seed)
-
-
-def analyse(model: Transformer, task: Task) -> dict[str, Any]:
-    """What can be said of a trained model beyond its scores."""
-    return task.analyse_model(model)
 
 
 def fits(metric: str, value: float) -> bool:

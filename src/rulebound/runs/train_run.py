@@ -197,7 +197,7 @@ def _finish(
         ranks=trainer.ranks.size,
         splits=splits,
         verdict=verdict,
-        analysis=evaluation.analyse(model, trainer.task),
+        analysis=trainer.task.analyse_model(model),
         certificate=certificate if verdict else withdraw_if_contradicted(certificate, splits),
         feedback=feedback,
     )

@@ -39,18 +39,19 @@ class RowEncoder:
             self._ids = np.zeros(max(map(ord, symbols)) + 1, dtype=np.int64)
             self._ids[list(map(ord, symbols))] = list(symbols.values())
 
-    def locate(self, examples: Sequence[tuple[str, str]]) -> Coordinates | None:
-        """Whole rows with their coordinates, or None where `encode` gives None."""
+    def batch(self, examples: Sequence[tuple[str, str]]) -> tuple[Coordinates, torch.Tensor] | None:
+        """What a model reads and what it should write, or None where `encode` gives None."""
         if (encoded := self.encode(examples)) is None:
             return None
         tokens, shape = torch.from_numpy(encoded[0]), encoded[1]
         if shape not in self._located:
             if len(self._located) >= _MAX_SHAPES:
                 self._located.clear()
-            self._located[shape] = self.layout.locate(tokens[:1].clone())
+            self._located[shape] = self.layout.locate(tokens[:1].clone())[:, :-1]
         one = self._located[shape]
         segments, levels = one.segments.repeat(len(tokens), 1), one.levels.repeat(len(tokens), 1, 1)
-        return replace(one, tokens=tokens, segments=segments, levels=levels)
+        written = self.format.width(shape) + self.format.answer.closed
+        return replace(one, tokens=tokens[:, :-1], segments=segments, levels=levels), tokens[:, -written:].clone()
 
     def encode(self, examples: Sequence[tuple[str, str]]) -> tuple[np.ndarray, tuple[int, ...]] | None:
         """Whole rows and their fields' lengths; or None if shapes differ, or anything needs the reference's care."""

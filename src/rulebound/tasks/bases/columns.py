@@ -54,8 +54,8 @@ class ColumnTask(DrawnByLength, ShapedTask):
             return self.batch(examples)
         if self._row_encoder is None or self._row_encoder.layout is not self.layout:
             self._row_encoder = RowEncoder(self.layout)
-        whole = self._row_encoder.locate(examples)
-        return self.batch(examples) if whole is None else self._batch_of(whole)
+        encoded = self._row_encoder.batch(examples)
+        return self.batch(examples) if encoded is None else Batch(*encoded)
 
     def length_of(self, text: str) -> int:
         return max(map(len, self.layout.format.split(text)))

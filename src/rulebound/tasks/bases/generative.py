@@ -70,9 +70,7 @@ class GenerativeTask(Task):
         return self.layout.locate(padded(rows))
 
     def batch(self, examples: Sequence[Example]) -> Batch:
-        return self._batch_of(self.locate(examples))
-
-    def _batch_of(self, whole: Coordinates) -> Batch:
+        whole = self.locate(examples)
         scored = self._scored(whole)
         first = int(scored.any(0).nonzero()[0])
         return Batch(whole[:, :-1], whole.tokens.masked_fill(~scored, NO_TARGET)[:, first:])

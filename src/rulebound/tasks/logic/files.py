@@ -13,6 +13,8 @@ _MAX_BYTES = 256 * 2**20
 
 def read_problems(path: Path) -> dict[str, Example] | None:
     """Problems by their place, from an array or from objects in a row. None if the file holds other records."""
+    if path.suffix.lower() in (".xlsx", ".ods"):
+        return None
     text = read_text(path, _MAX_BYTES)
     if not text.lstrip().startswith(("[", "{")) or '"rules"' not in text.replace('\\"rules', ""):
         return None
