@@ -1,8 +1,8 @@
 """Atomic writing, and reading text as people save it."""
 
-import codecs
 import hashlib
 import json
+import math
 import os
 import platform
 import re
@@ -10,12 +10,15 @@ import secrets
 import shutil
 import time
 import tomllib
+import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from rulebound.errors import RuleboundError
+from charset_normalizer import from_bytes
+
+from rulebound.errors import RuleboundError, RuleboundWarning, quote
 from rulebound.version import __version__
 
 PARTIAL_SUFFIX = ".partial"
@@ -27,14 +30,8 @@ _ABANDONED_AFTER_SECONDS = 24 * 3600
 _PAGE_START = re.compile(rb'<!DOCTYPE html>\s*<html lang="en">\s*<head>(?s:.*)"Content-Security-Policy"')
 _PAGE_SIGNATURE = re.compile(rb"Written by rulebound \d\S*\.\s*</footer>")
 
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x19]")
+_NOT_ASCII = re.compile(r"[^\t-\r -~]")
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be", "cp1252"]
 
 
 @contextmanager
@@ -138,25 +135,30 @@ def write_json(path: Path, content: Any) -> None:
     write_atomically(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
-def decode_text(raw: bytes, place: str) -> str:
-    """Decode UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
-    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), None) or _unmarked_encoding(raw[:4096])
-    try:
-        return raw.decode(encoding).removeprefix("\ufeff")
-    except UnicodeDecodeError as error:
-        before = raw[: error.start].decode(encoding, errors="replace")
-        line = before.count("\n") + before.count("\r") - before.count("\r\n") + 1
-        raise RuleboundError(f"{place}, line {line}: this is not Unicode text. Save it as UTF-8.") from error
+def decode_text(raw: bytes, place: str, *, windows_1252: bool = False) -> str:
+    """Decode UTF-8, UTF-16 or UTF-32, with or without a byte-order mark; and Windows-1252, with a warning, if asked.
+
+    The library lists the readings. It would rank them by how much they look like prose, which rows of symbols do
+    not, so none is ruled out for that and the plainest is taken.
+    """
+    readings = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    best = max(readings, key=lambda reading: _plainness(str(reading)), default=None)
+    text = "" if best is None else str(best).removeprefix("\ufeff")
+    if best is None or "\0" in text or not (best.bom or best.encoding == "utf_8" or any(_plainness(text))):
+        raise RuleboundError(f"{place}: this is binary or damaged, not Unicode text. Save it as CSV or UTF-8 text.")
+    if best.encoding == "cp1252" and (found := re.search(r"\w*[^\0-\x7f]\w*", text)):
+        place = f"{place}, line {len(split_lines(text[: found.start()]))}"
+        if not windows_1252:
+            raise RuleboundError(f"{place}: this is not Unicode text. Save it as UTF-8.")
+        message = f"{place}: read {quote(found[0])} as Windows-1252. If that is wrong, save the file as UTF-8."
+        warnings.warn(message, RuleboundWarning, stacklevel=2)
+    return text
 
 
-def _unmarked_encoding(start: bytes) -> str:
-    """Zero bytes betray a wide encoding: the one in which the most characters are ASCII, and none is a control."""
-    if start.count(0) < 2:
-        return "utf-8"
-    texts = {name: start.decode(name, errors="ignore") for name in ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")}
-    counts = {name: sum(map(str.isascii, text)) for name, text in texts.items() if not _CONTROL.search(text)}
-    best = max(counts, key=counts.__getitem__, default="utf-8")
-    return best if 8 * counts.get(best, 0) >= start.count(0) else "utf-8"
+def _plainness(text: str) -> tuple[bool, float]:
+    """Whether the start of a text has line breaks and no zeros, and the share of ASCII in it."""
+    start = text[:4096]
+    return "\0" not in start and len(split_lines(start)) > 1, len(_NOT_ASCII.sub("", start)) / (len(start) or 1)
 
 
 def split_lines(text: str) -> list[str]:

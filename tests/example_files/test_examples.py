@@ -1,4 +1,5 @@
 import csv
+import datetime
 import io
 import json
 import unicodedata
@@ -52,9 +53,9 @@ def table(rows, delimiter=",", **options):
 def read(tmp_path_factory):
     folder = tmp_path_factory.mktemp("examples")
 
-    def read(content, *columns, name="rows.csv"):
+    def read(content, *columns, name="rows.csv", **options):
         (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_examples(folder / name, *columns)
+        return read_examples(folder / name, *columns, **options)
 
     return read
 
@@ -142,8 +143,8 @@ def test_columns_are_chosen_by_name_or_number(read):
     assert read('{"a": 1.50, "b": 1e5, "c": 0}', "B", "1") == {1: ("1e5", "1.50")}
     for columns, message in [
         ((), "--input-column and --output-column"),
-        (("4",), "no column"),
-        (("1", "left"), "same"),
+        (("4",), "'4' matches none"),
+        (("1", "left"), "choose two"),
     ]:
         with pytest.raises(RuleboundError, match=message):
             read(content, *columns)
@@ -178,16 +179,16 @@ def test_hexadecimal_is_not_damage(read):
     [
         (b"PK\x03\x04\x14\x00", "as CSV"),
         (bytes(range(256)), "as CSV"),
-        ("1,2\né,3".encode("cp1252"), "line 2: this is not Unicode"),
+        ("1,2\n3,4\ufffd", "line 2: .* a lost character"),
         ("input,output\n", "no examples"),
         ("1+2,\n" + BODY, "line 1: expected an input and an output"),
         (BODY + "12+3", "line 61: expected an input and an output"),
-        ("input,output\n12,34,46\n", "line 2: expected 2 cells"),
+        ("input,output\n12,34,46\n", "line 2: .* in 2 cells"),
         ('input,output,note\n1,2,"\n3,4,"\n', "line 2: a quotation mark"),
         ("x,y,sum\n1,2,3\n", "--input-column"),
         ("a,b\n" + table(draw("letters")[:9]) + "ab,ba\n", "line 1: .* header or an example"),
         ("input,output\n1,2\noutput,input\n4,3\n", "line 3: .* order"),
-        ('{"input": "1", "output": null}', "line 1: 'output' must be text"),
+        ('{"input": "1", "output": null}', "line 1: .* 'output' must be text"),
         ('{"input": "1", "output": "2", "output": "3"}', "line 1"),
         ('[\n{"input": "1", "output": "2"},\n', "not closed"),
         ("1,2\n" * 2_000_100, "limit of 2,000,000 rows"),
@@ -217,3 +218,81 @@ def test_a_column_of_formatted_numbers_is_read_with_a_warning(read):
 
 def test_no_break_spaces_are_spaces(read):
     assert read("input,output\ndo\u00a0re,re do\u00a0") == {2: ("do re", "re do")}
+
+
+@pytest.mark.parametrize("row", [("é", "e"), ("ÀÉÎÎ", "ÎÎÉÀ"), ("12€", "€21")])
+def test_windows_1252_is_read_with_a_warning(read, row):
+    with pytest.warns(RuleboundWarning, match="line 3: .* Windows-1252"):
+        assert read(table([("input", "output"), ("Ab", "bA"), row], ";").encode("cp1252"))[3] == row
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"])
+def test_symbols_that_look_like_noise_keep_their_encoding(read, encoding):
+    for cell in ("#", "ÎÀÎ", "12€$$", "q∧¬p", "♦♠♦♣", "一二三", "😀"):
+        rows = [("." + cell, cell), (cell * 2 + ".", cell)][: 1 + (cell != "#")]
+        assert list(read(table(rows).encode(encoding), header=False).values()) == rows
+
+
+def test_flags_settle_what_is_ambiguous(read):
+    with pytest.raises(RuleboundError, match="--delimiter"):
+        read("12,34;46\n")
+    assert read("12,34;46\n", delimiter=";") == {1: ("12,34", "46")}
+    assert read("1|2\n", delimiter="|") == read("1\t2\n", delimiter="tab") == {1: ("1", "2")}
+    content = "a,b\nab,ba\nb,b\n"
+    with pytest.raises(RuleboundError, match="--header or --no-header"):
+        read(content)
+    assert list(read(content, header=True)) == [2, 3]
+    assert list(read(content, header=False)) == [1, 2, 3]
+    assert read("in,out\nup,down\n", header=False)[1] == ("in", "out")
+    for options, message in [({"delimiter": "ab"}, "one character"), ({"sheet": "1"}, "--sheet is for")]:
+        with pytest.raises(RuleboundError, match=message):
+            read(content, **options)
+
+
+def test_swapped_columns_are_put_right_or_named(read):
+    swapped = table(row[::-1] for row in SUMS)
+    for header in ("output,input", "# output,input", "y,x", "label,text", "Results,Task"):
+        assert list(read(f"{header}\n{swapped}").values()) == SUMS
+    assert read("output\tinput\n3\t1+2", name="rows.xy") == read('["output", "input"]\n[3, "1+2"]') == {2: ("1+2", "3")}
+    with pytest.warns(RuleboundWarning, match="took 'reversed' for the input"):
+        read("reversed,word\n" + table(draw("dna")))
+
+
+def everyday_row(kind, random):
+    day = datetime.date(2000, 1, 1) + datetime.timedelta(random.randrange(10_000))
+    first, last = ("".join(random.choices("abcdefghijklmnopqrstuvwxyzé", k=random.randint(2, 8))) for _ in range(2))
+    digits = str(random.randrange(10**9, 10**10))
+    number = int(digits[: random.randint(1, 10)])
+    return {
+        "dates": (day.isoformat(), day.strftime("%d/%m/%Y")),
+        "names": (f"{first} {last}", f"{last}, {first}"),
+        "phones": (digits, f"({digits[:3]}) {digits[3:6]}-{digits[6:]}"),
+        "thousands": (str(number), f"{number:,}"),
+        "sounds": (first, " ".join(first.replace("s", "ʃ"))),
+    }[kind]
+
+
+@pytest.mark.parametrize("kind", ["dates", "names", "phones", "thousands", "sounds"])
+def test_thirty_everyday_rows_need_no_flag_and_no_warning(read, kind):
+    for seed in range(10):
+        random = Random(seed)
+        rows = [everyday_row(kind, random) for _ in range(30)]
+        for header, delimiter in [((), ","), ((), "\t"), (("input", "output"), ";")]:
+            assert list(read(table([header, *rows], delimiter)).values()) == rows
+
+
+def test_an_output_may_be_empty_if_allowed(read):
+    rows = [("aa", ""), *((word, word.replace("a", "")) for word in ("ab", "a", "bab", "b,a", "abb")), ("aaa", "")]
+    records = "\n".join(json.dumps({"input": problem, "output": answer}) for problem, answer in rows)
+    for content in (table(rows), table([("input", "output"), *rows], "\t"), records):
+        assert list(read(content, allow_empty=True).values()) == rows
+        with pytest.raises(RuleboundError, match="one is empty"):
+            read(content)
+    assert read("a=\naa=\n", allow_empty=True) == {1: ("a", ""), 2: ("aa", "")}
+    for content in ("input,output\n,b\n", "input,output\nab\n"):
+        with pytest.raises(RuleboundError, match="line 2: expected an input and an output"):
+            read(content, allow_empty=True)
+
+
+def test_only_the_outer_spaces_of_a_cell_are_removed(read):
+    assert read('input,output\n" a  b ", c  d \n') == {2: ("a  b", "c  d")}

@@ -1,36 +1,84 @@
-"""JSON records as people store them: one a line, spread over many lines, or in an array."""
+"""JSON as people store it: one record a line, spread over many lines, or in an array. Also the `.xy` form."""
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
-from rulebound.errors import RuleboundError
+from rulebound.errors import RuleboundError, quote
+from rulebound.example_files.cells import warn
+from rulebound.example_files.tables import FileOptions, choose_columns, is_named
 from rulebound.files import split_lines
 
-_NOT_SPACE = re.compile(r"\S")
+JSON_START = re.compile(r"""\s*(\[\s*)?(\{\s*["'][\w\\#"]|\[\s*"[^"]*"\s*,.*\]|[\[{]\s*$)""")
+_ECHO = re.compile(r"""^\s*"?echo"?\s*$|[:,]\s*["']echo["']\s*[,})]|["']echo["'][:,]\s*["']?(?i:true|[1-9])""")
+_ARRAY = re.compile(r"\s*\[(?=\s*[\[{\]])")
+_NEXT = re.compile(r"[^\s,]")
+
+
+def _values(text: str, source: str, **hooks: Any) -> Iterator[tuple[int, Any]]:
+    """Each value of a text, or each item of the array that it is, with its line, which `json.loads` cannot give."""
+    decoder, array = json.JSONDecoder(**hooks), _ARRAY.match(text)
+    line, start, end = 1, 0, array.end() if array else 0
+    while found := _NEXT.search(text, end):
+        line, start = line + text.count("\n", start, found.start()), found.start()
+        if array and text[start] == "]" and not _NEXT.search(text, start + 1):
+            return
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            raise RuleboundError(f"{source}, line {line}: damaged or cut short ({json_fault(error)}).") from error
+        yield line, value
+    if array:
+        raise RuleboundError(f"{source}, line {line}: the JSON array is not closed. Is the file cut short?")
 
 
 def read_records(text: str, source: str) -> dict[str, Any]:
     """The records by their place: `problem 3` if the text is one array, and otherwise the line where each starts."""
-    text = "\n".join(split_lines(text))
-    decoder = json.JSONDecoder()
     records: dict[str, Any] = {}
-    line, start, end = 1, 0, 0
-    while found := _NOT_SPACE.search(text, end):
-        line += text.count("\n", start, found.start())
-        start = found.start()
-        try:
-            record, end = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            raise RuleboundError(f"{source}, line {line}: damaged or cut short ({json_fault(error)}).") from error
-        except (ValueError, RecursionError) as error:
-            raise RuleboundError(f"{source}, line {line}: not usable JSON ({error}).") from error
-        if isinstance(record, list) and not records and not _NOT_SPACE.search(text, end):
-            return {f"problem {number}": one for number, one in enumerate(record, 1)}
-        place = f"line {line}"
-        records[f"{place}, problem {len(records) + 1}" if place in records else place] = record
+    for number, (line, record) in enumerate(_values("\n".join(split_lines(text)), source), 1):
+        place = f"problem {number}" if _ARRAY.match(text) else f"line {line}"
+        records[f"{place}, problem {number}" if place in records else place] = record
     return records
 
 
-def json_fault(error: json.JSONDecodeError) -> str:
-    return f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
+def json_fault(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
+    return f"not usable JSON: {error}"
+
+
+def json_records(lines: list[str], source: str) -> list[tuple[int, Any]]:
+    """Numbered records, in which numbers keep their spelling and an object is a tuple of pairs, with repeated keys."""
+    records = list(_values("\n".join(lines), source, parse_int=str, parse_float=str, object_pairs_hook=tuple))
+    if len(dict(records)) == len(records):
+        return records
+    warn(f"{source}: several records share a line, so 'line 3' means the third.")
+    return list(enumerate((record for _, record in records), 1))
+
+
+def xy_records(lines: list[str]) -> list[tuple[int, Any]]:
+    """A prompt, a continuation and perhaps an annotation. Only tabs separate them; nothing is quoted."""
+    rows = [(line, text.split("\t", 2)) for line, text in enumerate(lines, 1) if text.strip()]
+    return [(line, cells[:2]) for line, cells in rows if not _ECHO.search("".join(cells[2:]))]
+
+
+def pick_examples(records: list[tuple[int, Any]], options: FileOptions, source: str) -> Iterator[tuple[int, str, str]]:
+    """The line, input and output of every object or list. Those annotated as `echo` are left out."""
+    header, columns = ["input", "output"], dict[tuple[str, ...], list[int]]()
+    for line, record in records:
+        place = f"{source}, line {line}"
+        if not (record and isinstance(record, tuple | list)):
+            raise RuleboundError(f"{place}: expected an object with 'input' and 'output'.")
+        if isinstance(record, list) and (record == header or (not columns and is_named(list(map(str, record))))):
+            header = list(map(str, record))
+            continue
+        names = header if len(header) == len(record) else [""] * len(record)
+        keys, values = zip(*record, strict=True) if isinstance(record, tuple) else (tuple(names), record)
+        left, right = columns[keys] = (known := columns.get(keys)) or choose_columns(keys, options, place)
+        if not known and keys[left] and not is_named(keys):
+            options = FileOptions(keys[left], keys[right])  # unfamiliar keys keep their meaning in another order
+        if "annotation" not in keys or not _ECHO.search(str(values[keys.index("annotation")])):
+            if not (isinstance(values[left], str) and isinstance(values[right], str)):
+                raise RuleboundError(f"{place}: {quote(keys[left])} and {quote(keys[right])} must be text or numbers.")
+            yield line, values[left].strip(), values[right].strip()

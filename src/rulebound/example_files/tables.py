@@ -1,199 +1,203 @@
-"""Examples from delimited text: finding the header, the columns and the last row."""
+"""Finding the examples in rows of cells: the header, the two columns, and the titles and footers around them."""
 
-import csv
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice, pairwise
-from pathlib import Path
+from statistics import mode
+from typing import Any, NamedTuple
 
 from rulebound.errors import RuleboundError, quote
-from rulebound.example_files.delimiters import find_delimiter, split_line, split_rows
-from rulebound.example_files.headers import Body, Cells, Kind, is_damaged_row
-from rulebound.example_files.lines import HEAD_ROWS, MAX_FILE_BYTES, sample_lines, warn, warn_skipped
-from rulebound.example_files.names import Wanted, choose_columns, fold, names_both
+from rulebound.example_files.cells import DAMAGE, warn
 
-Row = tuple[int, Cells]
-
-_FOOTER_ROWS = 10
-
-
-def read_table(
-    lines: list[str], comments: dict[int, str], wanted: Wanted, path: Path
-) -> Iterator[tuple[int, str, str]]:
-    """The line number, input and output of every example. A comment that is the header leaves `comments`."""
-    csv.field_size_limit(MAX_FILE_BYTES)
-    _restore_header(lines, comments)
-    delimiter = _take_declared_delimiter(lines)
-    sample = sample_lines(lines)
-    if not sample:
-        return
-    delimiter = delimiter or find_delimiter(lines, sample, wanted, path)
-    rows = ((line, [cell.strip() for cell in cells]) for line, cells in split_rows(lines, delimiter, path))
-    head = list(islice((row for row in rows if any(row[1])), HEAD_ROWS))
-    whole = (split_line(line, delimiter) for line in sample if line.count('"') % 2 == 0)
-    body = Body([*(cells for _, cells in head), *whole], wanted)
-    header, start = _find_header(head, body, lines, path)
-    if start == len(head):
-        return
-    above = [cells for _, cells in head[:start]]
-    body.rows = [cells for cells in body.rows if cells not in above]
-    head = head[start:]
-    first = head[0][0]
-    last = _find_last_line(lines, first, delimiter, body, path)
-    below = [split_line(line, delimiter) for line in sample_lines(lines[last:])]
-    body.rows = [cells for cells in body.rows if cells not in below]
-    names = header[1] if header else [""] * _usual_width(body.rows)
-    if delimiter == "=" and len(names) > 2:
-        raise _bad_row(path, first, lines, "expected one '=' between the input and the output")
-    place = f"{path}, line {header[0] if header else first}"
-    left, right = _choose(names, [row for row in head if row[0] <= last], body.rows, wanted, place)
-
-    width = len(names)
-    needed = max(left, right) + 1
-    named = max([needed, *(index + 1 for index, name in enumerate(names) if name)])
-    repeats = {fold(names[left]), fold(names[right])} if header else {"input", "output"}
-    longest = max(map(len, repeats))
-    for line, cells in split_rows(lines, delimiter, path):
-        if not first <= line <= last:
-            continue
-        if len(cells) > width and "".join(cells[named:]).strip():
-            raise _bad_row(path, line, lines, f"expected {width} cells (quote any that holds {delimiter!r})")
-        problem, answer = (cells[left].strip(), cells[right].strip()) if len(cells) >= needed else ("", "")
-        if not (problem and answer):
-            if "".join(cells).strip():
-                raise _bad_row(path, line, lines, "expected an input and an output")
-        elif len(problem) > longest or problem.casefold() not in repeats or {fold(problem), fold(answer)} != repeats:
-            yield line, problem, answer
-        elif fold(problem) != (fold(names[left]) if header else "input"):
-            raise _bad_row(path, line, lines, "expected the columns to keep their order")
+Cells = tuple[str, ...]
+Rows = list[tuple[int, Cells]]
+FILE_FLAGS = "--input-column, --output-column, --delimiter, --header and --sheet"
+HEAD_ROWS = 50
+_SHORT_NAMES = ({"a", "b"}, {"x", "y"}, {"q", "a"}, {"i", "o"}, {"0", "1"})  # as good an example as a header
+_PAIRS = (("input", "output"), ("text", "label"), ("prompt", "continuation"), ("x", "y"), ("q", "a"))  # best first
+_NAMES = {
+    "input": "input in question problem prompt source src query expression before eingabe frage aufgabe entrée entree "
+    "entrada pregunta pergunta ingresso domanda invoer vraag wejście вход ввод вопрос είσοδοσ 输入 輸入 问题 問題 "
+    "入力 質問 입력 질문 إدخال المدخل سؤال קלט इनपुट प्रश्न",
+    "output": "output out answer solution result target tgt response completion continuation expected after ausgabe "
+    "antwort ergebnis lösung sortie réponse résultat salida respuesta resultado saída resposta uscita risposta "
+    "uitvoer antwoord wyjście выход вывод ответ результат έξοδοσ 输出 輸出 答案 结果 出力 回答 答え 출력 답 إخراج "
+    "المخرج جواب פלט आउटपुट उत्तर",
+    "spare": "id idx index # no nr row line uid uuid unnamed note comment remark annotation description notiz "
+    "kommentar bemerkung",
+    "other": "text label word string sequence seq value number sum plain plaintext cipher ciphertext original reversed "
+    "reverse encoded decoded column col field left right first second from to old new name date phone formatted",
+}
+_ROLES = {name: role for role, names in _NAMES.items() for word in names.split() for name in (word, f"{word}s")}
 
 
-def _bad_row(path: Path, line: int, lines: Sequence[str], problem: str) -> RuleboundError:
-    return RuleboundError(f"{path}, line {line}: {problem}, not {quote(lines[line - 1])}. Fix or remove the row.")
+class FileOptions(NamedTuple):
+    """Each field is a keyword of `read_examples` and a flag of `train` and `eval`. None leaves it to the reader."""
+
+    input_column: str | None = None
+    output_column: str | None = None
+    delimiter: str | None = None
+    header: bool | None = None
+    sheet: str | None = None
 
 
-def _restore_header(lines: list[str], comments: dict[int, str]) -> None:
-    """NumPy writes its header as a comment, `# output,input`, and the order of the columns must not be lost."""
-    first = next((number for number, line in enumerate(lines, 1) if line.strip()), 0)
-    text = comments.get(first - 1, "").lstrip("#/ ")
-    cells = re.split(r"[\t;,=]", text)
-    if names_both(cells) and not names_both(re.split(r"[\t;,=]", lines[first - 1].replace('"', ""))):
-        marks = set(re.findall(r"[\t;,=]", text))
-        if len(marks) == 1 and marks.pop() in lines[first - 1]:
-            lines[first - 2] = text
-            del comments[first - 1]
+def read_table(rows: Rows, options: FileOptions, source: str) -> Iterator[tuple[int, str, str]]:
+    """The line, input and output of every example."""
+    header, rows = _take_header(rows, options, source) if options.header is not False else ((), rows)
+    body, footer = _typical(rows[: -min(10, len(rows) // 4 or 1)]), Rows()
+    while body and len(footer) < 10 and _is_prose(rows[-1][1], body):
+        footer.append(rows.pop())
+    warn_skipped(source, footer[::-1], "a footer")
+    names = header or ("",) * max(2, mode(sorted(len(cells) for _, cells in sample(rows)) or [2]))
+    spare = [index for index, name in enumerate(names) if not (name or any(any(row[index:][:1]) for _, row in rows))]
+    is_counter = any(all(row[0] == str(n) for n, (_, row) in enumerate(rows[:HEAD_ROWS], at)) for at in (0, 1))
+    if len(names) - len(spare) > 2 and not names[0] and (header or (is_counter and rows[2:])):  # an unnamed index
+        spare.append(0)
+        if not header and options.input_column is None:
+            warn(f"{source}: took the first column for row numbers. If it is not, give --input-column.")
+    left, right = choose_columns(names, options, source, spare if len(names) > 2 else ())
+    needed, repeat = max(left, right) + 1, (fold(names[left]), fold(names[right])) if header else ("input", "output")
+    for line, cells in rows:
+        if len(cells) < needed or any(cells[len(names) :]):
+            problem = f"expected an input and an output in {len(names)} cells, not {', '.join(map(quote, cells[:6]))}"
+            raise RuleboundError(f"{source}, line {line}: {problem}. Fix the row, or give --delimiter.")
+        if cells[left].casefold() not in repeat or {fold(cells[left]), fold(cells[right])} != set(repeat):
+            yield line, cells[left], cells[right]
+        elif fold(cells[left]) != repeat[0]:  # the header of a second file that was joined on
+            raise RuleboundError(f"{source}, line {line}: expected the columns to keep their order.")
 
 
-def _take_declared_delimiter(lines: list[str]) -> str | None:
-    """Excel's first line `sep=;`, which is then blanked."""
-    index = next((index for index, line in enumerate(lines) if line.strip()), 0)
-    declared = re.fullmatch(r'"?sep=([^\w"])"?[,; \t]*', lines[index], re.IGNORECASE)
-    if declared is None:
+def _take_header(rows: Rows, options: FileOptions, source: str) -> tuple[Cells, Rows]:
+    """The header, which is empty if there is none, and the rows below it and below any titles."""
+    top = next((index for index, (_, cells) in enumerate(rows[:HEAD_ROWS]) if is_named(cells, options)), -1)
+    body = _typical(rows[top + 1 :])
+    if top > 1 and sum(not _is_prose(row, body) and header_signs(row, body) < 2 for row in _typical(rows[:top])) > 1:
+        top = -1  # below several examples, it is the header of a second file that was joined on
+    start, margin = top + 1, min(3, len(rows) // 10)  # the rows in the margins may be titles and footers too
+    for index, (line, cells) in enumerate(rows[:HEAD_ROWS] if top < 0 else []):
+        body = [row for row in _typical(rows[index + 1 + margin : len(rows) - margin]) if row != cells]
+        signs, filled = header_signs(cells, body), [fold(cell) for cell in cells if cell]
+        doubt = f"{source}, line {line}: {quote(', '.join(cells))} may be a header or an example"
+        if top >= 0 and not all(_oddities(cells, at, body) for at, cell in enumerate(cells) if cell):
+            signs = min(signs, 1)  # only a row that is odd in every cell makes a title of the header above it
+        if top < 0 and len(filled) > 1 and options.header and (signs > 1 or not _is_prose(cells, body)):
+            signs = 3
+        elif top < 0 and body and not signs and set(filled) in _SHORT_NAMES[:4]:
+            raise RuleboundError(f"{doubt}. Give --header or --no-header.")
+        elif signs in (1, 2) and not options.header:
+            warn(f"{doubt}; took it for {'a header' if signs == 2 else 'an example'}. Give --header or --no-header.")
+        if signs > 1 or (top < 0 and _is_prose(cells, body)):
+            top, start = index if signs > 1 else top, index + 1
+        elif len(filled) > 1 or top >= 0:
+            break
+    warn_skipped(source, [row for index, row in enumerate(rows[:start]) if index != top], "a title")
+    return rows[top][1] if top >= 0 else (), rows[start:]
+
+
+def header_signs(cells: Cells, body: list[Cells]) -> int:
+    """How many signs say that a row is a header: familiar names, odd cells, and a break with what all rows share."""
+    names = [fold(cell) for cell in cells if cell and cell != "#"]
+    signs = sum(_oddities(cells, index, body) for index in range(min(len(cells), 64)))
+    pairs = [pair for row in body if len(pair := list(filter(None, row))) == 2]
+    if len(names) == 2 and len(pairs) >= 20:
+        for trait in (lambda a, b: len(a) - len(b), lambda a, b: set(a.casefold()) <= set(b.casefold()) or (a, b)):
+            if len(shared := {trait(*pair) for pair in pairs}) == 1 and trait(*names) not in shared:
+                signs += 1 if len(pairs) < 100 else 2
+    if set(names) in _SHORT_NAMES:
+        return 3 if signs or not cells[0] else 0
+    are_words = all(any(map(str.isalpha, name)) for name in names) and not DAMAGE.fullmatch(cells[0])
+    may_be = are_words and len(set(names)) > 1 and len(cells) >= min(map(len, body), default=0)
+    return signs + sum(len(name) > 2 and "unknown" not in roles(name) for name in names) if may_be else 0
+
+
+def _is_prose(cells: Cells, body: list[Cells]) -> bool:
+    """Whether a row starts with something else altogether, and is not an example with a slip or damage in it."""
+    index, cell = next((index, cell) for index, cell in enumerate(cells) if cell)
+    is_sentence = " " in cell and sum(map(bool, cells)) == 1 and any(map(str.isalpha, cell))
+    return not DAMAGE.fullmatch(cell) and _oddities(cells, index, body) + is_sentence + (fold(cell) == "total") > 1
+
+
+def _oddities(cells: Cells, index: int, body: list[Cells]) -> int:
+    """In how many ways a cell is unlike the cells of its column in the rows `body`."""
+    cell, column = cells[index], [row[index] for row in body if any(row[index : index + 1])]
+    if not cell or not column:
+        return 0
+    seen, words = (Counter(part for one in column for part in set(split(one))) for split in (list, str.split))
+    is_word = 2 * sum(map(str.isalpha, cell)) >= len(cell)
+    word_among_numbers = is_word and sum(any(map(str.isalpha, one)) for one in column) <= len(column) / 10
+    script = {one: (unicodedata.name(one, "").partition(" ")[0], one.isupper()) for one in {*seen, *cell}}
+    other_script = is_word and not {script[one] for one in cell if one.isalpha()} <= {script[one] for one in seen}
+    lacks_mark = any(seen[one] >= 0.9 * len(column) and not one.isalnum() for one in {*seen} - {*cell})
+    off_alphabet = min(seen.values()) > 1 and len(set(cell) - set(seen)) >= min(2, len(set(cell)))
+    off_vocabulary = " " in seen and min(words.values()) > 1 and words.keys().isdisjoint(cell.split())
+    return word_among_numbers + other_script + (lacks_mark + (off_alphabet or off_vocabulary)) * (len(column) > 3)
+
+
+def sample(items: list[Any]) -> list[Any]:
+    return items[:: len(items) // 1000 + 1]  # from all over the file: the first rows of a sorted one are not typical
+
+
+def _typical(rows: Rows) -> list[Cells]:
+    return list(dict.fromkeys(cells for _, cells in sample(rows) if sum(map(bool, cells)) > 1))
+
+
+def warn_skipped(source: str, skipped: Rows, kind: str) -> None:
+    if shown := ", ".join(f"line {line} ({quote(', '.join(filter(None, cells)))})" for line, cells in skipped[:3]):
+        warn(f"{source}: skipped as {kind}: {shown}{f' and {len(skipped) - 3:,} more' if skipped[3:] else ''}.")
+
+
+def fold(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).strip().casefold()
+
+
+def roles(name: str) -> set[str]:
+    """What the words of a name such as `Expected_Outputs (hex)` stand for. `in` and `out` count only alone."""
+    words = re.findall(r"^#$|[^\s\d_().:*#-]+", fold(name))
+    if not 0 < len(words) <= 3 or {"length", "len", "size", "type"} & set(words):
+        return {"unknown"}
+    return {"other" if word in ("in", "out") and words[1:] else _ROLES.get(word, "unknown") for word in words}
+
+
+def is_named(cells: Sequence[str], options: FileOptions | None = None) -> bool:
+    """Whether a row names an input and an output, or the columns asked for, and so is a header whatever is below."""
+    asked = {fold(name) for name in (options or ())[:2] if name and not name.isdecimal() and len(cells) > 1}
+    found, folded = [roles(cell) - {"other"} for cell in cells], set(map(fold, cells))
+    return ({"input"} in found and {"output"} in found) or {"text", "label"} <= folded or set() < asked <= folded
+
+
+def choose_columns(names: Sequence[str], options: FileOptions, place: str, spare: Sequence[int] = ()) -> list[int]:
+    """The indices of the input and the output. Without a header `names` are empty. `spare` columns hold no data."""
+    folded, meanings = list(map(fold, names)), [roles(name) - {"other", "unknown"} for name in names]
+    rest = [index for index, meaning in enumerate(meanings) if index not in spare and "spare" not in meaning]
+    is_bare = len(rest) == 2 and {"input"} not in meanings and {"output"} not in meanings  # not `x,y,result`
+    pair = next((pair for pair in _PAIRS[: 5 if is_bare else 3] if set(pair) <= set(folded)), _PAIRS[0])
+    chosen = [find_name(options[:2][side], names, f"--{_PAIRS[0][side]}-column", place) for side in (0, 1)]
+    for side, role in enumerate(_PAIRS[0]):
+        matches = [index for index, name in enumerate(folded) if name == pair[side]]
+        matches = matches or [index for index, meaning in enumerate(meanings) if meaning == {role}]
+        if chosen[side] is None and len(matches) == 1 and matches[0] not in chosen:
+            chosen[side] = matches[0]
+    if len(rest := [index for index in rest if index not in chosen]) == chosen.count(None):
+        chosen = [rest.pop(0) if index is None else index for index in chosen]
+    if chosen[0] is None or chosen[1] is None or chosen[0] == chosen[1]:
+        raise RuleboundError(f"{place}: choose two of {_list(names)} with --input-column and --output-column.")
+    if options[:2] == (None, None) and re.match(r"(sum|new|to)$|revers|formatted|cipher|encoded", folded[chosen[0]]):
+        warn(f"{place}: took {quote(names[chosen[0]])} for the input. If it is the output, give --input-column.")
+    return [chosen[0], chosen[1]]
+
+
+def find_name(wanted: str | None, names: Sequence[str], flag: str, place: str) -> int | None:
+    """The index of the column or sheet that a flag gives by its name, in any case, or by its number from 1."""
+    if wanted is None:
         return None
-    lines[index] = ""
-    return declared[1]
+    matches = {index for index, name in enumerate(names) if name and name == wanted}
+    matches = matches or {index for index, name in enumerate(names) if name and fold(name) == fold(wanted)}
+    matches |= {index for index in range(len(names)) if str(index + 1) == wanted.strip()}
+    if len(matches) != 1:
+        raise RuleboundError(f"{place}: {flag} {quote(wanted)} matches {len(matches) or 'none'} of {_list(names)}.")
+    return matches.pop()
 
 
-def _find_header(head: Sequence[Row], body: Body, lines: Sequence[str], path: Path) -> tuple[Row | None, int]:
-    """The header, if there is one, and the index in `head` of the first example."""
-    named = next((index for index, (_, cells) in enumerate(head) if body.is_named_header(cells)), None)
-    kinds: list[Kind] = []
-    if named is not None:
-        body.rows = [cells for cells in body.rows if cells not in [row[1] for row in head[: named + 1]]]
-        # Below several examples it is the header of a second file that was joined on.
-        full = [cells for _, cells in head[:named] if sum(map(bool, cells)) >= 2]
-        if sum(body.judge(cells) is Kind.EXAMPLE for cells in full) < 2:
-            kinds = [Kind.PROSE] * named + [Kind.HEADER]
-    if not kinds:
-        kinds = _judge_top(head, body, lines, path)
-    headers = [index for index, kind in enumerate(kinds) if kind is not Kind.PROSE]
-    width = min((sum(map(bool, cells)) for cells in body.rows), default=2)
-    chosen = next((index for index in reversed(headers) if index == named or len(head[index][1]) >= width), None)
-    titles = {line: lines[line - 1] for index, (line, _) in enumerate(head[: len(kinds)]) if index != chosen}
-    warn_skipped(path, titles, "a title")
-    if chosen is None:
-        return None, len(kinds)
-    if kinds[chosen] is Kind.LIKELY_HEADER:
-        line = head[chosen][0]
-        warn(
-            f"{path}, line {line}: took {quote(lines[line - 1])} for a header. If it is an example, put a header "
-            f"with the names 'input' and 'output' above it."
-        )
-    return head[chosen], len(kinds)
-
-
-def _judge_top(head: Sequence[Row], body: Body, lines: Sequence[str], path: Path) -> list[Kind]:
-    """The kinds of the rows above the first example."""
-    kinds: list[Kind] = []
-    for index, (line, cells) in enumerate(head):
-        # The next few rows may be titles too, and must not vouch for this one.
-        nearby = [row[1] for row in head[: index + 1 + min(3, len(body.rows) // 10)]]
-        kind = Body([row for row in body.rows if row not in nearby], body.wanted).judge(cells)
-        if Kind.HEADER in kinds and kind is Kind.UNDECIDED:
-            kind = Kind.LIKELY_EXAMPLE
-        if kind is Kind.EXAMPLE and sum(map(bool, cells)) == 1:
-            kind = Kind.UNDECIDED
-        elif kind is Kind.UNDECIDED:
-            raise RuleboundError(
-                f"{path}, line {line}: {quote(lines[line - 1])} is ambiguous: it may be a header or an example. "
-                f"Use the names 'input' and 'output' in its place, or in a new line above it."
-            )
-        elif kind is Kind.LIKELY_EXAMPLE:
-            _warn_kept(path, line, lines)
-        if kind in (Kind.EXAMPLE, Kind.LIKELY_EXAMPLE):
-            break
-        kinds.append(kind)
-    # Titles stand above the header. An odd row below it is an example.
-    headers = [index for index, kind in enumerate(kinds) if kind is Kind.HEADER]
-    if headers and kinds[headers[-1] + 1 :]:
-        del kinds[headers[-1] + 1 :]
-        _warn_kept(path, head[len(kinds)][0], lines)
-    # A lone cell that could be an input is a title only if a header follows; otherwise it is a row at fault.
-    for index, kind in enumerate(kinds):
-        if kind is Kind.UNDECIDED:
-            if not {Kind.HEADER, Kind.LIKELY_HEADER} & set(kinds[index:]):
-                return kinds[:index]
-            kinds[index] = Kind.PROSE
-    return kinds
-
-
-def _warn_kept(path: Path, line: int, lines: Sequence[str]) -> None:
-    warn(f"{path}, line {line}: took {quote(lines[line - 1])} for an example. If it is a header, remove it.")
-
-
-def _find_last_line(lines: Sequence[str], first: int, delimiter: str, body: Body, path: Path) -> int:
-    """The number of the last line above any footer, such as `Total,5000`."""
-    below = ((line, split_line(lines[line - 1], delimiter)) for line in range(len(lines), first, -1))
-    tail = list(islice((row for row in below if any(row[1])), _FOOTER_ROWS))
-    nearby = [cells for _, cells in tail[: max(1, len(body.rows) // 4)]]
-    rest = Body([cells for cells in body.rows if cells not in nearby], Wanted())
-    footer = {}
-    for line, cells in tail:
-        text = next(filter(None, cells))
-        kind = rest.judge(cells[: cells.index(text) + 1])
-        if is_damaged_row(cells) or lines[line - 1].count('"') % 2 or kind is not Kind.PROSE:
-            break
-        footer[line] = lines[line - 1]
-    warn_skipped(path, footer, "a footer")
-    return min(footer, default=len(lines) + 1) - 1
-
-
-def _usual_width(rows: Sequence[Cells]) -> int:
-    widths = Counter(map(len, rows))
-    return max(sorted(widths), key=widths.__getitem__, default=2)
-
-
-def _choose(names: Cells, head: Sequence[Row], sample: Sequence[Cells], wanted: Wanted, place: str) -> tuple[int, int]:
-    columns = range(len(names))
-    filled = [index for index in columns if names[index] or any(any(cells[index : index + 1]) for cells in sample)]
-    if len(filled) < 2:
-        filled = list(columns)
-    numbers = [int(cells[0]) for _, cells in head if re.fullmatch(r"[0-9]{1,9}", cells[0])]
-    is_counter = len(numbers) == len(head) > 2 and numbers[0] < 2 and all(b == a + 1 for a, b in pairwise(numbers))
-    # pandas leaves its index unnamed, and shuffling or filtering leaves it in any order.
-    is_index = is_counter or (not names[0] and any(names))
-    left, right = choose_columns(names, filled, [0] if is_index else [], wanted, place)
-    if is_counter and not any(names) and left and wanted == Wanted() and len(filled) > 2:
-        warn(f"{place}: took the first column for row numbers. To be sure, give --input-column and --output-column.")
-    return left, right
+def _list(names: Sequence[str]) -> str:
+    return ", ".join(f"{number} {quote(name) if name else '(no name)'}" for number, name in enumerate(names[:12], 1))
