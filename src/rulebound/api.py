@@ -13,10 +13,11 @@ from typing import Any
 from rulebound import psl
 from rulebound.analysis.evaluation import Scores, data_file, draw_split
 from rulebound.benchmarks import registry as benchmarks
-from rulebound.discovery.pipeline import Request, learn
+from rulebound.discovery.hypothesis import Request
+from rulebound.discovery.pipeline import learn
 from rulebound.errors import RuleboundError, quote
-from rulebound.example_files.options import FILE_FLAGS, FileOptions
 from rulebound.example_files.reader import read_examples
+from rulebound.example_files.tables import FILE_FLAGS, FileOptions
 from rulebound.files import check_page, read_json, write_page
 from rulebound.launch import launched_ranks, leads
 from rulebound.plugins import Plugins, load_plugins

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from rulebound.errors import RuleboundError, quote
 from rulebound.settings import suggest
@@ -26,9 +26,10 @@ class Registry(Mapping[str, type[Part]], Generic[Part]):
 
     every: ClassVar[list["Registry[Any]"]] = []
 
-    def __init__(self, what: str, base: type[Part]) -> None:
+    def __init__(self, what: str, base: Callable[..., Part]) -> None:
+        """`base` is a class. It is annotated as a callable because `type[...]` would refuse an abstract one."""
         self.what = what
-        self.base = base
+        self.base = cast(type[Part], base)
         self._classes: dict[str, type[Part]] = {}
         self._names: dict[type[Part], str] = {}
         self.every.append(self)

@@ -16,7 +16,7 @@ from rulebound.certificate.certifier import MAX_CONTEXTS, Certificate, Certifier
 from rulebound.certificate.validity import withdraw_if_contradicted, withdraw_if_stale
 from rulebound.errors import DoubtError, InputError, RuleboundError, RuleboundWarning, quote
 from rulebound.evidence.record import Evidence
-from rulebound.example_files.options import FileOptions
+from rulebound.example_files.tables import FileOptions
 from rulebound.files import parse_json, read_text
 from rulebound.nn.transformer import Transformer
 from rulebound.nn.weights import load_weights, read_tensors
