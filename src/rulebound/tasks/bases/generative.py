@@ -7,14 +7,13 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from rulebound.decoding.generation import generate
-from rulebound.errors import InputError, RuleboundError
 from rulebound.nn.readouts import Outputs, make_readout
 from rulebound.nn.transformer import ModelSettings, TokenEmbedder, Transformer, evaluating
 from rulebound.structure.coordinates import NO_TARGET, Coordinates
 from rulebound.structure.example import Example
 from rulebound.structure.format import BOUNDARY, EQUALS
-from rulebound.tasks.bases.padding import groups_by_length, padded
-from rulebound.tasks.task import Batch, Codec, DenseDecoding, Task, for_each, next_token_loss
+from rulebound.tasks.bases.padding import flush_right, groups_by_length, padded
+from rulebound.tasks.task import Batch, Codec, DenseDecoding, Task, blaming, for_each, next_token_loss
 
 Written = tuple[int, list[int], Any]
 """An input's index, the tokens that the model wrote for it, and its shape."""
@@ -29,6 +28,9 @@ class GenerativeTask(Task):
 
     closing_token: ClassVar[int] = BOUNDARY
     """The token after which decoding stops."""
+
+    pads_left: ClassVar[bool] = False
+    """Whether the layout takes blanks on the left as padding, and not `$` on the right."""
 
     @abstractmethod
     def encode(self, text: str) -> tuple[list[int], Hashable]:
@@ -67,7 +69,7 @@ class GenerativeTask(Task):
 
     def _locate_rows(self, rows: Sequence[list[int]], shapes: Sequence[Any]) -> Coordinates:
         """Pad whole rows in the way that the layout expects, and give them their coordinates."""
-        return self.layout.locate(padded(rows))
+        return self.layout.locate(flush_right(rows) if self.pads_left else padded(rows))
 
     def batch(self, examples: Sequence[Example]) -> Batch:
         whole = self.locate(examples)
@@ -87,15 +89,15 @@ class GenerativeTask(Task):
         """Check all inputs, and decode each greedily until the closing token, or until its room is used up."""
         encoded = for_each(self.encode, inputs)
         prompts, rooms = [prompt for prompt, _ in encoded], for_each(self.room, [shape for _, shape in encoded])
-        try:
-            answers = generate(model, self.layout, prompts, self.closing_token, rooms)
-        except InputError:
-            raise
-        except RuleboundError as error:
-            # The limits of decoding are on length, so the longest input has met them.
-            raise InputError(max(range(len(inputs)), key=lambda one: len(prompts[one])), str(error)) from None
-        for index, (answer, (_, shape)) in enumerate(zip(answers, encoded, strict=True)):
-            yield index, answer, shape
+        for group in groups_by_length(list(map(len, prompts))) if self.pads_left else [list(range(len(inputs)))]:
+            rows = [prompts[index] for index in group]
+            # Rows that are flush on the right write their answers in step, which is faster.
+            rows = flush_right(rows).tolist() if self.pads_left else rows
+            # The limits of decoding are on length, so it is the longest input that meets them.
+            with blaming(max(group, key=lambda index: len(prompts[index]), default=0)):
+                answers = generate(model, self.layout, rows, self.closing_token, [rooms[index] for index in group])
+            for index, answer in zip(group, answers, strict=True):
+                yield index, answer, encoded[index][1]
 
     def predict(self, model: Transformer, inputs: Sequence[str]) -> list[str]:
         answers = {index: self.read(tokens, shape) for index, tokens, shape in self.write(model, inputs)}

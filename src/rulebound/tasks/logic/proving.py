@@ -67,6 +67,7 @@ class LogicTask(GenerativeTask):
     settings_type = LogicSettings
     settings: LogicSettings
     layout: ClauseLayout
+    pads_left = True
 
     def __init__(self, settings: Settings | None = None) -> None:
         super().__init__(settings)
@@ -196,9 +197,6 @@ class LogicTask(GenerativeTask):
 
     def dense_decoding(self) -> DenseDecoding:
         return "never"
-
-    def _locate_rows(self, rows: Sequence[list[int]], shapes: Sequence[Named]) -> Coordinates:
-        return self.layout.locate(flush_right(rows))
 
     def batch(self, examples: Sequence[Example]) -> Batch:
         return self._batch(Random(0), [self._read(example.input)[::2] for example in examples])

@@ -18,7 +18,6 @@ from rulebound.structure.example import Example
 from rulebound.structure.layouts.words import FIRST_WORD, LATER_WORD, TURN, WordLayout
 from rulebound.structure.relation import AfterSameSymbol, KeyAt, KeyIn, Offset, SameSymbol
 from rulebound.tasks.bases.generative import GenerativeTask, follows
-from rulebound.tasks.bases.padding import flush_right
 from rulebound.tasks.task import TRAINING_SPLIT, Split
 from rulebound.tasks.templatic.lexicons import ENGLISH, LETTER_PAIRS
 from rulebound.tasks.templatic.templates import (
@@ -51,6 +50,7 @@ class Templatic(GenerativeTask):
     settings_type = TemplaticSettings
     settings: TemplaticSettings
     layout: WordLayout = WordLayout(headings=(QUESTION, ANSWER), stop=STOP, marks=DELIMITERS, words=_WORDS)
+    pads_left = True
     closing_word = STOP
     closing_token = layout.ids[STOP]
     relations = (
@@ -114,9 +114,6 @@ class Templatic(GenerativeTask):
 
     def matches(self, answer: str, example: Example) -> bool:
         return answer.split() == example.output.split()
-
-    def _locate_rows(self, rows: Sequence[list[int]], shapes: Sequence[str]) -> Coordinates:
-        return self.layout.locate(flush_right(rows))
 
     def _scored(self, whole: Coordinates) -> Tensor:
         return follows(whole.tokens == TURN)
