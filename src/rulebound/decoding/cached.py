@@ -52,6 +52,7 @@ class CachedDecoder:
         self.coordinates = coordinates[torch.arange(len(prompt_lengths)), :]
         self._cache = Cache(len(model.blocks), coordinates.length)
         self._cached = 0
+        self._only_last = [first > 0 for first in model.first_queries(start=0, wanted=1)]
         self._dtype = next(model.parameters()).dtype
         self._states = []
         if isinstance(layout, Layout) and layout.advances and coordinates.position_ids is None:
@@ -148,8 +149,8 @@ class CachedDecoder:
         if model.positions is not None and so_far.position_ids is None:
             so_far = replace(so_far, position_ids=model.positions.ids(so_far))
         layers: list[LayerPattern] = []
-        for layer, first in enumerate(model.first_queries(start, end - 1)):
-            bias = None
+        for layer, only_last in enumerate(self._only_last):
+            first, bias = end - 1 if only_last else start, None
             if self._sorted:
                 pattern, bias = self._from_sorted(layer, first, end)
             elif self._growing:
@@ -159,7 +160,8 @@ class CachedDecoder:
             elif not layers or first > start:
                 pattern = model.pattern(so_far, so_far.positions(first), None)
             layers.append(LayerPattern(slice(first - start, None), pattern, bias))
-        return Prepared(so_far, tuple(layers), end - 1, start)
+        shared_ids = not self._sorted and not self._growing and model.shares_ids(so_far)
+        return Prepared(so_far, tuple(layers), end - 1, start, shared_ids)
 
     def _from_sorted(self, layer: int, first: int, end: int) -> tuple[Pattern, Tensor]:
         """A sparse pattern and its bias. If they do not depend on the answer, they are found a chunk ahead."""

@@ -209,11 +209,8 @@ class Transformer(nn.Module):
         tracing = torch.compiler.is_compiling()
         if last == 1 and sparse is None and not tracing and (prepared := self._last_by_kinds(coordinates)) is not None:
             return prepared
-        shared_ids = False
-        if self.positions is not None:
-            ids = self.positions.ids(coordinates)
-            coordinates = replace(coordinates, position_ids=ids)
-            shared_ids = not tracing and self.positions.stepwise and _rows_alike(ids)
+        if self.positions is not None and coordinates.position_ids is None:
+            coordinates = replace(coordinates, position_ids=self.positions.ids(coordinates))
         indexes = [] if tracing else self.key_indexes(coordinates, sparse, complete=True)
         shared = not tracing and not indexes and self._share_pattern(coordinates)
         related = coordinates[:1, :] if shared else coordinates
@@ -223,7 +220,15 @@ class Transformer(nn.Module):
             if not layers or indexes or first:
                 pattern = self.pattern(related, coordinates.positions(first), indexes[layer] if indexes else None)
             layers.append(LayerPattern(slice(first, None), pattern))
+        shared_ids = not tracing and not indexes and self.shares_ids(coordinates)
         return Prepared(coordinates, tuple(layers), wanted, shared_ids=shared_ids)
+
+    def shares_ids(self, coordinates: Coordinates) -> bool:
+        """Whether the position scheme adds to the scores, and one row's dense bias serves all rows."""
+        scheme = self.positions
+        if scheme is None or not scheme.stepwise or type(scheme).score_bias is Positions.score_bias:
+            return False
+        return _rows_alike(scheme.ids(coordinates))
 
     def first_queries(self, start: int, wanted: int) -> list[int]:
         """The first position that each layer must update, if tokens enter from `start` on.
