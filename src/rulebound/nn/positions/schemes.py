@@ -175,6 +175,7 @@ class PositionScheme(nn.Module):
             whole = self.score_bias(ids[:, :, None], ids[:, None], layer)[:, :, first:]
             return whole if keys is None else whole.take_along_dim(keys[:, None], 3)
         if keys is not None:
+            ids = ids.expand(len(keys), -1)  # one row of IDs may stand for all
             return self.score_bias(ids[:, first:, None], ids.gather(1, keys.flatten(1)).view_as(keys), layer)
         return self.score_bias(ids[:, first:, None], ids[:, None], layer)
 
