@@ -16,7 +16,6 @@ from rulebound.nn.positions.schemes import Positions
 from rulebound.nn.prepared import Cache, LayerPattern, Prepared
 from rulebound.nn.prior import MaskPrior, Prior
 from rulebound.nn.readouts import Readout, Streams
-from rulebound.nn.readouts import TiedReadout as TiedReadout
 from rulebound.nn.settings import ModelSettings as ModelSettings
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.hints import NO_HINTS, Hints
