@@ -25,7 +25,7 @@ from rulebound.runs.train_run import Files
 from rulebound.runs.verdict import Dispute, Verdict
 from rulebound.structure.example import Example
 from rulebound.tasks.bases.discovered import Discovered, DiscoveredSettings
-from rulebound.training.batches import collect_contexts
+from rulebound.training.pool import collect_contexts
 from rulebound.training.devices import find_device
 from rulebound.training.loop import Trainer
 from rulebound.training.recipe import Recipe
