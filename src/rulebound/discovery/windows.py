@@ -25,9 +25,9 @@ from rulebound.runs.train_run import Files
 from rulebound.runs.verdict import Dispute, Verdict
 from rulebound.structure.example import Example
 from rulebound.tasks.bases.discovered import Discovered, DiscoveredSettings
-from rulebound.training.pool import collect_contexts
 from rulebound.training.devices import find_device
 from rulebound.training.loop import Trainer
+from rulebound.training.pool import collect_contexts
 from rulebound.training.recipe import Recipe
 
 MIN_HELD_OUT = 0.95

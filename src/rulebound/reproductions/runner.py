@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from importlib import import_module
-from statistics import median
 from typing import Any
 
 from rulebound import psl
@@ -17,6 +16,7 @@ from rulebound.reproductions.programs import evaluate_program
 from rulebound.runs import folder as files
 from rulebound.runs.run import Run
 from rulebound.settings import suggest
+from rulebound.sweeps.summary import figures_of, spread
 from rulebound.sweeps.sweep import LOGS, Job, train_all
 from rulebound.sweeps.workers import Cluster, Failure
 from rulebound.tasks.task import LOSSES, TRAINING_SPLIT, VALIDATION_SPLIT
@@ -112,14 +112,18 @@ def _train_groups(groups: Mapping[str, list[tuple[str, Recipe, int]]], options: 
 
 
 def _summary(runs: list[Run]) -> dict[str, Any]:
-    splits = runs[0].results["splits"]
+    figures = spread([figures_of(run.results) for run in runs])
     medians = {
-        split: {metric: median(run.results["splits"][split][metric] for run in runs) for metric in metrics}
-        for split, metrics in splits.items()
+        split: {
+            metric: value if metric == "count" else figures[f"{split} {metric}"]["median"]
+            for metric, value in metrics.items()
+        }
+        for split, metrics in runs[0].results["splits"].items()
     }
     return {
         "runs": [{"seed": run.seed, **run.results, "logged": run.metrics[-1] if run.metrics else {}} for run in runs],
         "median": medians,
         "fitted": fits(*next(iter(medians[TRAINING_SPLIT].items()))),
-        "median_train_cpu_seconds": median(run.results["train_cpu_seconds"] for run in runs),
+        "median_train_cpu_seconds": figures["train_cpu_seconds"]["median"],
+        "figures": figures,
     }

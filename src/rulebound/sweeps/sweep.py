@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from statistics import median
 from typing import Any, NamedTuple
 
 from rulebound.errors import RuleboundError
@@ -20,6 +19,7 @@ from rulebound.runs.folder import Config
 from rulebound.runs.run import Run
 from rulebound.runs.train_run import train_run
 from rulebound.sweeps.grid import Point, points, read_sweep
+from rulebound.sweeps.summary import figures_of, spread
 from rulebound.sweeps.workers import Cluster, Failure, try_all
 from rulebound.tasks.registry import import_task
 from rulebound.tasks.task import Task
@@ -144,28 +144,19 @@ def _row(point: Point, job: Job, outcome: Run | Failure) -> dict[str, Any]:
     if isinstance(outcome, Failure):
         return {**row, "error": outcome.reason, "certificate": None, "figures": {}}
     results = outcome.results
-    figures = {
-        f"{split} {metric}": value
-        for split, scores in results["splits"].items()
-        for metric, value in scores.items()
-        if metric != "count"
-    }
-    figures["train_cpu_seconds"] = results["train_cpu_seconds"]
-    return {**row, "error": None, "certificate": results["certificate"]["status"], "figures": figures}
+    return {**row, "error": None, "certificate": results["certificate"]["status"], "figures": figures_of(results)}
 
 
 def _arm(point: Point, rows: list[dict[str, Any]]) -> dict[str, Any]:
     done = [row["figures"] for row in rows if not row["error"]]
-    values = {name: [figures[name] for figures in done] for name in (done[0] if done else ())}
-    spread = {name: {"median": median(some), "min": min(some), "max": max(some)} for name, some in values.items()}
-    return {"arm": point.name, "settings": dict(point.values), "finished": len(done), "figures": spread}
+    return {"arm": point.name, "settings": dict(point.values), "finished": len(done), "figures": spread(done)}
 
 
 def summary(arms: Sequence[dict[str, Any]]) -> Table:
     rows = [
-        [*map(_text, arm["settings"].values()), arm["finished"], name, *spread.values()]
+        [*map(_text, arm["settings"].values()), arm["finished"], name, *figure.values()]
         for arm in arms
-        for name, spread in (arm["figures"] or {None: dict.fromkeys(range(3))}).items()
+        for name, figure in (arm["figures"] or {None: dict.fromkeys(range(3))}).items()
     ]
     return Table("Median and range over seeds", (*arms[0]["settings"], "runs", "figure", "median", "min", "max"), rows)
 
