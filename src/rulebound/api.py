@@ -82,7 +82,7 @@ def train(
             seed = resumed_config(folder).seed
         request = Request(
             path,
-            read_examples(path, **options._asdict()),
+            read_examples(path, **options._asdict(), allow_empty=True),
             bundled_recipe(DISCOVERED, recipe or DEFAULT),
             settings or {},
             seed or 0,

@@ -263,3 +263,13 @@ def write_page(path: Path, html: str, overwrite: bool | None = None) -> None:
     """Write an HTML page, unless `check_page` refuses its place."""
     check_page(path, overwrite)
     write_atomically(path, html)
+
+
+def as_cell(value: object) -> object:
+    """A spreadsheet would take some text for a formula, unless an apostrophe comes first."""
+    if not isinstance(value, str) or not value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")):
+        return value
+    with suppress(ValueError):
+        float(value)
+        return value
+    return f"'{value}"

@@ -15,7 +15,9 @@ from torch import Tensor
 from rulebound.certificate.coverage import UnsupportedError, check_covered, check_readout
 from rulebound.certificate.dense_check import Enumerated, compare_with_dense
 from rulebound.certificate.fingerprint import machine_fingerprint
+from rulebound.certificate.margins import margins_of, required_margin
 from rulebound.certificate.problem_graph import ProblemGraph, TooManyError
+from rulebound.certificate.traces import examine_traces
 from rulebound.certificate.trials import column_trials
 from rulebound.certificate.window import UnboundedError, Window, find_window
 from rulebound.certificate.witnesses import find_witnesses
@@ -26,13 +28,11 @@ from rulebound.progress import track
 from rulebound.settings import Settings
 from rulebound.structure.example import Example
 from rulebound.structure.format import BOUNDARY
+from rulebound.structure.layouts.trace import TraceLayout
 from rulebound.tasks.task import Task
 
 MAX_CONTEXTS = 1_000_000
 EXPLORATION_LIMIT = 2 * MAX_CONTEXTS
-LEAST_MARGIN = 0.01
-ROUNDING_FACTOR = 100
-"""The margin must also be this many times the largest difference between the logits and their float64 values."""
 
 _CANDIDATES = 256
 _QUICK_EXPLORATION = 20_000
@@ -155,17 +155,18 @@ class Certifier:
             found, weak = {"status": "unsupported", "reason": f"This model cannot be certified: {error}."}, []
         except TooManyError:
             found, weak = {"status": "inconclusive", "reason": self._too_many()}, []
-        if found["status"] != "unsupported":
-            assert self.task.machine is not None
+        if found["status"] != "unsupported" and self.task.machine is not None:
             limit = EXPLORATION_LIMIT if found["status"] == "certified" else _QUICK_EXPLORATION
             found["machine_sha256"] = machine_fingerprint(self.task.column_layout().format, self.task.machine, limit)
         return Certificate.model_validate({**identity, **found}), weak
 
     def _examine(self, model: Transformer) -> tuple[dict[str, Any], list[Example]]:
         """The certificate's findings, and the problems that fell short."""
+        if isinstance(self.task.layout, TraceLayout):
+            return examine_traces(model, self.task, self.max_contexts), []
         witnesses, complete, cases = self.enumerate(model)
         margins, rounding = _margins(model, self.task.layout.segment_names, cases)
-        required = max(LEAST_MARGIN, ROUNDING_FACTOR * rounding)
+        required = required_margin(rounding)
         failing = (margins < required).nonzero()[:, 0]
         found: dict[str, Any] = {
             "contexts": len(set(row_bytes(cases.rows))),
@@ -274,11 +275,9 @@ def _margins(model: Transformer, segment_names: tuple[str, ...], cases: Cases) -
     margins = []
     rounding = 0.0
     with track("Checking contexts", len(cases.rows)) as advance:
-        for rows, targets in zip(cases.rows.split(8192), cases.targets[:, None].split(8192), strict=True):
-            logits = contexts.logits(rows).double()
-            # Weights so large that the logits overflow count as failing by a wide margin.
-            rounding = max(rounding, float((logits - precise.logits(rows)).abs().nan_to_num(1e30, 1e30).max()))
-            margin = logits.gather(1, targets)[:, 0] - logits.scatter(1, targets, -torch.inf).amax(1)
-            margins.append(margin.nan_to_num(-1e30, -1e30, -1e30))
+        for rows, targets in zip(cases.rows.split(8192), cases.targets.split(8192), strict=True):
+            own, error = margins_of(contexts.logits(rows), precise.logits(rows), targets)
+            margins.append(own)
+            rounding = max(rounding, error)
             advance(len(rows))
     return torch.cat(margins), rounding

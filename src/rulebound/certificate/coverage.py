@@ -147,12 +147,16 @@ def check_covered(model: Transformer, task: Task) -> None:
             raise UnsupportedError(_no_argument(f"{f'its module `{path}`' if path else 'it'} is {phrase}"))
     if reason := why_no_contexts(model):
         raise UnsupportedError(reason)
-    _check_options(model.settings, "its architecture")
+    check_architecture(model)
     assert model.prior is not None
     # A closed relation still hides keys from later ones. Those after the last open one have no effect.
     last_open = max(model.prior.open.flatten(0, 1).any(0).nonzero()[:, 0].tolist(), default=-1)
     for relation in model.prior.relations[: last_open + 1]:
         _check_options(relation, f"its relation {quote(relation.label)}")
+
+
+def check_architecture(model: Transformer) -> None:
+    _check_options(model.settings, "its architecture")
 
 
 def check_readout(model: Transformer) -> None:

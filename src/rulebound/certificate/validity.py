@@ -6,8 +6,10 @@ from typing import Any
 from rulebound.certificate.certifier import EXPLORATION_LIMIT, Certificate, identify, supported_window
 from rulebound.certificate.coverage import UnsupportedError, check_readout, has_column_machine
 from rulebound.certificate.fingerprint import machine_fingerprint
+from rulebound.certificate.traces import check_traces_covered
 from rulebound.errors import quote
 from rulebound.nn.transformer import Transformer
+from rulebound.structure.layouts.trace import TraceLayout
 from rulebound.tasks.task import Task
 
 _CHANGES = {
@@ -58,6 +60,9 @@ def _lost_argument(certificate: Certificate, model: Transformer, task: Task) -> 
     if not certificate.certified:
         return None
     try:
+        if isinstance(task.layout, TraceLayout):
+            check_traces_covered(model, task)
+            return None
         supported_window(model, task)
         check_readout(model)
     except UnsupportedError as error:

@@ -46,7 +46,7 @@ def find_readings(rows: Sequence[Example]) -> list[Reading]:
     readings: list[Reading] = []
     reasons = []
     output_modes = (True, False) if any(" " in row.output for row in rows) else (False, True)
-    for form, spaced in product(_forms([row.input for row in rows]), output_modes):
+    for form, spaced in product(find_forms([row.input for row in rows]), output_modes):
         cut = _cut(form, spaced, rows)
         if len(cut.outputs) < _NEARLY_ALL * len(rows) or (spaced and all(len(one) == 1 for one in cut.outputs)):
             continue
@@ -59,7 +59,7 @@ def find_readings(rows: Sequence[Example]) -> list[Reading]:
     return readings
 
 
-def _forms(inputs: Sequence[str]) -> list[Form]:
+def find_forms(inputs: Sequence[str]) -> list[Form]:
     """Words that open or close every input are an instruction, even if the fields have the same letters."""
     prefix = _instruction(inputs)
     rests = [text.removeprefix(prefix) for text in inputs]

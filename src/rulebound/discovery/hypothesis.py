@@ -34,6 +34,11 @@ class Request:
     def rows(self) -> list[Example]:
         return distinct_rows(self.examples, self.path)
 
+    @cached_property
+    def empty_lines(self) -> list[int]:
+        """The lines without an output. A machine may explain them; otherwise their labels are missing."""
+        return [line for line, example in self.examples.items() if not example.output]
+
 
 class Hypothesis(ABC):
     """A rule that may explain a file, with the recipe and the task on which a model learns it."""

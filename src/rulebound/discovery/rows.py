@@ -11,7 +11,7 @@ from rulebound.errors import NoRuleError, RuleboundError, quote
 from rulebound.structure.example import Example
 from rulebound.structure.format import Format, symbols_of
 
-MIN_ROWS = 100
+MIN_ROWS = 20
 MAX_ROWS = 100_000
 MAX_SYMBOLS = 3_000_000
 MAX_ROW_CHARACTERS = 10_000

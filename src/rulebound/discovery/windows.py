@@ -2,27 +2,28 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from random import Random
 from statistics import fmean
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 
 from rulebound.discovery import twin_inputs
+from rulebound.discovery.disputes import DISPUTES_IN_FULL, disagreement, find_disputes, review_reason, unreadable_reason
 from rulebound.discovery.hypothesis import Hypothesis, Request
+from rulebound.discovery.machines.search import Finding as MachineFinding
 from rulebound.discovery.plan import read_plan
+from rulebound.discovery.questions import question_file, spliced
 from rulebound.discovery.rows import fingerprint, name_lines, unreadable_lines
 from rulebound.discovery.search import MAX_CONFLICT, Finding, assess, discover, plan_taps
-from rulebound.errors import NoRuleError, RuleboundError, RuleboundWarning, quote
+from rulebound.errors import NoRuleError, RuleboundWarning, quote
 from rulebound.evidence.record import Evidence
 from rulebound.evidence.taps import fitted_answer
-from rulebound.example_files.reader import check_consistent
 from rulebound.nn.transformer import Transformer
-from rulebound.progress import track
 from rulebound.runs import folder as files
 from rulebound.runs.train_run import Files
-from rulebound.runs.verdict import Dispute, Verdict
+from rulebound.runs.verdict import Verdict
 from rulebound.structure.example import Example
 from rulebound.tasks.bases.discovered import Discovered, DiscoveredSettings
 from rulebound.training.devices import find_device
@@ -31,14 +32,15 @@ from rulebound.training.pool import collect_contexts
 from rulebound.training.recipe import Recipe
 
 MIN_HELD_OUT = 0.95
-MAX_NOISE = 0.06
+MIN_ROWS = 100
+_FULL_COVER = 0.95
+_COMPARED = 50
+_LONGEST_QUESTION = 40
 _HELD_OUT_ROWS = 2000
 _PRACTICE_ROWS = 5000
 _MOST_STEPS = 1200
 _LONG_ROWS = 20
 _ROOM = 0.92  # with less, the held-out rows would fail anyway
-_ROWS_PER_CHECK = 50_000
-_DISPUTES_IN_FULL = 20
 _NEW_CONTEXTS = 100
 _PER_DISAGREEMENT = 2000
 """Twins that differ in some new contexts may also be wrong alike in others, so each difference asks for many more."""
@@ -53,12 +55,16 @@ class _Probe(NamedTuple):
 
 
 class Windows(Hypothesis):
-    """Finds the layout and trains the twin. Raises `NoRuleError` if either fails."""
+    """Finds the layout by counting. Raises `NoRuleError` if none fits nearly all rows."""
 
     def __init__(self, request: Request) -> None:
         self.request = request
         given = None if request.layout is None else read_plan(request.layout)
         rows = request.rows
+        if len(rows) < MIN_ROWS:
+            raise NoRuleError(f"Only {len(rows)} different examples. A window needs at least {MIN_ROWS}.")
+        if request.empty_lines:
+            raise NoRuleError("A window cannot give an empty output.")
         self.fingerprint = fingerprint(rows)
         finding = discover(rows) if given is None else assess(given, rows)
         self.plan, self.score, _, self.symmetric = finding
@@ -74,7 +80,56 @@ class Windows(Hypothesis):
         self.rows = [row for row in rows if row not in bad]
         self.unreadable = set(unreadable)
         self.reader = self._task(request.recipe, self.rows)
-        self.recipe, self.task = self._prepare()
+
+    @property
+    def fits_all(self) -> bool:
+        """Whether no row contradicts the window, and the rows have the lengths that could vouch for it."""
+        readable = len(self.unreadable) == len(self.skipped)
+        return readable and not self.score.conflict and not self._gap and self._fitting(self.rows) == self.rows
+
+    def trained(self) -> Self:
+        """The hypothesis with its twin, recipe and task. Raises `NoRuleError` if the twin fails."""
+        if "task" not in vars(self):
+            self.recipe, self.task = self._prepare()
+        return self
+
+    def is_borne_out(self, machine: Callable[[], MachineFinding | None]) -> bool:
+        """Whether the twin gets all held-out rows right, and long inputs too as far as a settled `machine` can tell.
+
+        That machine is looked for only if the rows leave many of the window's contexts open.
+        """
+        if self.held_out < 1 or self.score.cover >= _FULL_COVER or (found := machine()) is None:
+            return self.held_out == 1
+        long = twin_inputs.long_inputs(self.plan, self.rows, Random(f"long/{self.request.seed}"))[:_COMPARED]
+        return all(found.rule.answer(row.input) in (None, row.output) for row in self._answered(self.twin, long))
+
+    @property
+    def _gap(self) -> str | None:
+        """What the rows' lengths leave open, if anything."""
+        if sum(self._length(row) >= self._long for row in self.rows) < _LONG_ROWS:
+            return (
+                f"The rule's window is {self.plan.span} wide, and the examples are too short to show that it looks no "
+                f"further. Add at least {_LONG_ROWS} with {self._long} or more symbols in a field."
+            )
+        if self.plan.answer.extra < 0:
+            widths = Counter(self.plan.width(list(map(len, self.plan.read(row.input)))) for row in self.rows)
+            ((width, count),) = widths.most_common(1)
+            if len(self.rows) - count < _LONG_ROWS:
+                return (
+                    f"The inputs have one length, so they do not show whether an answer keeps {width} of their symbols "
+                    f"or drops {-self.plan.answer.extra}. Add at least {_LONG_ROWS} of other lengths."
+                )
+        return None
+
+    def _questions(self, model: Transformer) -> Iterator[str]:
+        """Short inputs on which the two models differ, and then inputs that are longer than the rows."""
+        random = Random(f"questions/{self.request.seed}")
+        answered = self._answered(model, twin_inputs.short_inputs(self.plan, self.rows, random))
+        theirs = self.reader.predict(self.twin, [row.input for row in answered])
+        yield from (row.input for row, answer in zip(answered, theirs, strict=True) if row.output != answer)
+        fields = [self.plan.read(row.input) for row in self.rows[:_PRACTICE_ROWS]]
+        longest = min(_LONGEST_QUESTION, max(map(self._length, self.rows)))
+        yield from spliced(self.plan, fields, random, max(self._long, longest + 1))
 
     def _check_conflict(self, finding: Finding) -> None:
         if finding.score.conflict <= MAX_CONFLICT:
@@ -166,7 +221,7 @@ class Windows(Hypothesis):
 
     @torch.no_grad()
     def judge(self, model: Transformer) -> tuple[Verdict, Files]:
-        disputes = self._disputes(model)
+        disputes = find_disputes(self.request, self.reader, model, self.skipped)
         disputed = {Example(dispute.input, dispute.output) for dispute in disputes}
         rows_believed = [row for row in self.rows if row not in disputed] or self._fitting(self.rows)
         sizes = {"span": self.plan.span, "long": self._long}
@@ -175,22 +230,26 @@ class Windows(Hypothesis):
         rows = len(self.request.examples) - len(self.skipped)
         lines = [dispute.line for dispute in disputes]
         verdict, reason = self._conclude(lines, rows, agreement)
+        questions: Files = {}
         if verdict == "ok":
             reason += f" {evidence.summary.forms.blind_spot()}"
+        elif verdict == "unsure":
+            questions, sentence = question_file(self._questions(model), self.request.rows)
+            reason += sentence
         content = {
             "verdict": verdict,
             "reason": reason,
             "layout": self.plan.describe(),
             "rows": rows,
             "disputed": lines,
-            "disputes": disputes[:_DISPUTES_IN_FULL],
+            "disputes": disputes[:DISPUTES_IN_FULL],
             "skipped": self.skipped,
             **self.score._asdict(),
             "held_out": self.held_out,
             "twin_agreement": agreement,
         }
         kept = evidence.noting(verdict=verdict).to_bytes()
-        return Verdict.model_validate(content), {files.LAYOUT: self.plan.to_toml(), files.EVIDENCE: kept}
+        return Verdict.model_validate(content), {files.LAYOUT: self.plan.to_toml(), files.EVIDENCE: kept, **questions}
 
     def _compare_twins(self, model: Transformer, evidence: Evidence, rows: Sequence[Example]) -> tuple[float, Evidence]:
         """The share of long inputs on which the twin agrees, and the evidence with what that shows."""
@@ -221,63 +280,24 @@ class Windows(Hypothesis):
         theirs = self.reader.predict(self.twin, [row.input for row in answered])
         return sum(row.output != answer for row, answer in zip(answered, theirs, strict=True))
 
-    def _disputes(self, model: Transformer) -> list[Dispute]:
-        skipped = set(self.skipped)
-        lines = [line for line in self.request.examples if line not in skipped]
-        disputes = []
-        with track("Checking every row", len(lines)) as advance:
-            for start in range(0, len(lines), _ROWS_PER_CHECK):
-                some = {line: self.request.examples[line] for line in lines[start : start + _ROWS_PER_CHECK]}
-                answers = self.reader.try_predict(model, [row.input for row in some.values()])
-                disputes += [
-                    Dispute(line=line, input=row.input, output=row.output, predicted=answer)
-                    for (line, row), answer in zip(some.items(), answers, strict=True)
-                    if not self.reader.matches(answer, row)
-                ]
-                advance(len(some))
-        return disputes
-
     def _conclude(self, disputed: list[int], rows: int, agreement: float) -> tuple[str, str]:
-        disagree = f"{len(disputed):,} of {rows:,} rows disagree with the learned rule: {name_lines(disputed)}."
-        if odd := [line for line in disputed if line in self.unreadable]:
-            return "review", (
-                f"{disagree} The layout that fits the other rows cannot read {name_lines(odd)}. Add more such rows, or "
-                f"leave them out with --skip-bad-rows."
-            )
+        disagree = disagreement(disputed, rows)
+        if reason := unreadable_reason(disputed, rows, self.unreadable):
+            return "review", reason
         if disputed and not self.noisy and agreement < 1:
             return "unsure", (
                 f"No rows contradict each other, but the rule was not learned exactly: {disagree} Two models disagree "
                 f"on {1 - agreement:.1%} of long inputs. Add examples, or raise --set training.steps."
             )
-        if disputed and not (self.request.allow_noise and len(disputed) <= MAX_NOISE * rows):
-            advice = f"--allow-noise tolerates at most {MAX_NOISE:.0%}."
-            if not self.request.allow_noise:
-                advice = "If they are mistakes, fix them or pass --allow-noise."
-            if not self.noisy:
-                advice = (
-                    "No rows contradict each other, so the model may only lack practice: add rows like these, or "
-                    f"raise --set training.steps. {advice}"
-                )
-            try:
-                check_consistent(self.request.examples, self.request.path)
-            except RuleboundError as error:
-                disagree += f" {error}"
-            return "review", f"{disagree} {advice} If they are right, do not use this model on long inputs."
+        practice = (
+            "No rows contradict each other, so the model may only lack practice: add rows like these, or raise --set "
+            "training.steps. "
+        )
+        if reason := review_reason(self.request, disputed, rows, practice * (not self.noisy)):
+            return "review", reason
         noise = f" {disagree} They were taken for mistakes." if disputed else ""
-        needed = self._long
-        if sum(self._length(row) >= needed for row in self.rows) < _LONG_ROWS:
-            return "unsure", (
-                f"The rule's window is {self.plan.span} wide, and the examples are too short to show that "
-                f"it looks no further. Add at least {_LONG_ROWS} with {needed} or more symbols in a field.{noise}"
-            )
-        if self.plan.answer.extra < 0:
-            widths = Counter(self.plan.width(list(map(len, self.plan.read(row.input)))) for row in self.rows)
-            ((width, count),) = widths.most_common(1)
-            if len(self.rows) - count < _LONG_ROWS:
-                return "unsure", (
-                    f"The inputs have one length, so they do not show whether an answer keeps {width} of their symbols "
-                    f"or drops {-self.plan.answer.extra}. Add at least {_LONG_ROWS} of other lengths.{noise}"
-                )
+        if gap := self._gap:
+            return "unsure", gap + noise
         if agreement < 1:
             return "unsure", (
                 f"Two models that fit your file disagree on {1 - agreement:.1%} of inputs of length "

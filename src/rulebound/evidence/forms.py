@@ -16,9 +16,10 @@ Stretch = tuple[str, ...]
 _IN_ORDER = PlainSerializer(sorted)  # so that equal rows give equal files
 
 _LONGEST_STRETCH = 8
-_GROWING_WIDTHS = 4
+GROWING_WIDTHS = 4
 """A field with fewer different widths than this is taken to have just those."""
 
+_FEW_ROWS = 300
 _LONGEST_GAP = 3
 _DENSE_WIDTHS = 20
 _NEW_PAIRS_AT_AN_END = 0.25
@@ -38,9 +39,13 @@ class Widths(Settings):
     grows: bool
 
     @classmethod
-    def of(cls, parts: Sequence[Symbols], long: int) -> Self:
+    def of(cls, parts: Sequence[Symbols], long: int, few: bool = False) -> Self:
+        """Among `few` rows, a width that is missing between others means nothing."""
         seen = sorted(set(map(len, parts)))
-        return cls(seen=tuple(seen), grows=len(seen) >= _GROWING_WIDTHS and seen[-1] >= long)
+        grows = len(seen) >= GROWING_WIDTHS and seen[-1] >= long
+        if few and grows:
+            seen = list(range(seen[0], seen[-1] + 1, math.gcd(*(one - seen[0] for one in seen))))
+        return cls(seen=tuple(seen), grows=grows)
 
     def covers(self, width: int) -> bool:
         seen = self.seen
@@ -60,11 +65,12 @@ class End(Settings):
     runs: dict[str, int]
 
     @classmethod
-    def of(cls, parts: Sequence[Symbols], run: int) -> Self:
-        size = 1
+    def of(cls, parts: Sequence[Symbols], run: int, few: bool = False) -> Self:
+        """Among `few` rows, a new symbol or pair at an end is a surprise only if none was seen just once."""
+        size = int(not few)
         while size < _LONGEST_STRETCH:
             counts = Counter(part[: size + 1] for part in parts if len(part) > size)
-            if _novelty(counts) > (_NEW_PAIRS_AT_AN_END if size == 1 else _NEW_AT_AN_END):
+            if _novelty(counts) > (_NEW_PAIRS_AT_AN_END if size == 1 and not few else _NEW_AT_AN_END):
                 break
             size += 1
         runs: dict[str, int] = {}
@@ -75,7 +81,7 @@ class End(Settings):
     def unseen(self, part: Symbols) -> Symbols | None:
         if tuple(part[: self.size]) not in self.seen:
             return part[: self.size]
-        if part and (run := _run(part, self.run)) > self.runs[part[0]]:
+        if part and self.size and (run := _run(part, self.run)) > self.runs[part[0]]:
             return part[:run]
         return None
 
@@ -95,7 +101,7 @@ class Texts(Settings):
     longest_run: int
 
     @classmethod
-    def of(cls, name: str, parts: Sequence[Symbols], spaced: bool, run: int, inside: bool) -> Self:
+    def of(cls, name: str, parts: Sequence[Symbols], spaced: bool, run: int, inside: bool, few: bool = False) -> Self:
         """A stretch is kept only if it is so short that the rows would have shown nearly all that can occur."""
         size, kept = 0, Counter[Symbols]()
         while inside and size < _LONGEST_STRETCH:
@@ -106,8 +112,8 @@ class Texts(Settings):
         return cls(
             name=name,
             spaced=spaced,
-            first=End.of(parts, run),
-            last=End.of([part[::-1] for part in parts], run),
+            first=End.of(parts, run, few),
+            last=End.of([part[::-1] for part in parts], run, few),
             size=size,
             inside=frozenset(map(tuple, kept)),
             longest_run=max(map(_longest_run, parts)),
@@ -123,7 +129,7 @@ class Texts(Settings):
         if self.size and (new := set(_stretches(part, self.size)) - self.inside):
             return f"in no row does {self.name} hold {self._quoted(min(new))}"
         # Two alike say nothing of three, but beyond that a run is more of the same.
-        if self.size and self.longest_run < 3 and _longest_run(part) > self.longest_run:
+        if self.size > (self.first.size < 1) and self.longest_run < 3 and _longest_run(part) > self.longest_run:
             return f"in no row does {self.name} hold one symbol {self.longest_run + 1} times running"
         return None
 
@@ -136,7 +142,7 @@ class Forms(Settings):
 
     widths: tuple[Widths, ...]
     fields: tuple[Texts, ...]
-    answer: Texts
+    answer: Texts | None
     orders: tuple[Annotated[frozenset[tuple[int, int]], _IN_ORDER], ...]
 
     @classmethod
@@ -144,22 +150,27 @@ class Forms(Settings):
         cls,
         names: Sequence[str],
         inputs: Sequence[Sequence[Symbols]],
-        outputs: Sequence[Symbols],
+        outputs: Sequence[Symbols] | None,
         *,
         long: int,
         run: int,
+        sparing: bool = False,
     ) -> Self:
-        """`long` is the width from which a field shows that the rule holds at any, and `run` how far the rule looks."""
+        """`long` is the width from which a field shows that the rule holds at any, and `run` how far the rule looks.
+
+        If the rule has evidence of its own, it is `sparing`: a small file is not held to what it lacks by chance.
+        """
+        few = sparing and len(inputs) < _FEW_ROWS
         columns = list(zip(*inputs, strict=True))
         names = [f"field {name}" for name in names] if len(names) > 1 else ["the input"]
-        spaced = [not isinstance(parts[0], str) for parts in (*columns, outputs)]
+        spaced = [not isinstance(parts[0], str) for parts in (*columns, outputs or [""])]
         return cls(
-            widths=tuple(Widths.of(parts, long) for parts in columns),
+            widths=tuple(Widths.of(parts, long, few) for parts in columns),
             fields=tuple(
-                Texts.of(name, parts, words, run, inside=True)
+                Texts.of(name, parts, words, run, inside=True, few=few)
                 for name, parts, words in zip(names, columns, spaced, strict=False)
             ),
-            answer=Texts.of("the answer", outputs, spaced[-1], 1, inside=False),
+            answer=Texts.of("the answer", outputs, spaced[-1], 1, inside=False) if outputs else None,
             orders=tuple(frozenset(map(_order, *pair)) for pair in combinations(columns, 2)),
         )
 
@@ -172,13 +183,15 @@ class Forms(Settings):
             if (order := _order(*(fields[index] for index in pair))) not in seen:
                 first, second = (self.fields[index].name for index in pair)
                 return f"in no row is {first} {_in_words(*order)} {second}"
-        doubts = (texts.doubt(part) for texts, part in zip((*self.fields, self.answer), (*fields, answer), strict=True))
+        parts = zip((*self.fields, self.answer), (*fields, answer), strict=True)
+        doubts = (texts.doubt(part) for texts, part in parts if texts is not None)
         return next(filter(None, doubts), None)
 
     def blind_spot(self) -> str:
         """A sentence on which exceptions could still pass without a doubt."""
         ends = min(end.size for texts in self.fields for end in (texts.first, texts.last))
         inside = min(texts.size for texts in self.fields)
+        ends = max(ends, inside)
         return (
             f"An exception that no row shows is noticed only if it lies within {ends} symbol{'s' * (ends > 1)} at an "
             f"end of the input, or {inside} elsewhere."

@@ -13,6 +13,7 @@ import torch
 from rulebound.errors import RuleboundError
 from rulebound.evidence.contexts import Contexts
 from rulebound.evidence.forms import Forms
+from rulebound.evidence.machines import METADATA_KEY, MachineEvidence
 from rulebound.evidence.taps import Tap, fitted_answer
 from rulebound.files import parse_json
 from rulebound.nn.transformer import Transformer
@@ -106,9 +107,11 @@ class Evidence:
         return safetensors.torch.save(tensors, {"summary": self.summary.model_dump_json()})
 
     @classmethod
-    def read(cls, path: Path, model: Transformer) -> Self:
-        """The twin is built like `model`."""
+    def read(cls, path: Path, model: Transformer) -> Self | MachineEvidence:
+        """The evidence of either kind of run. The twin is built like `model`."""
         tensors, metadata = read_tensors(path)
+        if METADATA_KEY in metadata:
+            return MachineEvidence.parse(parse_json(metadata[METADATA_KEY], str(path)), str(path))
         summary = Summary.parse(parse_json(metadata.get("summary", ""), str(path)), str(path))
         if not {"wholes", "pairs"} <= tensors.keys():
             raise RuleboundError(f"{path}: the file is damaged; it lists no contexts.")

@@ -31,10 +31,11 @@ REPORT = "report.html"
 CHECKPOINT = "checkpoint.safetensors"
 LAYOUT = "layout.toml"
 EVIDENCE = "evidence.safetensors"
+QUESTIONS = "questions.csv"
 EXPORT = "model.onnx"
 TENSORBOARD = "tensorboard"
 
-OPTIONAL_FILES = (LAYOUT, EVIDENCE)
+OPTIONAL_FILES = (LAYOUT, EVIDENCE, QUESTIONS)
 """What only some runs have. Whoever asks for the training gives their content."""
 
 RUN_FILES = (CONFIG, *OPTIONAL_FILES, CHECKPOINT, METRICS, WEIGHTS, RESULTS, REPORT, EXPORT)

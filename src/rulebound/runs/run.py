@@ -15,6 +15,7 @@ from rulebound.analysis import evaluation
 from rulebound.certificate.certifier import MAX_CONTEXTS, Certificate, Certifier, identify
 from rulebound.certificate.validity import withdraw_if_contradicted, withdraw_if_stale
 from rulebound.errors import DoubtError, InputError, RuleboundError, RuleboundWarning, quote
+from rulebound.evidence.machines import MachineEvidence
 from rulebound.evidence.record import Evidence
 from rulebound.example_files.tables import FileOptions
 from rulebound.files import parse_json, read_text
@@ -60,7 +61,7 @@ class Run:
             raise RuleboundError(f"{self.path}: training has not finished. Repeat its command with --resume.")
         self.model: Transformer = build_model(self._config.recipe, self.task, self.seed, plain=True).eval()
         load_weights(self.model, read_tensors(weights)[0], weights)
-        self._evidence: Evidence | None = None
+        self._evidence: Evidence | MachineEvidence | None = None
         self._unchecked = self.task.from_file
         if self._unchecked and (self._config.format_version > 1 or (source / files.EVIDENCE).exists()):
             self._evidence, self._unchecked = Evidence.read(source / files.EVIDENCE, self.model), False
@@ -162,8 +163,9 @@ class Run:
             if not isinstance(text, str):
                 raise InputError(index, f"expected text, got {type(text).__name__}.")
         with threads(self._config.recipe.training.threads):
-            answers = self.task.predict(self.model, texts)
-            return list(map(Prediction, answers, self._doubts(list(map(Example, texts, answers)))))
+            answers = self.task.answers(self.model, texts)
+            strange = self._doubts([Example(text, answer) for text, (answer, _) in zip(texts, answers, strict=True)])
+        return [Prediction(answer, own or doubt) for (answer, own), doubt in zip(answers, strange, strict=True)]
 
     def _doubts(self, answered: list[Example]) -> list[str | None]:
         if self._unchecked:

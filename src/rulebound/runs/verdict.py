@@ -16,10 +16,14 @@ class Dispute(Settings):
 
 
 class Verdict(Settings):
-    """`disputed` has every such line, and `disputes` the first few in full. `layout` is in plain words."""
+    """`disputed` has every such line, and `disputes` the first few in full. `layout` is in plain words.
+
+    Only a window has a twin, and so the last two figures.
+    """
 
     verdict: Literal["ok", "review", "unsure"]
     reason: str
+    hypothesis: Literal["window", "machine"] = "window"
     layout: list[str]
     rows: int
     disputed: list[int]
@@ -27,8 +31,8 @@ class Verdict(Settings):
     skipped: list[int]
     conflict: float
     cover: float
-    held_out: float
-    twin_agreement: float
+    held_out: float | None = None
+    twin_agreement: float | None = None
 
     @property
     def splits(self) -> dict[str, dict[str, Any]]:

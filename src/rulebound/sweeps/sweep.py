@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rulebound.errors import RuleboundError
-from rulebound.files import check_page, read_text, read_versioned, write_atomically, write_json, write_page
+from rulebound.files import as_cell, check_page, read_text, read_versioned, write_atomically, write_json, write_page
 from rulebound.launch import launched_ranks
 from rulebound.plugins import load_plugins, modules_behind
 from rulebound.reporting.table import Table
@@ -176,15 +176,5 @@ def _csv(rows: Sequence[dict[str, Any]]) -> str:
     ]
     columns = list(dict.fromkeys(key for row in flat for key in row))
     table = io.StringIO()
-    csv.writer(table).writerows(map(_cell, line) for line in (columns, *(map(row.get, columns) for row in flat)))
+    csv.writer(table).writerows(map(as_cell, line) for line in (columns, *(map(row.get, columns) for row in flat)))
     return table.getvalue().encode(errors="backslashreplace").decode()
-
-
-def _cell(value: object) -> object:
-    """A spreadsheet would take some text for a formula, unless an apostrophe comes first."""
-    if not isinstance(value, str) or not value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")):
-        return value
-    with suppress(ValueError):
-        float(value)
-        return value
-    return f"'{value}"

@@ -16,6 +16,7 @@ from rulebound.tasks.arithmetic.multi_addition import MultiAddition
 from rulebound.tasks.arithmetic.multiplication import Multiplication
 from rulebound.tasks.arithmetic.nx2 import Nx2
 from rulebound.tasks.bases.discovered import DISCOVERED, Discovered
+from rulebound.tasks.bases.traced import TRACED, Traced
 from rulebound.tasks.boolean.gotu import GOTU_TASKS
 from rulebound.tasks.images.task import Images
 from rulebound.tasks.logic.tasks import Chains, Horn, SimpleLogic
@@ -56,7 +57,7 @@ def is_imported(name: str) -> bool:
 
 
 def task_type(name: str) -> type[Task]:
-    known: dict[str, type[Task]] = {**TASKS, DISCOVERED: Discovered, **_imported}
+    known: dict[str, type[Task]] = {**TASKS, DISCOVERED: Discovered, TRACED: Traced, **_imported}
     if name in known:
         return known[name]
     if is_imported(name):

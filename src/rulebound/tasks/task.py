@@ -182,6 +182,10 @@ class Task(ABC):
     def score(self, model: Transformer, examples: Sequence[Example]) -> dict[str, float]:
         """Metrics by name. The first is the one that reports plot."""
 
+    def answers(self, model: Transformer, inputs: Sequence[str]) -> list[tuple[str, str | None]]:
+        """Each of `predict`'s answers, with a doubt about the way in which the model came to it, or None."""
+        return [(answer, None) for answer in self.predict(model, inputs)]
+
     def matches(self, answer: str, example: Example) -> bool:
         """Whether an answer is the example's output."""
         return answer == example.output

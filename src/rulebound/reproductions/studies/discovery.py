@@ -66,7 +66,7 @@ def learn_rows(rows: list[Example], folder: Path, seed: int, options: Options, a
     if path.exists() and path.read_bytes() != text.getvalue().encode():
         raise RuleboundError(f"{path}: this exists already, with other rows. Choose another --out.")
     write_atomically(path, text.getvalue())
-    recipe, examples = bundled_recipe(DISCOVERED), read_examples(path)
+    recipe, examples = bundled_recipe(DISCOVERED), read_examples(path, allow_empty=True)
     request = Request(path, examples, recipe, options.settings, seed, options.device, allow_noise=allow_noise)
     return learn(request, folder, resume=True, overwrite=False)
 

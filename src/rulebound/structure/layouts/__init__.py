@@ -6,4 +6,5 @@ from rulebound.structure.layouts import fixed as fixed
 from rulebound.structure.layouts import piecewise as piecewise
 from rulebound.structure.layouts import pointer as pointer
 from rulebound.structure.layouts import text as text
+from rulebound.structure.layouts import trace as trace
 from rulebound.structure.layouts import words as words

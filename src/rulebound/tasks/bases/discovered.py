@@ -12,6 +12,7 @@ from rulebound.structure.layout import Layout
 from rulebound.structure.layouts.columns import ColumnLayout
 from rulebound.structure.relation import Relation
 from rulebound.tasks.bases.columns import TASK_STEPS, ColumnTask
+from rulebound.tasks.bases.generative import GenerativeTask
 from rulebound.tasks.bases.lengths import LengthSettings
 from rulebound.tasks.task import TRAINING_SPLIT, Split
 
@@ -30,10 +31,9 @@ class DiscoveredSettings(LengthSettings):
     rows_sha256: str = ""
 
 
-class Discovered(ColumnTask):
-    """Follow the rule in a file of examples."""
+class FileTask(GenerativeTask):
+    """A task whose problems are the rows of a user's file."""
 
-    settings_type = DiscoveredSettings
     from_file = True
     rows: Sequence[Example] = ()
     """In random order. An opened run has only an excerpt of them."""
@@ -41,6 +41,31 @@ class Discovered(ColumnTask):
     def excerpt(self) -> Sequence[Example]:
         rows = self.rows[:_EXCERPT_ROWS]
         return rows[: max(1, _EXCERPT_SYMBOLS // max(len(row.input) for row in rows))]
+
+    def pool(self, random: Random, count: int) -> Sequence[Example]:
+        return self.rows[:count]
+
+    def splits(self, lengths: Sequence[int]) -> list[Split]:
+        if lengths:
+            raise RuleboundError(
+                "--length: only your file knows this rule, so there are no test problems of a chosen length. "
+                "Pass long examples with --data."
+            )
+        return [Split(TRAINING_SPLIT, lambda random, count: list(self.rows[:count]))]
+
+    def try_predict(self, model: Transformer, inputs: Sequence[str]) -> list[str]:
+        """As `predict`, but an input that the format cannot take gets an empty answer."""
+        with suppress(InputError):
+            return self.predict(model, inputs)
+        readable = list(filter(self.can_read, inputs))
+        answers = dict(zip(readable, self.predict(model, readable), strict=True))
+        return [answers.get(text, "") for text in inputs]
+
+
+class Discovered(FileTask, ColumnTask):
+    """Follow the rule in a file of examples, which a window of columns explains."""
+
+    settings_type = DiscoveredSettings
 
     def restore(self, layout: Layout, relations: Sequence[Relation], rows: Sequence[Example], place: str) -> None:
         if not rows or not isinstance(layout, ColumnLayout):
@@ -59,17 +84,6 @@ class Discovered(ColumnTask):
     def draw(self, random: Random, length: int) -> Example:
         return random.choice(self.rows)
 
-    def pool(self, random: Random, count: int) -> Sequence[Example]:
-        return self.rows[:count]
-
-    def splits(self, lengths: Sequence[int]) -> list[Split]:
-        if lengths:
-            raise RuleboundError(
-                "--length: only your file knows this rule, so there are no test problems of a chosen length. "
-                "Pass long examples with --data."
-            )
-        return [Split(TRAINING_SPLIT, lambda random, count: list(self.rows[:count]))]
-
     def predict(self, model: Transformer, inputs: Sequence[str]) -> list[str]:
         return super().predict(model, list(map(tidied, inputs)))
 
@@ -79,14 +93,6 @@ class Discovered(ColumnTask):
         except RuleboundError:
             return False
         return True
-
-    def try_predict(self, model: Transformer, inputs: Sequence[str]) -> list[str]:
-        """As `predict`, but an input that the format cannot take gets an empty answer."""
-        with suppress(InputError):
-            return self.predict(model, inputs)
-        readable = list(filter(self.can_read, inputs))
-        answers = dict(zip(readable, self.predict(model, readable), strict=True))
-        return [answers.get(text, "") for text in inputs]
 
     def score(self, model: Transformer, examples: Sequence[Example]) -> dict[str, float]:
         """A row whose output has a symbol that the format lacks counts as answered wrongly."""

@@ -1,0 +1,83 @@
+"""Which hypothesis a file gets. The cheapest search comes first, and the first rule that the rows settle is kept."""
+
+from collections.abc import Callable
+from functools import cache, partial
+
+from rulebound.discovery.disputes import MAX_NOISE
+from rulebound.discovery.hypothesis import Hypothesis, Request
+from rulebound.discovery.machines.search import WORK, Finding, find_machine
+from rulebound.discovery.machines.traces import Traces
+from rulebound.discovery.rows import MIN_ROWS
+from rulebound.discovery.windows import Windows
+from rulebound.errors import NoRuleError, RuleboundError
+
+_TOLERANCES = (0.05, 0.15)
+_MOSTLY_MEMORISED = 0.5
+_EDGES_PER_MISTAKE = 2
+
+
+def choose(request: Request, only_windows: bool = False) -> Hypothesis:
+    """Raises `NoRuleError` if nothing explains the file. The order is:
+
+    1. a window that no row contradicts, if its twin model bears it out;
+    2. passes or a machine that the rows settle;
+    3. a window that nearly all rows fit;
+    4. passes or a machine that nearly all rows settle;
+    5. a machine that fits, though the rows do not settle it.
+    """
+    if request.empty_lines and (request.layout or len(request.examples) < MIN_ROWS):
+        raise _missing_label(request)
+    rows = request.rows
+    if only_windows or request.layout:
+        return Windows(request).trained()
+    machine = cache(partial(find_machine, rows))
+    refusal: RuleboundError | None = None
+    windows = None
+    try:
+        windows = Windows(request)
+        if windows.fits_all and windows.trained().is_borne_out(partial(_settled, machine, WORK // 20)):
+            return windows
+    except RuleboundError as error:
+        windows, refusal = None, error
+    # If the user expects wrong labels and a window nearly fits, a long search for an exact machine is seldom worth it.
+    exact = machine(0.0, WORK // 6 if windows and request.allow_noise else WORK)
+    if exact and exact.settled:
+        return Traces(request, exact)
+    if request.empty_lines and not _usual(request):
+        raise _missing_label(request)
+    if windows:
+        try:
+            return windows.trained()
+        except NoRuleError as error:
+            refusal = error
+    if not isinstance(refusal, NoRuleError):
+        assert refusal is not None
+        raise refusal
+    for tolerance in _TOLERANCES:
+        if (noisy := machine(tolerance, WORK // 3)) and noisy.settled and not _has_pattern(noisy, exact):
+            return Traces(request, noisy)
+    if exact and exact.weight.thin < _MOSTLY_MEMORISED:
+        return Traces(request, exact)
+    raise NoRuleError(f"{refusal} No machine with hidden state was found either.")
+
+
+def _has_pattern(noisy: Finding, exact: Finding | None) -> bool:
+    """Whether the rows that one machine takes for mistakes cost another so few edges that they must follow a rule."""
+    return exact is not None and exact.size - noisy.size < _EDGES_PER_MISTAKE * len(noisy.unexplained)
+
+
+def _usual(request: Request) -> bool:
+    """Whether empty outputs are too many to be labels that were forgotten."""
+    return len(request.empty_lines) >= max(MIN_ROWS, MAX_NOISE * len(request.examples))
+
+
+def _missing_label(request: Request) -> RuleboundError:
+    return RuleboundError(
+        f"{request.path}, line {request.empty_lines[0]}: the output is empty, and no rule was found that explains "
+        f"that. Fill it in, or remove the row."
+    )
+
+
+def _settled(machine: Callable[[float, int], Finding | None], work: int) -> Finding | None:
+    found = machine(0.0, work)
+    return found if found and found.settled else None

@@ -1,0 +1,1 @@
+"""Finding rules with hidden state: machines and passes."""

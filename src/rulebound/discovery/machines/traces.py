@@ -1,0 +1,154 @@
+"""The hypothesis that passes and a machine explain a file, and the verdict on the model that learns their trace."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, islice
+from random import Random
+
+import torch
+
+from rulebound.decoding.tracing import context_logits
+from rulebound.discovery.disputes import DISPUTES_IN_FULL, disagreement, find_disputes, review_reason, unreadable_reason
+from rulebound.discovery.hypothesis import Hypothesis, Request
+from rulebound.discovery.machines.search import MAX_THIN, SPARE_LENGTH, Finding
+from rulebound.discovery.machines.weighing import FIRM
+from rulebound.discovery.questions import MOST_QUESTIONS, question_file, spliced
+from rulebound.discovery.rows import fingerprint, name_lines
+from rulebound.errors import RuleboundWarning
+from rulebound.evidence.machines import MachineEvidence
+from rulebound.nn.transformer import Transformer
+from rulebound.runs import folder as files
+from rulebound.runs.train_run import Files
+from rulebound.runs.verdict import Verdict
+from rulebound.structure.layouts.trace import TraceLayout
+from rulebound.structure.wording import describe_rule
+from rulebound.tasks.bases.discovered import DiscoveredSettings
+from rulebound.tasks.bases.traced import TRACED, Traced
+from rulebound.training.recipe import bundled_recipe
+
+_SIZES = ((150, 128, 150), (500, 128, 300), (1500, 256, 500), (4000, 256, 900), (float("inf"), 512, 1500))
+"""For up to so many contexts, the width of the feed-forward layer and the steps."""
+
+
+class Traces(Hypothesis):
+    task: Traced
+
+    def __init__(self, request: Request, finding: Finding) -> None:
+        self.request = request
+        self.finding = finding
+        layout = TraceLayout.of(finding.rule)
+        contexts = sum(1 for _ in layout.lessons())
+        feed_forward, steps = next(size for most, *size in _SIZES if contexts <= most)
+        found = {
+            "data.rows_sha256": fingerprint(request.rows),
+            "model.heads": len(layout.aims()),
+            "model.feed_forward": feed_forward,
+            "prior.aims": layout.aims(),
+            "training.steps": steps,
+        }
+        self.recipe = bundled_recipe(TRACED).updated(found).updated(request.settings)
+        task = self.task = Traced(DiscoveredSettings.parse(self.recipe.data, "--set", "data."))
+        task.layout, task.relations = layout, layout.relations()
+        self.unreadable = [line for line, row in request.examples.items() if not task.can_read(row.input)]
+        self.skipped = self.unreadable * request.skip_bad_rows
+        if self.skipped:
+            message = f"{request.path}: skipped {name_lines(self.skipped)}, where the input has another form."
+            warnings.warn(message, RuleboundWarning, stacklevel=1)
+        task.rows = [row for row in request.rows if row not in finding.unexplained]
+
+    def judge(self, model: Transformer) -> tuple[Verdict, Files]:
+        finding, rule = self.finding, self.finding.rule
+        disputes = find_disputes(self.request, self.task, model, self.skipped)
+        lines, rows = [dispute.line for dispute in disputes], len(self.request.examples) - len(self.skipped)
+        evidence = MachineEvidence.gather(rule, self.task.rows, grows=not finding.bounded)
+        verdict, reason = self._conclude(model, lines, rows)
+        questions: Files = {}
+        if verdict == "ok":
+            reason += f" {evidence.forms.blind_spot()}"
+        elif verdict == "unsure" and not finding.settled:
+            questions, sentence = question_file(self._questions(), self.request.rows)
+            reason += sentence
+        content = {
+            "verdict": verdict,
+            "reason": reason,
+            "hypothesis": "machine",
+            "layout": describe_rule(rule),
+            "rows": rows,
+            "disputed": lines,
+            "disputes": disputes[:DISPUTES_IN_FULL],
+            "skipped": self.skipped,
+            "conflict": finding.wrong,
+            "cover": 1 - finding.weight.thin,
+        }
+        kept = evidence.model_copy(update={"verdict": verdict}).to_bytes()
+        return Verdict.model_validate(content), {files.EVIDENCE: kept, **questions}
+
+    def _conclude(self, model: Transformer, disputed: list[int], rows: int) -> tuple[str, str]:
+        finding, weight = self.finding, self.finding.weight
+        contexts, targets = zip(*self.task.layout.lessons(), strict=True)
+        if missed := int((context_logits(model, self.task.layout, contexts).argmax(-1) != torch.tensor(targets)).sum()):
+            return "unsure", (
+                f"A machine was found, but the model has not learned {missed:,} of its {len(targets):,} contexts. "
+                f"Raise --set training.steps from {self.recipe.training.steps:,}."
+            )
+        if reason := unreadable_reason(disputed, rows, set(self.unreadable)) or review_reason(
+            self.request, disputed, rows
+        ):
+            return "review", reason
+        noise = f"{disagreement(disputed, rows)} They were taken for mistakes. " if disputed else ""
+        fits = f"{noise}A machine fits {'the other' if disputed else f'all {rows:,}'} rows"
+        if finding.grows:
+            return "unsure", (
+                f"{fits}, but it was still growing at the longest ones, as it would for a rule that counts. Add inputs "
+                f"of {self._long} or more symbols. If it then grows again, no machine holds this rule."
+            )
+        if weight.frail:
+            return "unsure", (
+                f"{fits}, but some of its states, or the order of its passes, rest on fewer than {FIRM} of them. They "
+                f"may be wrong labels, or the beginning of a count. Add inputs that go through them."
+            )
+        if weight.thin > MAX_THIN:
+            return "unsure", (
+                f"{fits}, but {weight.thin:.0%} of them take an edge that the others do not confirm. Add inputs that "
+                f"take these edges."
+            )
+        shown = "The rows have few lengths, so others will be doubted."
+        if not finding.bounded and weight.reach <= 1:
+            shown = "It needs no long rows to tell its states apart."
+        elif not finding.bounded:
+            shown = f"It had stopped growing at length {weight.reach} of {finding.longest}."
+        return "ok", f"{fits}, and the model has learned every step of it. {shown}"
+
+    @property
+    def _long(self) -> int:
+        return max(self.finding.longest + 1, self.finding.weight.reach + SPARE_LENGTH)
+
+    def _questions(self) -> Iterator[str]:
+        """Longer inputs if the machine still grew, and then inputs that take its weakest edges."""
+        tape, random = self.finding.rule.tape, Random(f"questions/{self.request.seed}")
+        fields = [
+            tape.fields(row.input) for row in self.task.rows[:5000] if len(row.input) <= 200 or not random.randrange(50)
+        ]
+        fields = fields or [tape.fields(self.task.rows[0].input)]
+        longer = spliced(tape, fields, random, self._long) if self.finding.grows else ()
+        return chain(
+            islice(longer, 3 * MOST_QUESTIONS // 4),
+            self._weak(spliced(tape, fields, random)),
+            spliced(tape, fields, random),
+        )
+
+    def _weak(self, inputs: Iterator[str]) -> Iterator[str]:
+        """Of these inputs, a few for each edge that is missing or that hardly any row takes; the shortest first."""
+        rule = self.finding.rule
+        asked: Counter[object] = Counter()
+        for text in sorted(filter(self.task.can_read, dict.fromkeys(inputs)), key=len):
+            runs = [one.steps(rule.tape.columns(text)) for one in rule.passes]
+            weak: list[object] = [
+                (number, step.edge) for number, steps in enumerate(runs) for step in steps or ()
+                if not step.edge.sure or step.edge.rows < FIRM
+            ]  # fmt: skip
+            weak += [text] * (None in runs)
+            if any(asked[edge] < FIRM for edge in weak):
+                asked.update(set(weak))
+                yield text

@@ -1,0 +1,129 @@
+"""How well a file's rows vouch for each edge and state of a machine, and guesses for the edges that they lack."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rulebound.discovery.machines.coding import Pair
+from rulebound.discovery.machines.merging import Table, run_table
+from rulebound.structure.transducer import COPY, END, OTHER, Column, Edge
+
+FIRM = 3
+"""So many rows against every other target make an edge firm. One or two could be wrong labels that were memorised."""
+
+_WITNESSES = 400
+_ALIKE_SYMBOLS = 5
+Behaviour = tuple[tuple[str | None, ...], int]
+
+
+class Weight(NamedTuple):
+    """The evidence for a machine.
+
+    `reach` is the length of row from which all its states can be told apart, and `frail` counts the states that no
+    firm edge leads to. `thin` is the share of rows that take an edge which is not sure, or which no other row takes.
+    `late` states are not inferred without the longest rows.
+    """
+
+    reach: int = 0
+    frail: int = 0
+    thin: float = 0.0
+    late: int = 0
+
+
+def weigh(table: Table, pairs: Sequence[Pair], names: Sequence[Column], least: int) -> tuple[list[Edge], Weight]:
+    """The edges that these rows take, all of which the machine must get right, and the evidence for them.
+
+    An edge is sure if at least `least` rows contradict every other state as its target.
+    """
+    visits: dict[tuple[int, str], list[tuple[int, str, str]]] = defaultdict(list)
+    counts: Counter[tuple[int, str]] = Counter()
+    paths = []
+    for tape, output in sorted(pairs, key=lambda pair: len(pair[0])):
+        state, path = 0, set()
+        for place, column in enumerate((*tape, "")):
+            if (state, column) not in path and len(visits[state, column]) < _WITNESSES:
+                visits[state, column].append((len(tape), tape[place + 1 :], output))
+            path.add((state, column))
+            written, state = table[state][column]
+            output = output[len(written) :]
+        counts.update(path)
+        paths.append(path)
+    states = sorted({state for state, _ in counts})
+    used = [{column: edge for column, edge in own.items() if counts[state, column]} for state, own in enumerate(table)]
+    support = {}
+    shown: dict[int, int] = {}
+    for (state, column), rows in visits.items():
+        target = table[state][column][1]
+        others = [other for other in states if column and other != target]
+        refutations = [_refuting(used, state, column, other, rows) for other in others]
+        support[state, column] = min([len(rows), *map(len, refutations)])
+        if column and support[state, column] >= FIRM:
+            length = max((lengths[0] for lengths in refutations), default=0)
+            shown[target] = min(length, shown.get(target, length))
+    weak = {key for key, count in counts.items() if count == 1 or support[key] < least}
+    weight = Weight(
+        reach=max((length for state, length in shown.items() if state), default=0),
+        frail=len(set(states[1:]) - shown.keys()),
+        thin=sum(not weak.isdisjoint(path) for path in paths) / len(paths),
+    )
+    edges = []
+    for (state, column), count in sorted(counts.items()):
+        written, target = table[state][column]
+        writes = tuple(COPY if code == column else names[ord(code)][0] for code in written)
+        reads = names[ord(column)] if column else END
+        edges.append(
+            Edge(states.index(state), reads, writes, states.index(target), count, support[state, column] >= least)
+        )
+    return edges, weight
+
+
+def _refuting(table: Table, state: int, column: str, other: int, rows: Sequence[tuple[int, str, str]]) -> list[int]:
+    """The lengths of the first few rows that contradict `other` as an edge's target, whatever the edge then writes."""
+    own = table[state][column]
+    lengths: list[int] = []
+    agreed: str | None = None
+    gaps = 0
+    table[state][column] = (own[0], other)
+    for length, rest, output in rows:
+        tail = run_table(table, other, rest)
+        if tail is None:
+            # The rival would need further edges. That tells against it only when it keeps happening.
+            gaps += 1
+            refutes = gaps >= FIRM
+        else:
+            head = output.removesuffix(tail)
+            refutes = not output.endswith(tail) or agreed not in (None, head)
+            agreed = agreed if refutes else head
+        lengths += [length] * refutes
+        if len(lengths) == FIRM:
+            break
+    table[state][column] = own
+    return lengths
+
+
+def with_guesses(edges: Sequence[Edge]) -> list[Edge]:
+    """The edges, and a guess for each missing one that has a like. No guess is sure, so its answers are doubted.
+
+    Two columns are alike if they act alike in every state where both were seen. Of one field, a symbol that no row has
+    is taken to act as most symbols do.
+    """
+    known: dict[Column, dict[int, Behaviour]] = defaultdict(dict)
+    by_state: dict[int, dict[Column, Behaviour]] = defaultdict(dict)
+    for edge in edges:
+        if edge.reads and edge.sure:
+            known[edge.reads][edge.state] = by_state[edge.state][edge.reads] = (edge.writes, edge.target)
+    taken = {(edge.state, edge.reads) for edge in edges}
+    guesses = []
+    for state, own in by_state.items():
+        kinds = Counter(tuple(known[column].items()) for column in own)
+        for column in [column for column in known if (state, column) not in taken]:
+            votes: Counter[Behaviour] = Counter()
+            for kind, count in kinds.items():
+                shared = [known[column][other] == acts for other, acts in kind if other in known[column]]
+                if shared and all(shared):
+                    votes[dict(kind)[state]] += count * len(shared)
+            guesses += [Edge(state, column, *acts) for acts, _ in votes.most_common(1)]
+        ((acts, count),) = Counter(own.values()).most_common(1)
+        if len(next(iter(own))) == 1 and count >= _ALIKE_SYMBOLS and 2 * count > len(own):
+            guesses.append(Edge(state, OTHER, *acts))
+    return [*edges, *guesses]
