@@ -7,9 +7,10 @@ from itertools import combinations
 import numpy as np
 
 from rulebound.errors import quote
-from rulebound.evidence.taps import ANSWER, AnswerSymbols, Tap
+from rulebound.evidence.taps import AnswerSymbols
 from rulebound.structure.example import Example
 from rulebound.structure.format import Format, text_of
+from rulebound.structure.window_table import ANSWER, Tap
 
 _TARGET = Tap(ANSWER)
 _PLACES = ("inside the answer", "at the answer's left end", "at the answer's right end", "in an answer of one symbol")
@@ -34,6 +35,14 @@ class Contexts:
 
     def pairs(self) -> np.ndarray:
         return np.unique(np.concatenate([codes for _, codes in self._pairs(self._firsts)]))
+
+    def table(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each whole context, the tokens read and then the one that most rows write; and how many rows do."""
+        _, firsts, kinds = np.unique(_hashed(self.whole, self._read[-1]), return_index=True, return_inverse=True)
+        counts = np.bincount(np.unique(self._symbols.row * len(firsts) + kinds) % len(firsts))
+        order = np.lexsort((-counts, *self._read[-2::-1, firsts]))
+        chosen = order[np.sort(np.unique(self.whole[firsts[order]], return_index=True)[1])]
+        return self._read[:, firsts[chosen]].T, counts[chosen]
 
     def unseen_pairs(self, seen: np.ndarray) -> dict[Example, str]:
         """For each row with a pair that is not among those `seen`, one such pair in words."""
@@ -64,11 +73,14 @@ class Contexts:
         readings = []
         for index in taps:
             tap, token = self._taps[index], self._read[index, entry]
-            part = "the answer" if tap.field == ANSWER else self._format.fields[tap.field].name
-            where = f"{abs(tap.offset)} to the {'right' if tap.offset > 0 else 'left'}" if tap.offset else "here"
             symbol = quote(text_of([self._format.vocabulary[token]], False)) if token else "nothing"
-            readings.append(f"{symbol} {tap.end or where} in {part}")
+            readings.append(f"{symbol} {tap.in_words(self._format)}")
         return f"no row has {' with '.join(readings)}, as column {self._symbols.column[entry] + 1:,} does"
+
+
+def wholes_of(table: np.ndarray) -> np.ndarray:
+    """The sorted hashes of the contexts in a `Contexts.table`."""
+    return np.sort(_hashed(*table.T[:-1]))
 
 
 def _hashed(*columns: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,20 +12,22 @@ import safetensors.torch
 import torch
 
 from rulebound.errors import RuleboundError
-from rulebound.evidence.contexts import Contexts
+from rulebound.evidence.contexts import Contexts, wholes_of
 from rulebound.evidence.forms import Forms
 from rulebound.evidence.machines import METADATA_KEY, MachineEvidence
-from rulebound.evidence.taps import Tap, fitted_answer
+from rulebound.evidence.taps import fitted_answer
 from rulebound.files import parse_json
 from rulebound.nn.transformer import Transformer
 from rulebound.nn.weights import load_weights, read_tensors
 from rulebound.settings import Settings
 from rulebound.structure.example import Example
-from rulebound.structure.format import symbols_of
+from rulebound.structure.format import Answer, Field, Format, symbols_of
+from rulebound.structure.window_table import ANSWER, Entry, Tap, WindowTable
 from rulebound.tasks.bases.discovered import tidied
 from rulebound.tasks.task import Task
 
 _TWIN = "twin/"
+_ARRAYS = ("table", "counts", "pairs")
 
 
 class Summary(Settings):
@@ -42,10 +45,11 @@ class Summary(Settings):
 
 @dataclass(frozen=True)
 class Evidence:
-    """`wholes` and `pairs` are sorted hashes from `Contexts`. The `twin` is a second model of the same rows."""
+    """`table`, its `counts` and `pairs` come from `Contexts`. The `twin` is a second model of the same rows."""
 
     summary: Summary
-    wholes: np.ndarray
+    table: np.ndarray
+    counts: np.ndarray
     pairs: np.ndarray
     twin: Transformer
 
@@ -59,7 +63,20 @@ class Evidence:
         outputs = [symbols_of(row.output, format.answer.spaced) for row in rows]
         forms = Forms.of([field.name for field in format.fields], inputs, outputs, long=long, run=span)
         contexts = Contexts(format, taps, rows)
-        return cls(Summary(forms=forms, taps=tuple(taps)), np.unique(contexts.whole), contexts.pairs(), twin)
+        return cls(Summary(forms=forms, taps=tuple(taps)), *contexts.table(), contexts.pairs(), twin)
+
+    @cached_property
+    def wholes(self) -> np.ndarray:
+        return wholes_of(self.table)
+
+    def rule(self, format: Format) -> WindowTable:
+        """The table in symbols, sorted by what is read."""
+        symbols = (None, *format.vocabulary[1:])
+        entries = {
+            tuple(symbols[token] for token in read): Entry(format.vocabulary[written], count)
+            for (*read, written), count in zip(self.table.tolist(), self.counts.tolist(), strict=True)
+        }
+        return WindowTable(format, self.summary.taps, entries)
 
     def strangeness(self, task: Task, answered: Sequence[Example]) -> list[str | None]:
         """For each input with the model's answer, a form or a pair of symbols that no row showed."""
@@ -102,20 +119,40 @@ class Evidence:
         return [doubt or unseen.get(row) for doubt, row in zip(doubts, answered, strict=True)], contexts
 
     def to_bytes(self) -> bytes:
-        tensors = {"wholes": torch.from_numpy(self.wholes), "pairs": torch.from_numpy(self.pairs)}
+        tensors = {"table": _packed(self.table), "counts": _packed(self.counts), "pairs": torch.from_numpy(self.pairs)}
         tensors |= {_TWIN + name: tensor for name, tensor in self.twin.state_dict().items()}
         return safetensors.torch.save(tensors, {"summary": self.summary.model_dump_json()})
 
     @classmethod
-    def read(cls, path: Path, model: Transformer) -> Self | MachineEvidence:
+    def read(cls, path: Path, model: Transformer, task: Task) -> Self | MachineEvidence:
         """The evidence of either kind of run. The twin is built like `model`."""
         tensors, metadata = read_tensors(path)
         if METADATA_KEY in metadata:
             return MachineEvidence.parse(parse_json(metadata[METADATA_KEY], str(path)), str(path))
         summary = Summary.parse(parse_json(metadata.get("summary", ""), str(path)), str(path))
-        if not {"wholes", "pairs"} <= tensors.keys():
-            raise RuleboundError(f"{path}: the file is damaged; it lists no contexts.")
-        wholes, pairs = (tensors.pop(name).numpy() for name in ("wholes", "pairs"))
+        if not set(_ARRAYS) <= tensors.keys():
+            raise RuleboundError(f"{path}: the file is damaged; it lists no contexts. Train the run again.")
+        table, counts, pairs = (tensors.pop(name).long().numpy() for name in _ARRAYS)
+        if not _fits(task.column_layout().format, summary.taps, table, counts):
+            raise RuleboundError(f"{path}: the file is damaged; its table of contexts does not fit the run's layout.")
         twin = copy.deepcopy(model).to("cpu", torch.float32)
         load_weights(twin, {name.removeprefix(_TWIN): tensor for name, tensor in tensors.items()}, path)
-        return cls(summary, wholes, pairs, twin)
+        return cls(summary, table, counts, pairs, twin)
+
+
+def _packed(numbers: np.ndarray) -> torch.Tensor:
+    """In the narrowest type that holds them."""
+    kind = next(kind for kind in (torch.uint8, torch.int16, torch.int64) if numbers.max() <= torch.iinfo(kind).max)
+    return torch.from_numpy(numbers).to(kind).contiguous()
+
+
+def _fits(format: Format, taps: Sequence[Tap], table: np.ndarray, counts: np.ndarray) -> bool:
+    """Whether each tap reads a part of the format, and the table has only that part's symbols for it."""
+    parts: list[Field | Answer] = [*format.fields, format.answer]
+    if not taps or not counts.size or counts.ndim != 1 or table.shape != (len(counts), len(taps) + 1):
+        return False
+    if not all(ANSWER <= tap.field < len(format.fields) for tap in taps):
+        return False
+    tokens = [[format.symbol_ids[symbol] for symbol in part.symbols] for part in parts]
+    allowed = [*([0, *tokens[tap.field]] for tap in taps), tokens[ANSWER]]
+    return all(np.isin(column, own).all() for column, own in zip(table.T, allowed, strict=True))

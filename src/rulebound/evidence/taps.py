@@ -1,27 +1,14 @@
 """Taps: the symbols that an answer symbol depends on, read for many rows at once."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
 
 import numpy as np
 
 from rulebound.errors import RuleboundError
 from rulebound.structure.example import Example
 from rulebound.structure.format import Format
-
-ANSWER = -1
-"""The `field` of a tap on the answer itself."""
-
-
-class Tap(NamedTuple):
-    """One symbol that an answer symbol may depend on: an `end` of a field, or the one `offset` columns to the right."""
-
-    field: int
-    offset: int = 0
-    align: Literal["left", "right"] = "left"
-    mirrored: bool = False
-    pad: str = ""
-    end: Literal["", "first", "last"] = ""
+from rulebound.structure.window_table import ANSWER as ANSWER
+from rulebound.structure.window_table import Tap as Tap
 
 
 class AnswerSymbols:
@@ -67,7 +54,11 @@ class AnswerSymbols:
         """The token that the tap reads for each answer symbol, or 0 for none."""
         length, width = self._lengths[:, tap.field], self.widths
         if tap.end:
-            return self._parts[tap.field][self._starts[:, tap.field] + (length - 1) * (tap.end == "last")]
+            field = self.format.fields[tap.field]
+            tokens = self._parts[tap.field][self._starts[:, tap.field] + (length - 1) * (tap.end == "last")]
+            if field.pad is not None and (field.pad_side == "left") == (tap.end == "first"):
+                tokens[length < self._lengths[:, :-1].max(1)] = self.format.symbol_ids[field.pad]
+            return tokens
         column = self.column + tap.offset
         from_flush = column if tap.align == "left" else width - 1 - column
         index = from_flush if (tap.align == "left") != tap.mirrored else length - 1 - from_flush

@@ -26,6 +26,7 @@ from rulebound.runs import folder as files
 from rulebound.runs.folder import Config, Results
 from rulebound.runs.replacement import read_whole
 from rulebound.structure.example import Example
+from rulebound.structure.window_table import WindowTable
 from rulebound.tasks.bases.shaped import FORMAT_SETTINGS
 from rulebound.tasks.machine import Machine
 from rulebound.tasks.registry import import_machine, users_code
@@ -64,7 +65,7 @@ class Run:
         self._evidence: Evidence | MachineEvidence | None = None
         self._unchecked = self.task.from_file
         if self._unchecked and (self._config.format_version > 1 or (source / files.EVIDENCE).exists()):
-            self._evidence, self._unchecked = Evidence.read(source / files.EVIDENCE, self.model), False
+            self._evidence, self._unchecked = Evidence.read(source / files.EVIDENCE, self.model, self.task), False
         # These are read now, since the folder may hold another run by the time they are wanted.
         self._texts = {name: _text_or_error(source / name) for name in _TEXTS if (source / name).exists()}
 
@@ -91,6 +92,11 @@ class Run:
     def mask(self) -> torch.Tensor | None:
         """The wanted pairs, if the task has a full mask."""
         return wanted_pairs(self._config.recipe, self.task, self.seed)
+
+    @cached_property
+    def window_table(self) -> WindowTable | None:
+        """The rule that the rows of a window's file show. Other runs have none, nor have those of format 1."""
+        return self._evidence.rule(self.task.column_layout().format) if isinstance(self._evidence, Evidence) else None
 
     def untrained(self) -> Transformer:
         """The model as it was before the first step."""
