@@ -100,6 +100,11 @@ def identify(model: Transformer, task: Task) -> dict[str, str]:
 def supported_window(model: Transformer, task: Task) -> Window:
     """What an output of the model can see. Raises `UnsupportedError` if the certifier has no argument for it."""
     check_covered(model, task)
+    return bounded_window(model, task)
+
+
+def bounded_window(model: Transformer, task: Task) -> Window:
+    """The window of a model whose parts have been checked."""
     assert model.prior is not None
     try:
         return find_window(model.prior, task.column_layout())
@@ -165,7 +170,7 @@ class Certifier:
         if isinstance(self.task.layout, TraceLayout):
             return examine_traces(model, self.task, self.max_contexts), []
         witnesses, complete, cases = self.enumerate(model)
-        margins, rounding = _margins(model, self.task.layout.segment_names, cases)
+        margins, rounding = margins_in(model, self.task.layout.segment_names, cases)
         required = required_margin(rounding)
         failing = (margins < required).nonzero()[:, 0]
         found: dict[str, Any] = {
@@ -268,7 +273,7 @@ def _check_targets(task: Task, witnesses: Sequence[Example]) -> None:
             raise UnsupportedError(f"its task's target for {quote(example.input)} is not what its machine writes")
 
 
-def _margins(model: Transformer, segment_names: tuple[str, ...], cases: Cases) -> tuple[Tensor, float]:
+def margins_in(model: Transformer, segment_names: tuple[str, ...], cases: Cases) -> tuple[Tensor, float]:
     """By how much the right token leads in each case, and the largest rounding error of any logit."""
     contexts = Contexts(model, segment_names, cases.widths)
     precise = Contexts(copy.deepcopy(model).double(), segment_names, cases.widths)

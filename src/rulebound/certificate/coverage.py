@@ -136,6 +136,11 @@ def check_covered(model: Transformer, task: Task) -> None:
         raise UnsupportedError("its task gives no state machine over columns to check it against")
     if type(task.machine) is not Machine:
         raise UnsupportedError(_no_argument(f"its machine is of the class {type(task.machine).__name__}"))
+    check_parts(model, task)
+
+
+def check_parts(model: Transformer, task: Task) -> None:
+    """The same for a task in columns, whatever rule it is checked against."""
     if step := task.overridden_step():
         raise UnsupportedError(_no_argument(f"its task overrides `{step}`"))
     _check_options(task.layout, "its layout")

@@ -30,12 +30,16 @@ class Trial(NamedTuple):
 
 
 class Enumerated(NamedTuple):
-    """Contexts as the rows of `decoding/contexts.py`, their targets, and the function that gave their logits."""
+    """Contexts as the rows of `decoding/contexts.py`, their targets, and the function that gave their logits.
+
+    If `blind`, a row stands for all that differ from it only in the query's own token.
+    """
 
     rows: Tensor
     targets: Tensor
     widths: Sequence[int]
     logits: Callable[[Tensor], Tensor]
+    blind: bool = False
 
 
 class Disagreement(NamedTuple):
@@ -58,7 +62,7 @@ def compare_with_dense(
         if not known:
             codes = _row_codes(model, enumerated, len(coordinates.segment_names))
             known = {code: number for number, code in enumerate(_paired(codes, enumerated.targets.numpy()).tolist())}
-        met = _paired(_dense_codes(model, coordinates)[:, -outputs:], targets.numpy())
+        met = _paired(_dense_codes(model, coordinates, enumerated.blind)[:, -outputs:], targets.numpy())
         numbers = torch.tensor([[known.get(code, -1) for code in row] for row in met.tolist()])
         if missing := (numbers < 0).any(1).nonzero()[:, 0].tolist():
             return agreed, Disagreement(examples[missing[0]], "meets a context that was not enumerated")
@@ -70,7 +74,7 @@ def compare_with_dense(
     return agreed, None
 
 
-def _dense_codes(model: Transformer, coordinates: Coordinates) -> np.ndarray:
+def _dense_codes(model: Transformer, coordinates: Coordinates, blind: bool) -> np.ndarray:
     """A 64-bit hash of each position's context, of shape (problems, length).
 
     In each layer a token's hash is joined with the sum of those of its keys, each paired with its relation. A sum
@@ -89,7 +93,7 @@ def _dense_codes(model: Transformer, coordinates: Coordinates) -> np.ndarray:
         for relation_number in gates.any(0).nonzero()[:, 0].tolist():
             rows, queries, keys = np.unravel_index(np.flatnonzero(links[relation_number]), unclaimed.shape)
             np.add.at(seen, (rows, queries), _paired(codes[rows, keys], np.full(len(keys), relation_number)))
-        codes = _paired(codes, seen)
+        codes = _paired(np.zeros_like(codes) if blind else codes, seen)
     return codes
 
 
@@ -105,7 +109,8 @@ def _row_codes(model: Transformer, enumerated: Enumerated, segments: int) -> np.
         for width in enumerated.widths:
             codes, relations = codes.reshape(-1, width + 1), relations.reshape(-1, width + 1)
             is_key = relations[:, 1:] < len(model.prior.relations)
-            codes = _paired(codes[:, 0], (_paired(codes[:, 1:], relations[:, 1:]) * is_key).sum(1))
+            queries = np.zeros_like(codes[:, 0]) if enumerated.blind else codes[:, 0]
+            codes = _paired(queries, (_paired(codes[:, 1:], relations[:, 1:]) * is_key).sum(1))
             relations = relations[:, 0]
         batches.append(codes)
     return np.concatenate(batches)

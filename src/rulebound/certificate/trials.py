@@ -1,7 +1,8 @@
 """Random and extreme problems of a task in columns, for the second check. They come from its format and machine."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from random import Random
 
 import torch
@@ -29,20 +30,26 @@ def column_trials(task: Task) -> Iterator[Trial]:
     format = task.column_layout().format
     random = Random("trials")
     texts = [example.input for _ in range(4) for example in task.sample(random, 4)]
-    for lengths in _shapes(format, random):
+    for lengths in trial_shapes(format, random):
         for number in range(_PROBLEMS_PER_SHAPE if max(lengths) < _LONGEST else 3):
             fields = [
                 _symbols(field.symbols, length, number % 4, random)
                 for field, length in zip(format.fields, lengths, strict=True)
             ]
             texts.append(format.join(_repaired(fields, format, task.machine, random)))
+    return as_trials(task, texts, partial(task.machine.trace, format))
+
+
+def as_trials(task: Task, texts: Sequence[str], trace: Callable[[str], list[str] | None]) -> Iterator[Trial]:
+    """Those inputs for which a rule's `trace` gives the written symbols, in batches of one length."""
+    format = task.column_layout().format
     groups = defaultdict(list)
     for text in dict.fromkeys(texts):
         try:
             prompt = format.encode_prompt(format.split(text))
         except RuleboundError:  # too short to have an answer, for example
             continue
-        if (written := task.machine.trace(format, text)) is not None:
+        if (written := trace(text)) is not None:
             answer = [*map(format.symbol_ids.__getitem__, written), *[BOUNDARY] * format.answer.closed]
             example = Example(text, format.answer_text(written))
             groups[len(prompt) + len(answer), len(answer)].append((example, prompt + answer))
@@ -54,7 +61,7 @@ def column_trials(task: Task) -> Iterator[Trial]:
             yield Trial(examples, task.layout.locate(tokens[:, :-1]), tokens[:, -outputs:])
 
 
-def _shapes(format: Format, random: Random) -> list[tuple[int, ...]]:
+def trial_shapes(format: Format, random: Random) -> list[tuple[int, ...]]:
     """Lengths of the fields: all equal; each far shorter and far longer than the others; near a size; and random."""
     count, long = len(format.fields), _LENGTHS[-1]
     sizes = [field.size for field in format.fields if field.size is not None]

@@ -13,6 +13,7 @@ import torch
 
 from rulebound.analysis import evaluation
 from rulebound.certificate.certifier import MAX_CONTEXTS, Certificate, Certifier, identify
+from rulebound.certificate.tables import TableCertifier
 from rulebound.certificate.validity import withdraw_if_contradicted, withdraw_if_stale
 from rulebound.errors import DoubtError, InputError, RuleboundError, RuleboundWarning, quote
 from rulebound.evidence.machines import MachineEvidence
@@ -219,10 +220,16 @@ class Run:
     def certify(self, *, rule: Machine | str | None = None, max_contexts: int | None = None) -> Certificate:
         """Check the weights as they are now against the task's rule, for inputs of every length.
 
-        `rule`, a machine or its `module:name`, stands in for the task's own. A run from a file of examples needs one.
+        `rule`, a machine or its `module:name`, stands in for the task's own. Without one, a run from a file is checked
+        against the rule that was inferred from its rows.
         """
         task = self.task
         if rule is not None:
+            if isinstance(self._evidence, MachineEvidence):
+                raise RuleboundError(
+                    f"--rule: {self.path} writes the trace of the machine that was inferred from its file, and can be "
+                    f"certified only against that. Leave --rule out, and read the machine with `rulebound explain`."
+                )
             try:
                 task.column_layout()
             except RuleboundError:
@@ -232,10 +239,21 @@ class Run:
         if max_contexts is not None and max_contexts < 1:
             raise RuleboundError(f"The limit on contexts must be at least 1, not {max_contexts}.")
         with threads(self._config.recipe.training.threads), users_code("the machine"):
-            certificate = Certifier(task, max_contexts or MAX_CONTEXTS).check(self.model)[0]
+            certificate = self._certificate(task, max_contexts or MAX_CONTEXTS)
         # The rows of a file may hold wrong labels. They are no test split, and the verdict speaks of them.
         measured = files.RESULTS in self._texts and self._stored.verdict is None and not self.is_changed
         return withdraw_if_contradicted(certificate, self._stored.splits) if measured else certificate
+
+    def _certificate(self, task: Task, max_contexts: int) -> Certificate:
+        if task.machine is None and self.window_table is not None:
+            return TableCertifier(task, self.window_table, max_contexts).check(self.model)[0]
+        if task.machine is None and task.from_file and self._evidence is None:
+            reason = (
+                f"{self.path} was made by a release that kept no record of its rows, so it has no inferred rule to "
+                f"check the weights against. Train it again, or give the rule with --rule."
+            )
+            return Certificate.model_validate({"status": "unsupported", "reason": reason, **identify(self.model, task)})
+        return Certifier(task, max_contexts).check(self.model)[0]
 
 
 def _text_or_error(path: Path) -> str | RuleboundError:

@@ -10,6 +10,9 @@ from rulebound.structure.format import Format, Symbols
 ANSWER = -1
 """The `field` of a tap on the answer itself."""
 
+Cell = tuple[int, int]
+"""A field or `ANSWER`, and an index into its padded symbols."""
+
 Reading = tuple[str | None, ...]
 """A context: the symbol that each tap reads, or None where it points beyond its field."""
 
@@ -79,6 +82,12 @@ class WindowTable:
                 return None
             answer[column] = entry.writes
         return [answer[column] for column in columns]
+
+    def cells(self, lengths: Sequence[int], column: int) -> list[Cell | None]:
+        """What each tap points at for a column, if the padded fields have these lengths."""
+        sizes = [*lengths, self.format.width(lengths)]
+        places = ((tap.field, tap.place(column, sizes[tap.field], sizes[ANSWER])) for tap in self.taps)
+        return [None if index is None else (part, index) for part, index in places]
 
     def columns(self, width: int) -> range:
         """An answer's columns, counted from the left, in the order of writing."""
