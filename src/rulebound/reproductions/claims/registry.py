@@ -97,8 +97,16 @@ CLAIMS = {
         study="doubts:doubts",
     ),
     "discovery": Claim(
-        description="Layouts found in files of short examples: verdicts, and tests at length 1,000.",
+        description="Windows and machines found in files of short examples: verdicts, and tests at length 1,000.",
         study="discovery:discovery",
+    ),
+    "machines": Claim(
+        description=(
+            "Rules with hidden state, found by evidence-driven state merging (Lang, Pearlmutter and Price 1998) for "
+            "the transducers of OSTIA (Oncina, García and Vidal 1993), beside a plain transformer and AALpy "
+            "(Muškardin et al. 2022)."
+        ),
+        study="machines:machines",
     ),
     "collapse": Claim(
         description="Collapsed rows in five pretrained models, symbols added to three, and recovery by fine-tuning.",

@@ -7,11 +7,9 @@ from typing import Any
 from rulebound.errors import NoRuleError
 from rulebound.reporting.table import Table
 from rulebound.reproductions.claim import Options
-from rulebound.reproductions.studies.discovery import learn_rows, remembered
+from rulebound.reproductions.studies.discovery import count_doubts, learn_rows, remembered
 from rulebound.reproductions.studies.rare_rules import RARE
 from rulebound.reproductions.studies.rules import RULES
-from rulebound.runs.run import Run
-from rulebound.structure.example import Example
 from rulebound.sweeps.workers import run_all
 
 _ROWS = 5000
@@ -42,13 +40,4 @@ def _try(options: Options, job: tuple[str, int]) -> list[Any]:
             return [name, seed, "refused", *[None] * 5]
         return [name, seed, run.results["verdict"], len(tests), *count_doubts(run, tests)]
 
-    return remembered(folder, options, measure)
-
-
-def count_doubts(run: Run, tests: list[Example]) -> tuple[int, int, int, int]:
-    """How many inputs are refused for their form, doubted, answered wrongly, and answered wrongly with no doubt."""
-    readable = [test for test in tests if run.task.can_read(test.input)]
-    answers = run.answers([test.input for test in readable])
-    wrong = [one for one, test in zip(answers, readable, strict=True) if one.answer != test.output]
-    doubted = sum(one.doubt is not None for one in answers)
-    return len(tests) - len(readable), doubted, len(wrong), sum(one.doubt is None for one in wrong)
+    return remembered(folder, options, measure, list)
