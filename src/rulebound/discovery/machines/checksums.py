@@ -12,7 +12,8 @@ from rulebound.discovery.machines.coding import Pair
 from rulebound.discovery.machines.merging import Table
 from rulebound.structure.transducer import MAX_STATES, Column
 
-_MOST_UNKNOWNS = 600
+_LONGEST_PERIOD = 12
+_MOST_UNKNOWNS = 300
 _ROWS_PER_UNKNOWN = 3
 
 
@@ -32,11 +33,11 @@ def solve_checksum(pairs: Sequence[Pair], names: Sequence[Column]) -> Table | No
     if sorted(written) != outputs:
         return None
     columns = sorted({column for rest, _ in pairs for column in rest})
-    for period in range(1, MAX_STATES // base + 1):
+    for period in range(1, min(MAX_STATES // base, _LONGEST_PERIOD) + 1):
         unknowns = period * (len(columns) + 1)
         if unknowns > _MOST_UNKNOWNS or _ROWS_PER_UNKNOWN * unknowns > len(pairs):
             return None
-        some = pairs[: 2 * _ROWS_PER_UNKNOWN * unknowns]
+        some = pairs[: _ROWS_PER_UNKNOWN * unknowns + 50]
         counts = np.zeros((len(some), period, len(columns) + 1), dtype=np.int64)
         for row, (rest, _) in zip(counts, some, strict=True):
             np.add.at(row, (np.arange(len(rest) + 1) % period, np.array([*map(columns.index, rest), -1])), 1)
@@ -48,14 +49,15 @@ def solve_checksum(pairs: Sequence[Pair], names: Sequence[Column]) -> Table | No
 
 def _solve(counts: np.ndarray, sums: np.ndarray, base: int) -> np.ndarray | None:
     """A solution of the equations modulo `base`, by elimination with the pivots that have an inverse."""
-    system = np.column_stack([counts, sums]) % base
+    system = (np.column_stack([counts, sums]) % base).astype(np.int16)
     invertible = np.array([math.gcd(value, base) == 1 for value in range(base)])
     unused = np.ones(len(system), dtype=bool)
     pivots = {}
     for unknown in range(counts.shape[1]):
         for row in np.flatnonzero(unused & invertible[system[:, unknown]])[:1]:
             pivot = system[row] * pow(int(system[row, unknown]), -1, base) % base
-            system = (system - np.outer(system[:, unknown], pivot)) % base
+            touched = np.flatnonzero(system[:, unknown])
+            system[touched] = (system[touched] - np.outer(system[touched, unknown], pivot)) % base
             system[row], unused[row], pivots[unknown] = pivot, False, row
     numbers = np.zeros(counts.shape[1], dtype=np.int64)
     numbers[list(pivots)] = system[list(pivots.values()), -1]

@@ -9,6 +9,7 @@ from rulebound.discovery.machines.checksums import solve_checksum
 from rulebound.discovery.machines.coding import Coded, Pair, encode, find_tapes
 from rulebound.discovery.machines.merging import MAX_WRITTEN, Merger, Table, run_table
 from rulebound.discovery.machines.picks import Peeled, Pick, in_open_order, peel
+from rulebound.discovery.machines.sorts import sort_codes, with_symbols
 from rulebound.discovery.machines.weighing import Weight, weigh, with_guesses
 from rulebound.evidence.forms import GROWING_WIDTHS
 from rulebound.progress import track
@@ -67,13 +68,20 @@ class Finding(NamedTuple):
 class _Trial:
     """One way to read the rows and what peeling left of their outputs, and the machine being built for that."""
 
-    def __init__(self, coded: Coded, peeled: Peeled, backwards: bool, turned: bool, tolerance: float) -> None:
+    def __init__(
+        self, coded: Coded, peeled: Peeled, backwards: bool, turned: bool, tolerance: float, by_sorts: bool = False
+    ) -> None:
         self.coded, self.peeled, self.turned, self.tolerance = coded, peeled, turned, tolerance
         self.direction: Literal["forwards", "backwards"] = "backwards" if backwards else "forwards"
         read, write = -1 if backwards else 1, -1 if turned else 1
         self.pairs = [(tape[::read], output[::write]) for tape, output in peeled.pairs]
-        first, self._later = _shortest_first(self.pairs)
+        self.sorts = sort_codes(coded.names) if by_sorts else {}
+        first, self._later = _shortest_first(self._seen(self.pairs))
         self.merger = Merger(first, tolerance)
+
+    def _seen(self, pairs: Sequence[Pair]) -> Sequence[Pair]:
+        """The rows as the merger sees them."""
+        return [(tape.translate(self.sorts), output.translate(self.sorts)) for tape, output in pairs]
 
     @property
     def cost(self) -> int:
@@ -88,6 +96,7 @@ class _Trial:
             self._later = []
 
     def finding(self, table: Table) -> Finding | None:
+        table = with_symbols(table, self.pairs, self.sorts) if self.sorts else table
         right = [run_table(table, 0, tape) == output for tape, output in self.pairs]
         pairs = [pair for pair, fits in zip(self.pairs, right, strict=True) if fits]
         if not _could_be_noise(self.coded.pairs, pairs, self.tolerance):
@@ -106,7 +115,7 @@ class _Trial:
     def _late_states(self, pairs: Sequence[Pair], states: int) -> int:
         """How many states fewer the machine has when it is inferred without the longest rows."""
         most = _longest(pairs) - SPARE_LENGTH
-        short, later = _shortest_first([pair for pair in pairs if len(pair[0]) <= most])
+        short, later = _shortest_first(self._seen([pair for pair in pairs if len(pair[0]) <= most]))
         if not short or states > len(self.merger.edges) or not self.merger.done:
             return 0
         merger = Merger(short + later)
@@ -166,7 +175,13 @@ def _search(rows: Sequence[Example], tolerance: float, work: int) -> Finding | N
                         return found[-1]
             elif peeled.pairs != peelings[0].pairs:
                 peelings.append(peeled)
-        trials += [_Trial(coded, one, *way, tolerance) for one in peelings for way in _ways(coded, one)]
+        has_sorts = not tape.separators and len(set(sort_codes(coded.names).values())) < len(coded.names) - 1
+        trials += [
+            _Trial(coded, one, *way, tolerance, by_sorts)
+            for by_sorts in (True, False)[not has_sorts :]
+            for one in peelings
+            for way in _ways(coded, one)
+        ]
     sums = [] if tolerance else list(_checksums(trials))
     found += [*sums, *_race(trials, work // 4 if any(finding.settled for finding in sums) else work)]
     return min(found, key=lambda finding: finding.rank, default=None)
@@ -196,12 +211,12 @@ def _race(trials: Sequence[_Trial], work: int) -> list[Finding]:
             if merger.done and (finding := trial.finding(merger.table())):
                 found.append(finding)
                 if finding.settled:
-                    work, size = min(work, 2 * spent + _LEAST_WORK), min(size, merger.size)
+                    work, size = min(work, 2 * spent + _LEAST_WORK), min(size, finding.size)
     return found
 
 
 def _checksums(trials: Sequence[_Trial]) -> Iterator[Finding]:
-    for trial in trials:
+    for trial in (trial for trial in trials if not trial.sorts and not trial.coded.tape.separators):
         if (table := solve_checksum(trial.pairs, trial.coded.names)) and (finding := trial.finding(table)):
             yield finding
 

@@ -1,0 +1,35 @@
+"""Inferring a machine on the sorts of symbols first, which takes fewer rows where digits or letters act alike."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from rulebound.discovery.machines.coding import Pair
+from rulebound.discovery.machines.merging import Table, run_table
+from rulebound.structure.transducer import Column
+
+
+def sort_codes(names: Sequence[Column]) -> dict[int, int]:
+    """For `str.translate`: each digit, small letter and capital becomes the first of its sort."""
+    firsts: dict[object, int] = {}
+    return {code: firsts.setdefault(_sort(name), code) for code, name in enumerate(names)}
+
+
+def _sort(name: Column) -> object:
+    symbol = name[0]
+    return (symbol.isdigit(), symbol.isupper()) if len(name) == len(symbol) == 1 and symbol.isalnum() else name
+
+
+def with_symbols(table: Table, pairs: Sequence[Pair], sorts: dict[int, int]) -> Table:
+    """The machine with the states of one on sorts, in which each symbol writes what most rows have at that step."""
+    votes: dict[tuple[int, str], Counter[str]] = defaultdict(Counter)
+    for tape, output in pairs:
+        if run_table(table, 0, tape.translate(sorts)) == output.translate(sorts):
+            state = 0
+            for column in (*tape, ""):
+                written, target = table[state][column.translate(sorts)]
+                votes[state, column][output[: len(written)]] += 1
+                state, output = target, output[len(written) :]
+    own: Table = [{} for _ in table]
+    for (state, column), counts in votes.items():
+        own[state][column] = (counts.most_common(1)[0][0], table[state][column.translate(sorts)][1])
+    return own
