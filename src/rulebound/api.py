@@ -22,6 +22,7 @@ from rulebound.files import check_page, read_json, write_page
 from rulebound.launch import launched_ranks, leads
 from rulebound.plugins import Plugins, load_plugins
 from rulebound.psl.sources import is_bundled, is_folder
+from rulebound.reporting.explanation import explain_run
 from rulebound.reproductions import runner as reproductions
 from rulebound.reproductions.claim import Options
 from rulebound.reproductions.programs import evaluate_program
@@ -212,6 +213,17 @@ def _is_program(source: PathLike) -> bool:
     return not Path(source).is_dir()
 
 
+def explain(
+    run: Run | PathLike, *, task: str | type[Task] | None = None, plugins: Plugins | None = None
+) -> dict[str, Any]:
+    """The rule that was found in a run's file: its `words`, its `tables`, and the `verdict` on it.
+
+    A machine also has its `tape`, and its `passes` with every edge. A window has its `taps` and `contexts`.
+    """
+    load_plugins(plugins)
+    return explain_run(run if isinstance(run, Run) else Run(run, task))
+
+
 def report(
     *runs: Run | PathLike,
     out: PathLike | None = None,
@@ -339,14 +351,28 @@ def sweep(
 def export(
     run: Run | PathLike,
     *,
+    to: str = "onnx",
     out: PathLike | None = None,
     overwrite: bool = False,
     task: str | type[Task] | None = None,
     plugins: Plugins | None = None,
 ) -> dict[str, Any]:
-    """Write a run's model as ONNX, by default to `model.onnx` in its folder, and return how well onnxruntime agrees."""
+    """Write a run's model as ONNX, by default to `model.onnx` in its folder, and return how well onnxruntime agrees.
+
+    With `to="python"`, write a run from a file as one module with `predict(text)`, and return what that `holds`.
+    """
+    from rulebound.reporting.python_module import export_module  # only this should pay for loading jinja2
+
+    if to not in ("onnx", "python"):
+        raise RuleboundError(f"--to is onnx or python, not {quote(str(to))}.")
     load_plugins(plugins)
     opened = run if isinstance(run, Run) else Run(run, task)
+    if to == "python":
+        if out is None:
+            raise RuleboundError("--to python needs the module's name, as in --out rule.py.")
+        return export_module(opened, Path(out), overwrite)
+    if out is not None and Path(out).suffix == ".py":
+        raise RuleboundError(f"{out}: this would be an ONNX file. For a Python module, pass --to python.")
     return export_run(opened, opened.path / files.EXPORT if out is None else Path(out), overwrite)
 
 

@@ -13,6 +13,7 @@ from rulebound.example_files.tables import FILE_FLAGS, FileOptions
 from rulebound.nn.transformer import Transformer, evaluating
 from rulebound.progress import track
 from rulebound.structure.example import Example
+from rulebound.structure.layouts.trace import TraceLayout
 from rulebound.tasks.task import LOSSES, Split, Task
 
 Scores = dict[str, dict[str, Any]]
@@ -78,7 +79,7 @@ def evaluate_as_asked(
         raise RuleboundError("--length: this task's problems have one size.")
     scores = {}
     if data is not None:
-        examples = task.read_file(data.path) or _read_rows(data)
+        examples = task.read_file(data.path) or _read_rows(data, isinstance(task.layout, TraceLayout))
         try:
             scores["data"] = _score(scorer, list(examples.values()))
         except InputError as error:
@@ -88,8 +89,8 @@ def evaluate_as_asked(
     return scores
 
 
-def _read_rows(data: DataFile) -> dict[str, Example]:
-    examples = read_examples(data.path, **data.options._asdict())
+def _read_rows(data: DataFile, allow_empty: bool) -> dict[str, Example]:
+    examples = read_examples(data.path, **data.options._asdict(), allow_empty=allow_empty)
     try:
         check_consistent(examples, data.path)
     except RuleboundError as error:

@@ -14,6 +14,7 @@ from rulebound.cli import (
     certify,
     data,
     evaluate,
+    explain,
     export,
     predict,
     pretrained,
@@ -41,6 +42,7 @@ app.command("train")(train.train)
 # An input may begin with a minus sign.
 app.command("predict", context_settings={"ignore_unknown_options": True})(predict.predict)
 app.command("eval")(evaluate.evaluate)
+app.command("explain")(explain.explain)
 app.command("certify")(certify.certify)
 app.command("report")(report.report)
 app.command("tasks")(tasks.tasks)

@@ -36,7 +36,9 @@ def predict(
         for text, prediction in zip(texts, found, strict=True):
             if prediction.doubt is not None:
                 note(f"doubt about {quote(text)}: {prediction.doubt}.")
-        return [prediction.answer for prediction in found]
+        lines = [prediction.answer for prediction in found]
+        # A machine may copy a line break from its input.
+        return [line.replace("\n", "\\n") for line in lines] if opened.task.from_file else lines
 
     if inputs:
         for line in _answer_arguments(answer, inputs):

@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -81,7 +82,7 @@ def train(
     if as_json:
         say_json(run.results)
     elif "verdict" in run.results:
-        _explain(run.results)
+        _give_verdict(run.results)
     else:
         _summarise(run.results, certifiable=run.task.machine is not None)
     if run.results.get("verdict", "ok") != "ok":
@@ -90,14 +91,17 @@ def train(
         note("warning: training ended without a certificate. Raise training.steps or feedback.rounds.")
 
 
-def _explain(results: dict[str, Any]) -> None:
+def _give_verdict(results: dict[str, Any]) -> None:
     say("\n".join(results["layout"]) + "\n")
     if results["disputes"]:
         rows = results["disputes"]
         say_table(["line", "input", "your output", "the model's"], (list(row.values()) for row in rows))
         say(f"The first {len(rows)}; results.json lists every line.\n" if len(rows) < len(results["disputed"]) else "")
     say(f"Verdict: {results['verdict']}. {results['reason']}")
-    say(f"Run: {results['run']} (see report.html in it; edit its layout.toml and pass it back with --layout)")
+    say(f"Certificate: {results['certificate']['status']}. {results['certificate']['reason']}")
+    layout = "; edit its layout.toml and pass it back with --layout" * (results["hypothesis"] == "window")
+    say(f"Run: {results['run']} (see report.html in it{layout})")
+    say(f"To see the rule as a table: rulebound explain {shlex.quote(results['run'])}")
 
 
 def _summarise(results: dict[str, Any], certifiable: bool) -> None:

@@ -10,11 +10,15 @@ from rulebound.analysis.evaluation import FITTED, Scores
 from rulebound.errors import RuleboundError
 from rulebound.reporting import charts
 from rulebound.reporting.alignment import read_alignment
+from rulebound.reporting.context_groups import context_table
+from rulebound.reporting.explanation import machine_of, rule_in_words
 from rulebound.reporting.groups import group_records
 from rulebound.reporting.internals import read_attention, read_gates
 from rulebound.reporting.masks import read_masks
 from rulebound.reporting.plots import style
 from rulebound.reporting.record import Record
+from rulebound.reporting.state_diagram import RADIUS
+from rulebound.reporting.traced_row import show_machine
 from rulebound.runs.run import Run
 from rulebound.tasks.task import LOSSES
 from rulebound.version import __version__
@@ -87,6 +91,11 @@ def _environment() -> jinja2.Environment:
         losses=LOSSES,
         read_alignment=read_alignment,
         read_attention=read_attention,
+        machine_of=machine_of,
+        rule_in_words=rule_in_words,
+        show_machine=show_machine,
+        context_table=context_table,
+        state_radius=RADIUS,
         fitted=FITTED,
         version=__version__,
     )

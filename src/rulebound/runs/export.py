@@ -20,6 +20,7 @@ from rulebound.nn.transformer import Transformer
 from rulebound.runs.run import Run
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.layouts.fixed import FixedLayout
+from rulebound.structure.layouts.trace import TraceLayout
 from rulebound.training.devices import threads
 
 _INPUTS = ("tokens", "segments", "levels", "features")
@@ -81,7 +82,10 @@ def export_run(run: Run, out: Path, overwrite: bool) -> dict[str, Any]:
 
 
 def _sample(run: Run, seed: int) -> Coordinates:
-    coordinates = run.task.draw_batch(Random(f"export/{seed}"), 3).coordinates
+    task, random = run.task, Random(f"export/{seed}")
+    # A machine's model trains on single steps, but is used on whole traces.
+    whole = isinstance(task.layout, TraceLayout)
+    coordinates = (task.batch(task.sample(random, 3)) if whole else task.draw_batch(random, 3)).coordinates
     hints = None if run.model.positions is None else run.model.positions.hints
     return coordinates if hints is None else hints.insert(coordinates)[0]
 

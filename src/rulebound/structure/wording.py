@@ -1,8 +1,13 @@
 """A rule with hidden state, in plain words."""
 
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
 from rulebound.errors import quote
 from rulebound.structure.format import text_of
-from rulebound.structure.transducer import Pass, Tape, Transducer
+from rulebound.structure.transducer import BLANK, END, Column, Pass, Tape, Transducer
+
+_SHORTEST_RANGE = 3
 
 
 def describe_rule(rule: Transducer) -> list[str]:
@@ -11,7 +16,7 @@ def describe_rule(rule: Transducer) -> list[str]:
     if len(passes) == 1:
         return [_describe_tape(rule.tape), f"The answer is {passes[0]}."]
     parts = (f"{number}. {words[0].upper()}{words[1:]}." for number, words in enumerate(passes, 1))
-    return [_describe_tape(rule.tape), f"The answer has {len(passes)} parts, one from each pass:", *parts]
+    return [_describe_tape(rule.tape), f"The answer joins {len(passes)} parts, each written by one pass:", *parts]
 
 
 def describe_pass(one: Pass, spaced: bool) -> str:
@@ -19,17 +24,63 @@ def describe_pass(one: Pass, spaced: bool) -> str:
         return f"the text {quote(text_of(list(filter(None, one.edges[0].writes)), spaced), 200)}"
     if one.picks:
         return f"a copy of {one.picks}"
-    side = "left" if one.direction == "forwards" else "right"
-    states = f"{one.states} state{'s' * (one.states > 1)}"
-    return f"what a machine of {states} writes{', from right to left,' * one.turned} as it reads from the {side}"
+    way = "left to right" if one.direction == "forwards" else "right to left"
+    writes_early = any(edge.writes and edge.reads != END for edge in one.edges)
+    turned = ". What a step writes goes in front of what is there already" * (one.turned and writes_early)
+    if one.states == 1:
+        return f"written by a machine without memory that reads from {way}{turned}"
+    return (
+        f"written by a machine that reads from {way} and remembers only which of {one.states} states it is in{turned}"
+    )
+
+
+def show_symbol(symbol: str) -> str:
+    """A letter or a digit stands bare. Anything else is quoted, so that it is never taken for our own words."""
+    if symbol == BLANK:
+        return "blank"
+    return symbol if len(symbol) == 1 and symbol.isalnum() else quote(symbol)
+
+
+def show_column(column: Column) -> str:
+    shown = ", ".join(map(show_symbol, column))
+    return f"({shown})" if len(column) > 1 else shown
+
+
+def list_columns(columns: Iterable[Column]) -> list[str]:
+    """Columns in order, with a run of letters or digits in the last field as one item, such as `a to z`."""
+    items: list[str] = []
+    for _, numbered in groupby(enumerate(sorted(columns)), lambda entry: _run_key(*entry)):
+        run = [column for _, column in numbered]
+        if len(run) < _SHORTEST_RANGE:
+            items += map(show_column, run)
+        else:
+            shown = ", ".join([*map(show_symbol, run[0][:-1]), f"{run[0][-1]} to {run[-1][-1]}"])
+            items.append(f"({shown})" if len(run[0]) > 1 else shown)
+    return items
+
+
+def shortened(items: Sequence[str], limit: int) -> str:
+    """As many items as fit in about `limit` characters, and the number of the others."""
+    count = 1
+    while count < len(items) and len(", ".join(items[: count + 1])) <= limit:
+        count += 1
+    return ", ".join(items[:count]) + f" and {len(items) - count:,} more" * (count < len(items))
+
+
+def _run_key(index: int, column: Column) -> tuple[Column, int | None]:
+    last = column[-1]
+    return (column[:-1], ord(last) - index) if len(last) == 1 and last.isalnum() else (column, None)
 
 
 def _describe_tape(tape: Tape) -> str:
-    unit = "words" if tape.spaced else "characters"
+    unit = "word" if tape.spaced else "character"
     if not tape.separators:
-        around = f" Inputs have the form {quote(tape.form)}." * bool(tape.prefix or tape.suffix)
-        return f"The input's symbols are {unit}.{around}"
+        around = f" It has the form {quote(tape.form)}, and only a is read." * bool(tape.prefix or tape.suffix)
+        return f"The input is read one {unit} at a time.{around}"
     lined = f"flush {tape.align}" if tape.anchor is None else f"lined up at {quote(tape.anchor)}"
     padding = f" and filled up with {quote(tape.pad)}" * bool(tape.pad)
     order = " The order within a column does not matter, so it is sorted." * tape.unordered
-    return f"Inputs have the form {quote(tape.form)}. The fields' {unit} are read in columns, {lined}{padding}.{order}"
+    return (
+        f"Inputs have the form {quote(tape.form)}. The fields are written under each other, {lined}{padding}, and "
+        f"read one column of {unit}s at a time.{order}"
+    )

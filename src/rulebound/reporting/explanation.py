@@ -1,0 +1,84 @@
+"""The rule of a run from a file, in words, as tables and as data."""
+
+from dataclasses import asdict
+from typing import Any
+
+from rulebound.errors import RuleboundError
+from rulebound.reporting.context_groups import context_table
+from rulebound.reporting.edge_groups import edge_table, support_of
+from rulebound.reporting.table import Table
+from rulebound.runs.run import Run
+from rulebound.structure.layouts.trace import TraceLayout
+from rulebound.structure.transducer import END, OTHER, Edge, Transducer
+from rulebound.structure.wording import describe_pass, describe_rule
+
+
+def machine_of(run: Run) -> Transducer | None:
+    layout = run.task.layout
+    return layout.rule if isinstance(layout, TraceLayout) else None
+
+
+def rule_in_words(run: Run) -> list[str]:
+    rule = machine_of(run)
+    return run.results["layout"] if rule is None else describe_rule(rule)
+
+
+def pass_tables(rule: Transducer) -> dict[int, Table]:
+    """The table of each pass that reads the input, by its number from 1."""
+    several = len(rule.passes) > 1
+    return {
+        number: edge_table(one, rule.spaced, f"Pass {number}" if several else "The machine")
+        for number, one in enumerate(rule.passes, 1)
+        if one.direction != "constant"
+    }
+
+
+def explain_run(run: Run) -> dict[str, Any]:
+    """What `explain --json` prints."""
+    if not run.task.from_file:
+        raise RuleboundError(
+            f"{run.path}: this run learned the task {run.settings['task']}, whose rule is written in code, so there is "
+            f"no inferred rule to explain. `rulebound report` shows what its model reads, and `rulebound certify` "
+            f"checks it."
+        )
+    results, rule = run.results, machine_of(run)
+    if "verdict" not in results:
+        raise RuleboundError(f"{run.path}: results.json has no verdict, though the run is from a file. Train it again.")
+    content = {
+        **{key: results[key] for key in ("run", "hypothesis", "verdict", "reason", "rows")},
+        "certificate": results["certificate"]["status"],
+        "changed": run.is_changed,
+        "words": rule_in_words(run),
+    }
+    if rule is None:
+        return content | _window(run)
+    passes = [
+        {
+            "words": describe_pass(one, rule.spaced),
+            "direction": one.direction,
+            "turned": one.turned,
+            "states": one.states,
+            "edges": list(map(_edge, one.edges)),
+        }
+        for one in rule.passes
+    ]
+    tables = [asdict(table) for table in pass_tables(rule).values()]
+    return content | {"tables": tables, "tape": rule.tape.model_dump(mode="json"), "passes": passes}
+
+
+def _window(run: Run) -> dict[str, Any]:
+    if (window := run.window_table) is None:
+        return {"tables": [], "taps": None, "contexts": None}
+    contexts = [{"reads": list(reading), **entry._asdict()} for reading, entry in window.entries.items()]
+    return {"tables": [asdict(context_table(window))], "taps": window.tap_names, "contexts": contexts}
+
+
+def _edge(edge: Edge) -> dict[str, Any]:
+    return {
+        "state": edge.state,
+        "reads": "other" if edge.reads is OTHER else list(edge.reads) or "end",
+        "writes": list(edge.writes),
+        "target": None if edge.reads == END else edge.target,
+        "rows": edge.rows,
+        "evidence": support_of(edge),
+    }
