@@ -2,7 +2,7 @@ import rulebound
 from rulebound.cli.options import AsJson, PluginNames, RunPath, TaskName
 from rulebound.cli.output import say, say_json, say_table
 
-_LINES_OF_A_TABLE = 40
+_LINES_OF_A_TABLE, _SAMPLE = 60, 20
 _LINES_OF_ALL_TABLES = 80
 
 
@@ -21,7 +21,7 @@ def explain(run: RunPath, task: TaskName = None, plugins: PluginNames = None, as
         if lines >= _LINES_OF_ALL_TABLES:
             say(f"\n{len(result['tables']) - number} more tables are left out; --json has them.")
             break
-        rows = table["rows"][:_LINES_OF_A_TABLE]
+        rows = table["rows"][: _SAMPLE if len(table["rows"]) > _LINES_OF_A_TABLE else None]
         say(f"\n{table['title']}")
         say_table(table["columns"], rows)
         if len(rows) < len(table["rows"]):

@@ -1,6 +1,7 @@
 """A window's contexts, grouped where they write alike, as a table that a person can read."""
 
 from collections import defaultdict
+from heapq import nlargest
 
 from rulebound.reporting.edge_groups import count_span
 from rulebound.reporting.table import Table
@@ -8,6 +9,7 @@ from rulebound.structure.window_table import WindowTable
 from rulebound.structure.wording import list_columns, shortened, show_symbol
 
 _CELL_WIDTH = 30
+_MOST_CONTEXTS = 2000
 _MOSTLY_COPIED = 0.6
 _FEW_SYMBOLS = 3
 
@@ -16,8 +18,9 @@ Box = tuple[frozenset[str | None], ...]
 
 
 def context_table(window: WindowTable) -> Table:
-    """The lines that most rows vouch for come first."""
-    names, entries = window.tap_names, window.entries
+    """The lines that most rows vouch for come first. Of very many contexts, only the commonest are listed."""
+    names = window.tap_names
+    entries = dict(nlargest(_MOST_CONTEXTS, window.entries.items(), key=lambda item: item[1].rows))
     copies = [sum(reading[tap] == entry.writes for reading, entry in entries.items()) for tap in range(len(names))]
     varied = len({entry.writes for entry in entries.values()}) > _FEW_SYMBOLS
     copied = copies.index(max(copies)) if varied and max(copies) >= _MOSTLY_COPIED * len(entries) else None
@@ -30,10 +33,11 @@ def context_table(window: WindowTable) -> Table:
         lines = _merged(lines, tap)
     ordered = sorted(lines.items(), key=lambda line: -sum(line[1]))
     table = [[*map(_symbols, box), writes, count_span(counts)] for (box, writes), counts in ordered]
+    listed = f"the commonest {len(entries):,} are" if len(entries) < len(window.entries) else "all are"
     note = (
-        f"Each answer symbol follows from the symbols in the first columns. Your rows show {len(entries):,} such "
-        f"contexts, the commonest first, and the model fills in the others. Rows: how many of your rows show each "
-        f"context of a line."
+        f"An answer symbol follows from its context, the symbols in the table's first columns. Your rows show "
+        f"{len(window.entries):,} contexts, and {listed} in the table; the model fills in any others. Its last column "
+        f"says how many rows show each context of a line."
     )
     return Table("The window", [*names, "writes", "rows"], table, note)
 

@@ -9,7 +9,8 @@ from rulebound.reporting.edge_groups import edge_table, support_of
 from rulebound.reporting.table import Table
 from rulebound.runs.run import Run
 from rulebound.structure.layouts.trace import TraceLayout
-from rulebound.structure.transducer import END, OTHER, Edge, Transducer
+from rulebound.structure.transducer import END, OTHER, Edge, Pass, Transducer
+from rulebound.structure.window_table import WindowTable
 from rulebound.structure.wording import describe_pass, describe_rule
 
 
@@ -33,6 +34,15 @@ def pass_tables(rule: Transducer) -> dict[int, Table]:
     }
 
 
+def window_tables(window: WindowTable) -> list[Table]:
+    """The machine that the rows settled, if they did, and the contexts that they showed."""
+    if window.machine is None:
+        return [context_table(window)]
+    way = window.format.answer.direction.replace("-", " ")
+    title = f"The same rule as a machine, which reads the fields' columns from {way}"
+    return [edge_table(window.machine, window.format.answer.spaced, title), context_table(window)]
+
+
 def explain_run(run: Run) -> dict[str, Any]:
     """What `explain --json` prints."""
     if not run.task.from_file:
@@ -52,25 +62,30 @@ def explain_run(run: Run) -> dict[str, Any]:
     }
     if rule is None:
         return content | _window(run)
-    passes = [
-        {
-            "words": describe_pass(one, rule.spaced),
-            "direction": one.direction,
-            "turned": one.turned,
-            "states": one.states,
-            "edges": list(map(_edge, one.edges)),
-        }
-        for one in rule.passes
-    ]
     tables = [asdict(table) for table in pass_tables(rule).values()]
+    passes = [_pass(one, rule.spaced) for one in rule.passes]
     return content | {"tables": tables, "tape": rule.tape.model_dump(mode="json"), "passes": passes}
 
 
 def _window(run: Run) -> dict[str, Any]:
     if (window := run.window_table) is None:
-        return {"tables": [], "taps": None, "contexts": None}
-    contexts = [{"reads": list(reading), **entry._asdict()} for reading, entry in window.entries.items()]
-    return {"tables": [asdict(context_table(window))], "taps": window.tap_names, "contexts": contexts}
+        return {"tables": [], "taps": None, "contexts": None, "passes": []}
+    return {
+        "tables": list(map(asdict, window_tables(window))),
+        "taps": window.tap_names,
+        "contexts": [{"reads": list(reading), **entry._asdict()} for reading, entry in window.entries.items()],
+        "passes": [] if window.machine is None else [_pass(window.machine, window.format.answer.spaced)],
+    }
+
+
+def _pass(one: Pass, spaced: bool) -> dict[str, Any]:
+    return {
+        "words": describe_pass(one, spaced),
+        "direction": one.direction,
+        "turned": one.turned,
+        "states": one.states,
+        "edges": list(map(_edge, one.edges)),
+    }
 
 
 def _edge(edge: Edge) -> dict[str, Any]:

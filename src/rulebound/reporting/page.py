@@ -10,8 +10,7 @@ from rulebound.analysis.evaluation import FITTED, Scores
 from rulebound.errors import RuleboundError
 from rulebound.reporting import charts
 from rulebound.reporting.alignment import read_alignment
-from rulebound.reporting.context_groups import context_table
-from rulebound.reporting.explanation import machine_of, rule_in_words
+from rulebound.reporting.explanation import machine_of, rule_in_words, window_tables
 from rulebound.reporting.groups import group_records
 from rulebound.reporting.internals import read_attention, read_gates
 from rulebound.reporting.masks import read_masks
@@ -94,7 +93,7 @@ def _environment() -> jinja2.Environment:
         machine_of=machine_of,
         rule_in_words=rule_in_words,
         show_machine=show_machine,
-        context_table=context_table,
+        window_tables=window_tables,
         state_radius=RADIUS,
         fitted=FITTED,
         version=__version__,

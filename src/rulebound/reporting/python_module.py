@@ -6,6 +6,7 @@ import os
 import pprint
 import re
 import textwrap
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,12 @@ from rulebound.reporting.window_weights import window_values
 from rulebound.runs.run import Run
 from rulebound.structure.transducer import COPY, END, OTHER, Pass, Transducer
 from rulebound.version import __version__
+
+Paragraph = str | list[str]
+"""A text to be wrapped, or several lines that stand together."""
+
+Lengths = list[tuple[str, tuple[int, ...], int]]
+"""For each field, its name and what `_covered` gives."""
 
 _SIGNATURE = re.compile(rb"# Written by rulebound \S+\. SHA-256 of what follows: ([0-9a-f]{64})\n")
 _MAX_BYTES = 2**28
@@ -63,25 +70,30 @@ def export_module(run: Run, out: Path, overwrite: bool) -> dict[str, Any]:
     _check_place(out, overwrite)
     rule = machine_of(run)
     holds = "weights" if rule is None else "rule"
-    values = window_values(run) if rule is None else _machine_values(rule)
+    values = window_values(run) if rule is None else machine_values(rule)
     verdict = run.results["verdict"]
     doubted = " Every answer therefore comes with a Doubt warning." * (verdict != "ok")
     notes = [_HOLDS[holds], f"The run's verdict is {verdict}.{doubted}", _OUTSIDE[holds]]
-    paragraphs: list[str | list[str]] = [
+    paragraphs: list[Paragraph] = [
         f"predict(text) answers as the rulebound run {quote(run.path.resolve().name)} does.",
-        *notes[:1],
+        notes[0],
         f"{notes[1]} {run.results['reason']}",
         rule_in_words(run),
-        *notes[2:],
+        notes[2],
     ]
-    template = _environment().get_template("window.py.jinja" if rule is None else "machine.py.jinja")
-    source = template.render(values, docstring=_docstring(paragraphs), verdict=verdict, lengths=_lengths(run))
-    source = re.sub(r"\n{4,}", "\n\n\n", source)
+    source = module_source(values, paragraphs, verdict, _lengths(run))
     checked = check_module(source, run)
     digest = hashlib.sha256(source.encode()).hexdigest()
     _check_place(out, overwrite)
     write_atomically(out, f"# Written by rulebound {__version__}. SHA-256 of what follows: {digest}\n{source}")
     return {"out": str(out), "holds": holds, "verdict": verdict, "notes": notes, **checked}
+
+
+def module_source(values: dict[str, Any], paragraphs: Sequence[Paragraph], verdict: str, lengths: Lengths) -> str:
+    """The module for the `values` of a machine or a window, with these `paragraphs` as its docstring."""
+    template = _environment().get_template(values["template"])
+    source = template.render(values, docstring=_docstring(paragraphs), verdict=verdict, lengths=lengths)
+    return re.sub(r"\n{4,}", "\n\n\n", source)
 
 
 def _check_place(out: Path, overwrite: bool) -> None:
@@ -105,9 +117,9 @@ def _is_ours(path: Path) -> bool:
     return False
 
 
-def _machine_values(rule: Transducer) -> dict[str, Any]:
+def machine_values(rule: Transducer) -> dict[str, Any]:
     passes = [{"direction": one.direction, "turned": one.turned, "edges": _edges(one)} for one in rule.passes]
-    return {"form": rule.tape, "writes_words": rule.spaced, "passes": passes}
+    return {"template": "machine.py.jinja", "form": rule.tape, "writes_words": rule.spaced, "passes": passes}
 
 
 def _edges(one: Pass) -> list[_Code]:
@@ -126,7 +138,7 @@ def _edges(one: Pass) -> list[_Code]:
     return lines
 
 
-def _lengths(run: Run) -> list[tuple[str, tuple[int, ...], int]]:
+def _lengths(run: Run) -> Lengths:
     if (evidence := run._evidence) is None:
         return []
     forms = evidence.forms if isinstance(evidence, MachineEvidence) else evidence.summary.forms
@@ -144,7 +156,7 @@ def _covered(widths: Widths) -> tuple[tuple[int, ...], int]:
     return tuple(lengths), step
 
 
-def _docstring(paragraphs: list[str | list[str]]) -> _Code:
+def _docstring(paragraphs: Sequence[Paragraph]) -> _Code:
     """Users' text cannot end it: backslashes and double quotes are escaped, and so is all that is not printable."""
     blocks = (
         "\n".join(textwrap.fill(_escaped(line), _WIDTH, break_long_words=False) for line in lines)

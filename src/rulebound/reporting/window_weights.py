@@ -27,7 +27,7 @@ _LINE = 108
 
 
 def window_values(run: Run) -> dict[str, Any]:
-    """What `window.py.jinja` needs. A model that its code would not compute is refused."""
+    """What the template of a window needs. A model that its code would not compute is refused."""
     model, format = run.model, run.task.column_layout().format
     if reason := _why_not(model):
         raise RuleboundError(f"{run.path}: this model cannot be written as Python: {reason}. Use --to onnx.")
@@ -37,6 +37,7 @@ def window_values(run: Run) -> dict[str, Any]:
         label = quote(model.prior.labels[relations.index(None)])
         raise RuleboundError(f"{run.path}: the relation {label} cannot be written as Python. Use --to onnx.")
     return {
+        "template": "window.py.jinja",
         "form": format,
         "writes_words": format.answer.spaced,
         "ignores_equals": "=" not in format.symbol_ids and "=" not in format.suffix,
