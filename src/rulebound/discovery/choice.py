@@ -7,11 +7,12 @@ from rulebound.discovery.disputes import MAX_NOISE
 from rulebound.discovery.hypothesis import Hypothesis, Request
 from rulebound.discovery.machines.search import WORK, Finding, find_machine
 from rulebound.discovery.machines.traces import Traces
+from rulebound.discovery.machines.weighing import FIRM
 from rulebound.discovery.rows import MIN_ROWS
 from rulebound.discovery.windows import Windows
 from rulebound.errors import NoRuleError, RuleboundError
 
-_TOLERANCES = (0.05, 0.15)
+_TOLERANCES = {0.05: WORK // 3, 0.15: WORK // 6}
 _MOSTLY_MEMORISED = 0.5
 _EDGES_PER_MISTAKE = 2
 
@@ -39,11 +40,12 @@ def choose(request: Request, only_windows: bool = False) -> Hypothesis:
             return windows
     except RuleboundError as error:
         windows, refusal = None, error
-    # If the user expects wrong labels and a window nearly fits, a long search for an exact machine is seldom worth it.
-    exact = machine(0.0, WORK // 6 if windows and request.allow_noise else WORK)
+    # Where a forgotten or wrong label is the likely cause, a long search for an exact machine is seldom worth it.
+    forgotten = 0 < len(request.empty_lines) < FIRM
+    exact = machine(0.0, WORK // 6 if forgotten or (windows and request.allow_noise) else WORK)
     if exact and exact.settled:
         return Traces(request, exact)
-    if request.empty_lines and not _usual(request):
+    if forgotten:
         raise _missing_label(request)
     if windows:
         try:
@@ -53,9 +55,15 @@ def choose(request: Request, only_windows: bool = False) -> Hypothesis:
     if not isinstance(refusal, NoRuleError):
         assert refusal is not None
         raise refusal
-    for tolerance in _TOLERANCES:
-        if (noisy := machine(tolerance, WORK // 3)) and noisy.settled and not _has_pattern(noisy, exact):
+    for tolerance, work in _TOLERANCES.items():
+        if (noisy := machine(tolerance, work)) and noisy.settled and not _has_pattern(noisy, exact):
+            if 2 * sum(request.examples[line] in noisy.unexplained for line in request.empty_lines) > len(
+                request.empty_lines
+            ):
+                raise _missing_label(request)
             return Traces(request, noisy)
+    if request.empty_lines and not _usual(request):
+        raise _missing_label(request)
     if exact and exact.weight.thin < _MOSTLY_MEMORISED:
         return Traces(request, exact)
     raise NoRuleError(f"{refusal} No machine with hidden state was found either.")

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rulebound.evidence.taps import ANSWER, AnswerSymbols, Tap
+from rulebound.evidence.taps import AnswerSymbols
 from rulebound.structure.example import Example
 from rulebound.structure.format import Format
+from rulebound.structure.window_table import ANSWER, Tap
 
 _TARGET_BITS = np.uint64(12)
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from rulebound.discovery.collisions import Collisions, Score
 from rulebound.discovery.formats import Reading, blank_beside, find_readings
 from rulebound.discovery.plan import Plan
-from rulebound.evidence.taps import ANSWER, Tap
 from rulebound.progress import track
 from rulebound.structure.example import Example
 from rulebound.structure.format import Format
+from rulebound.structure.window_table import ANSWER, Tap
 
 MAX_CONFLICT = 0.03
 MAX_TAPS = 8

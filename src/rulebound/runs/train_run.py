@@ -20,6 +20,7 @@ from rulebound.runs.claim import claim
 from rulebound.runs.folder import Config, Feedback, Results
 from rulebound.runs.run import Run
 from rulebound.runs.verdict import Verdict
+from rulebound.runs.window_certificate import window_certificate
 from rulebound.tasks.task import Task
 from rulebound.training.devices import find_device, threads
 from rulebound.training.feasibility import check_evaluation, check_model
@@ -174,6 +175,8 @@ def _finish(
     model = trainer.model.cpu().eval()
     for name, content in extra_files.items():
         write_atomically(folder / name, content)
+    if files.EVIDENCE in extra_files:
+        certificate = window_certificate(model, trainer.task, folder) or certificate
     write_atomically(folder / files.METRICS, "".join(json.dumps(entry) + "\n" for entry in progress.metrics))
     write_atomically(folder / files.WEIGHTS, safetensors.torch.save(model.state_dict()))
 

@@ -113,7 +113,7 @@ def _picks(coded: Coded) -> Iterator[Pick]:
             mark = coded.names[ord(code)]
             span = _span("field", first, None if last is None else last + 1)
             take, edges = partial(_fields, code, first, last), partial(_between_marks, mark, first, last)
-            yield from _ways(take, edges, f"{span}, with {quote(mark[0])} between fields", 0)
+            yield from _ways(take, edges, span, 0, aside=f" (fields are split at {quote(mark[0])})")
     for code in sorted(rows_with):
         edges = partial(_one_symbol, coded.names[ord(code)])
         words = f"every {quote(coded.names[ord(code)][0])}"
@@ -132,12 +132,17 @@ def _picks(coded: Coded) -> Iterator[Pick]:
 
 
 def _ways(
-    take: Callable[[str], str], edges: Callable[[], list[Edge]], words: str, reach: int, counted: bool = True
+    take: Callable[[str], str],
+    edges: Callable[[], list[Edge]],
+    words: str,
+    reach: int,
+    counted: bool = True,
+    aside: str = "",
 ) -> Iterator[Pick]:
     """A pick that is counted from either end of the input, and written in either order."""
 
     def way(backwards: bool, turned: bool) -> Pick:
-        said = words + ", counted from the end" * (backwards and counted) + ", back to front" * (backwards != turned)
+        said = words + " from the end" * (backwards and counted) + aside + ", back to front" * (backwards != turned)
         read, write = -1 if backwards else 1, -1 if turned else 1
         content = {"direction": "backwards" if backwards else "forwards", "turned": turned, "picks": said}
         return Pick(
@@ -150,7 +155,7 @@ def _ways(
 
 def _span(noun: str, start: int, stop: int | None) -> str:
     if stop is None:
-        return f"{noun}s from {start + 1} on"
+        return f"{noun} {start + 1} and all further ones"
     return f"{noun} {stop}" if stop == start + 1 else f"{noun}s {start + 1} to {stop}"
 
 

@@ -9,15 +9,15 @@ from rulebound.discovery.machines.checksums import solve_checksum
 from rulebound.discovery.machines.coding import Coded, Pair, encode, find_tapes
 from rulebound.discovery.machines.merging import MAX_WRITTEN, Merger, Table, run_table
 from rulebound.discovery.machines.picks import Peeled, Pick, in_open_order, peel
-from rulebound.discovery.machines.sorts import sort_codes, with_symbols
-from rulebound.discovery.machines.weighing import Weight, weigh, with_guesses
+from rulebound.discovery.machines.sorts import by_majority, sort_codes, treats_sorts_alike, with_symbols
+from rulebound.discovery.machines.weighing import Weight, weigh, well_trodden, with_guesses
 from rulebound.evidence.forms import GROWING_WIDTHS
 from rulebound.progress import track
 from rulebound.structure.example import Example
 from rulebound.structure.transducer import Pass, Transducer
 
 WORK = 12_000_000
-"""How many steps rows may take in one search, through all the machines that are tried."""
+"""How many steps rows may take in one search, through all the machines that are tried. Few rows get a share of it."""
 
 MAX_THIN = 0.03
 SPARE_LENGTH = 3
@@ -30,6 +30,8 @@ _SHORTEST_LENGTHS = 12
 _LONG_ROWS = 20
 _LONGEST_TAPE = 300
 _LEAST_WORK = 200_000
+_LEAST_SHARE = 0.1
+_ROWS_FOR_ALL_WORK = 4000
 
 
 class Finding(NamedTuple):
@@ -76,8 +78,10 @@ class _Trial:
         read, write = -1 if backwards else 1, -1 if turned else 1
         self.pairs = [(tape[::read], output[::write]) for tape, output in peeled.pairs]
         self.sorts = sort_codes(coded.names) if by_sorts else {}
-        first, self._later = _shortest_first(self._seen(self.pairs))
-        self.merger = Merger(first, tolerance)
+        seen = self._seen(self.pairs)
+        # So many rows have the same sorts that they outvote a wrong label.
+        first, self._later = _shortest_first(by_majority(seen) if by_sorts and tolerance else seen)
+        self.merger = Merger(first, 0.0 if by_sorts else tolerance)
 
     def _seen(self, pairs: Sequence[Pair]) -> Sequence[Pair]:
         """The rows as the merger sees them."""
@@ -95,13 +99,23 @@ class _Trial:
             self.merger.add(self._later)
             self._later = []
 
+    def start_again(self) -> bool:
+        """Wrong labels can split a state in two. So infer once more, exactly, from the rows that the machine bears out."""
+        if not self.merger.tolerance:
+            return False
+        first, self._later = _shortest_first(well_trodden(self.merger.table(), self.pairs))
+        self.merger = Merger(first)
+        return True
+
     def finding(self, table: Table) -> Finding | None:
-        table = with_symbols(table, self.pairs, self.sorts) if self.sorts else table
+        of_sorts, table = table, with_symbols(table, self.pairs, self.sorts) if self.sorts else table
         right = [run_table(table, 0, tape) == output for tape, output in self.pairs]
         pairs = [pair for pair, fits in zip(self.pairs, right, strict=True) if fits]
         if not _could_be_noise(self.coded.pairs, pairs, self.tolerance):
             return None
         edges, weight = weigh(table, pairs, self.coded.names, least=1 + bool(self.tolerance))
+        if self.sorts and treats_sorts_alike(edges):
+            weight = weigh(of_sorts, self._seen(pairs), self.coded.names, least=1 + bool(self.tolerance))[1]
         if not self.tolerance and weight.reach:
             weight = weight._replace(late=self._late_states(pairs, 1 + max(edge.state for edge in edges)))
         edges = with_guesses(edges)
@@ -156,6 +170,7 @@ def _unexplained(rule: Transducer, rows: Sequence[Example]) -> list[Example]:
 
 
 def _search(rows: Sequence[Example], tolerance: float, work: int) -> Finding | None:
+    work = int(work * min(1, max(_LEAST_SHARE, len(rows) / _ROWS_FOR_ALL_WORK)))
     rows = rows[:_SEARCHED_ROWS]
     rows = rows[: max(200, _SEARCHED_SYMBOLS * len(rows) // sum(len(row.input) + 1 for row in rows))]
     found: list[Finding] = []
@@ -212,6 +227,9 @@ def _race(trials: Sequence[_Trial], work: int) -> list[Finding]:
                 found.append(finding)
                 if finding.settled:
                     work, size = min(work, 2 * spent + _LEAST_WORK), min(size, finding.size)
+                elif trial.start_again():
+                    running.append(trial)
+                    work += merger.work
     return found
 
 

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 from rulebound.discovery.machines.coding import Pair
 from rulebound.discovery.machines.merging import Table, run_table
-from rulebound.structure.transducer import Column
+from rulebound.structure.transducer import Column, Edge
+
+_LEAST_VOTES = 3
 
 
 def sort_codes(names: Sequence[Column]) -> dict[int, int]:
@@ -33,3 +35,15 @@ def with_symbols(table: Table, pairs: Sequence[Pair], sorts: dict[int, int]) -> 
     for (state, column), counts in votes.items():
         own[state][column] = (counts.most_common(1)[0][0], table[state][column.translate(sorts)][1])
     return own
+
+
+def by_majority(pairs: Sequence[Pair]) -> list[Pair]:
+    """Each tape that several rows have, with the output that most of them give it."""
+    tapes = Counter(tape for tape, _ in pairs)
+    return [pair for pair, count in Counter(pairs).items() if count >= _LEAST_VOTES and 2 * count > tapes[pair[0]]]
+
+
+def treats_sorts_alike(edges: Sequence[Edge]) -> bool:
+    """Whether in each state all symbols of a sort do the same, such as being copied. The rule is then that small."""
+    acts = {(edge.state, edge.reads and _sort(edge.reads), edge.writes, edge.target) for edge in edges}
+    return len(acts) == len({act[:2] for act in acts})

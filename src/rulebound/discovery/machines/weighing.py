@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 from rulebound.discovery.machines.coding import Pair
@@ -99,6 +100,17 @@ def _refuting(table: Table, state: int, column: str, other: int, rows: Sequence[
             break
     table[state][column] = own
     return lengths
+
+
+def well_trodden(table: Table, pairs: Sequence[Pair]) -> list[Pair]:
+    """The rows that a machine gets right by edges which other such rows take too."""
+    paths = {}
+    for tape, output in pairs:
+        if run_table(table, 0, tape) == output:
+            states = accumulate(tape, lambda state, column: table[state][column][1], initial=0)
+            paths[tape, output] = set(zip(states, (*tape, ""), strict=True))
+    counts = Counter(chain(*paths.values()))
+    return [pair for pair, path in paths.items() if all(counts[edge] >= FIRM for edge in path)]
 
 
 def with_guesses(edges: Sequence[Edge]) -> list[Edge]:
