@@ -169,6 +169,9 @@ class Certifier:
         """The certificate's findings, and the problems that fell short."""
         if isinstance(self.task.layout, TraceLayout):
             return examine_traces(model, self.task, self.max_contexts), []
+        if self.task.from_file and self.task.machine is None:
+            reason = "Training did not check the weights against the inferred rule. Run `rulebound certify` for that."
+            return {"status": "unsupported", "reason": reason}, []
         witnesses, complete, cases = self.enumerate(model)
         margins, rounding = margins_in(model, self.task.layout.segment_names, cases)
         required = required_margin(rounding)
@@ -189,7 +192,7 @@ class Certifier:
             doubt = f"No wrong answer was found, but in {len(failing):,} contexts the margin is below {required:.3g}."
         else:
             found["trials"], doubt, weak = self._check_again(model, cases, required / 4)
-        if counterexample := self._confirm(model, weak):
+        if counterexample := self.confirm(model, weak):
             reason = "The model answers {counterexample} with {predicted}, not {expected}.".format(**counterexample)
             return {"status": "refuted", "reason": reason, **found, **counterexample}, weak
         if doubt is not None:
@@ -229,7 +232,7 @@ class Certifier:
             self._known = {key: (witnesses, complete, collect_cases(model, task, witnesses))}
         return self._known[key]
 
-    def _confirm(self, model: Transformer, weak: list[Example]) -> dict[str, str] | None:
+    def confirm(self, model: Transformer, weak: list[Example]) -> dict[str, str] | None:
         """The shortest of the worst problems that ordinary decoding really gets wrong."""
         candidates = sorted(weak[:_CANDIDATES], key=lambda example: len(example.input))
         answers = self.task.predict(model, [example.input for example in candidates])

@@ -50,11 +50,13 @@ def is_blind(model: Transformer) -> bool:
 
 
 def find_placements(
-    model: Transformer, layout: ColumnLayout, table: WindowTable, window: Window
+    model: Transformer, layout: ColumnLayout, table: WindowTable, window: Window, max_shapes: int
 ) -> tuple[dict[Placement, list[Site]], list[int]]:
     """Each placement with some of its sites, shortest first; and how many keys each layer has room for."""
     format = layout.format
     shapes = _shapes(format, _with_taps(window, table))
+    if len(shapes) > max_shapes:
+        raise TooManyError
     prompts = [
         format.encode_prompt([field.symbols[:1] * length for field, length in zip(format.fields, shape, strict=True)])
         for shape in shapes

@@ -23,17 +23,21 @@ from rulebound.certificate.placements import Placement, Site, find_placements, i
 from rulebound.certificate.problem_graph import TooManyError
 from rulebound.certificate.table_inputs import InputSearch
 from rulebound.certificate.trials import as_trials, trial_shapes
-from rulebound.decoding.contexts import Contexts
+from rulebound.certificate.window import Window
+from rulebound.decoding.contexts import Contexts, row_bytes
 from rulebound.errors import quote
 from rulebound.nn.transformer import Transformer
 from rulebound.structure.example import Example
-from rulebound.structure.window_table import WindowTable
+from rulebound.structure.format import Answer, Field
+from rulebound.structure.window_table import Cell, WindowTable
 from rulebound.tasks.task import Task
 
 ONLY_EXAMPLES = "Only the examples vouch for that rule."
+_MAX_SHAPES = 20_000
 _INPUTS_PER_SHAPE = 4
 _AIMED_AT = 100
 _SITES_TRIED = 12
+_FURTHER_COLUMNS = (2, 5)
 
 
 class _Filled(NamedTuple):
@@ -45,44 +49,54 @@ class _Filled(NamedTuple):
 
 
 class TableCertifier(Certifier):
-    """Certifies models of a file's task against the `table` of its rows."""
+    """Certifies models of a file's task against the `table` of its rows.
 
-    def __init__(self, task: Task, table: WindowTable, max_contexts: int) -> None:
+    Its time goes on the contexts and on the shapes, which are the combinations of the fields' lengths that it tries.
+    """
+
+    def __init__(self, task: Task, table: WindowTable, max_contexts: int, max_shapes: int = _MAX_SHAPES) -> None:
         super().__init__(task, max_contexts)
         self.table = table
+        self.max_shapes = max_shapes
+
+    def cases(self, model: Transformer) -> tuple[Cases, list[_Filled]]:
+        """The model's distinct contexts with their targets, and the filled placements that are their sources."""
+        window = table_window(model, self.task)
+        placements, widths = find_placements(model, self.task.column_layout(), self.table, window, self.max_shapes)
+        filled = _fill(self.table, placements, self.max_contexts)
+        rows = torch.cat([_rows(placement, own.tokens) for placement, own in filled.items()])
+        targets = torch.cat([own.targets for own in filled.values()])
+        keys = row_bytes(torch.cat([rows, targets[:, None]], 1))
+        fillings: dict[bytes, int] = {}
+        for number, key in enumerate(keys):
+            fillings.setdefault(key, number)
+        sources = torch.tensor(list(fillings.values()))
+        return Cases(rows[sources], targets[sources], sources, widths), list(filled.values())
 
     def _examine(self, model: Transformer) -> tuple[dict[str, Any], list[Example]]:
         layout, table = self.task.column_layout(), self.table
-        check_parts(model, self.task)
-        if layout.format.answer.closed or table.format != layout.format:
-            raise UnsupportedError("its table is not one of its format, or does not say where an answer ends")
-        placements, widths = find_placements(model, layout, table, bounded_window(model, self.task))
-        filled = _fill(table, placements, self.max_contexts)
-        rows = torch.cat([_rows(placement, own.tokens) for placement, own in filled.items()])
-        targets = torch.cat([own.targets for own in filled.values()])
-        distinct, kinds = torch.cat([rows, targets[:, None]], 1).unique(dim=0, return_inverse=True)
-        cases = Cases(distinct[:, :-1], distinct[:, -1], kinds, widths)
+        cases, filled = self.cases(model)
         margins, rounding = margins_in(model, layout.segment_names, cases)
         required = required_margin(rounding)
         failing = int((margins < required).sum())
         found = {
-            "contexts": len(distinct),
+            "contexts": len(cases.rows),
             "failing_contexts": failing,
             "min_margin": float(margins.min()),
             "required_margin": required,
             "rounding_error": rounding,
-            "machine_sha256": _fingerprint(table),
+            "machine_sha256": table_fingerprint(table),
         }
         search = InputSearch(table, Random("table"))
         texts = [row.input for row in self.task.excerpt()]
         if failing:
             doubt = f"No wrong answer was found, but in {failing:,} contexts the margin is below {required:.3g}."
-            worst = margins[kinds].argsort(stable=True)[: min(_AIMED_AT, int((margins[kinds] < required).sum()))]
-            weak = self._answered([*texts, *_aimed(search, table, list(filled.values()), worst.tolist())])
+            worst = cases.sources[margins.argsort(stable=True)[: min(_AIMED_AT, failing)]]
+            weak = self._answered([*texts, *_aimed(search, table, filled, worst.tolist())])
         else:
             texts += filter(None, map(search.find, trial_shapes(layout.format, Random("trials")) * _INPUTS_PER_SHAPE))
-            found["trials"], doubt, weak = self._check_inputs(model, cases, texts, required / 4)
-        if counterexample := self._confirm(model, weak):
+            found["trials"], doubt, weak = self.check_inputs(model, cases, texts, required / 4)
+        if counterexample := self.confirm(model, weak):
             return refutation(counterexample) | found, weak
         if doubt:
             return {"status": "inconclusive", "reason": doubt, **found}, weak
@@ -96,7 +110,7 @@ class TableCertifier(Certifier):
         answers = {text: self.table.answer(text) for text in texts}
         return [Example(text, answer) for text, answer in answers.items() if answer is not None]
 
-    def _check_inputs(
+    def check_inputs(
         self, model: Transformer, cases: Cases, texts: Sequence[str], tolerance: float
     ) -> tuple[int, str, list[Example]]:
         """The second check: how many inputs passed, and if it failed, why and on which."""
@@ -114,6 +128,14 @@ class TableCertifier(Certifier):
         return f"The window is too wide, or its table too long, for {self.max_contexts:,} contexts."
 
 
+def table_window(model: Transformer, task: Task) -> Window:
+    """What an output of the model can see. Raises `UnsupportedError` unless the argument above is known to hold."""
+    check_parts(model, task)
+    if task.column_layout().format.answer.closed:
+        raise UnsupportedError("its table does not say where an answer ends")
+    return bounded_window(model, task)
+
+
 def refutation(counterexample: Mapping[str, Any]) -> dict[str, Any]:
     """The findings when a model differs from a rule that was inferred, where either may be the one that is wrong."""
     reason = "The model answers {counterexample} with {predicted}, and the inferred rule with {expected}."
@@ -123,7 +145,8 @@ def refutation(counterexample: Mapping[str, Any]) -> dict[str, Any]:
 def _fill(table: WindowTable, placements: Mapping[Placement, list[Site]], limit: int) -> dict[Placement, _Filled]:
     """Each placement with every entry that fits it, and with every symbol in the cells that no tap reads."""
     ids = table.format.symbol_ids
-    alphabets = [[ids[symbol] for symbol in part.symbols] for part in (*table.format.fields, table.format.answer)]
+    parts: list[Field | Answer] = [*table.format.fields, table.format.answer]
+    alphabets = [[ids[symbol] for symbol in part.symbols] for part in parts]
     readings = torch.tensor([[0 if symbol is None else ids[symbol] for symbol in read] for read in table.entries])
     targets = torch.tensor([ids[entry.writes] for entry in table.entries.values()])
     filled = {}
@@ -159,10 +182,27 @@ def _aimed(search: InputSearch, table: WindowTable, filled: Sequence[_Filled], c
                 break
             number -= len(own.targets)
         symbols = [table.format.vocabulary[token] for token in own.tokens[number].tolist()]
-        pins = ((site, dict(zip(site.cells, symbols, strict=True))) for site in own.sites[:_SITES_TRIED])
-        yield from islice(filter(None, (search.find(site.lengths, site.column, pinned) for site, pinned in pins)), 1)
+        attempts = (search.find(*place) for place in _places(table, own.sites[:_SITES_TRIED], symbols))
+        yield from islice(filter(None, attempts), 1)
 
 
-def _fingerprint(table: WindowTable) -> str:
+def _places(
+    table: WindowTable, sites: Sequence[Site], symbols: Sequence[str]
+) -> Iterator[tuple[Sequence[int], int, dict[Cell, str]]]:
+    """Lengths, a column and pinned symbols: at the sites, and then in longer inputs, which leave more ways to go on."""
+    for site in sites:
+        yield site.lengths, site.column, dict(zip(site.cells, symbols, strict=True))
+    site = sites[0]
+    read = [cell and symbols[site.cells.index(cell)] for cell in table.cells(site.lengths, site.column)]
+    for more in _FURTHER_COLUMNS:
+        lengths = [field.size or length + more for field, length in zip(table.format.fields, site.lengths, strict=True)]
+        for column in range(table.format.width(lengths))[site.column : site.column + more + 1]:
+            pairs = list(zip(table.cells(lengths, column), read, strict=True))
+            if all((cell is None) == (symbol is None) for cell, symbol in pairs):
+                yield lengths, column, {cell: symbol for cell, symbol in pairs if cell and symbol}
+
+
+def table_fingerprint(table: WindowTable) -> str:
+    """A hash of what the table reads and writes. The numbers of rows play no part."""
     lines = sorted(json.dumps([reading, entry.writes]) for reading, entry in table.entries.items())
     return hashlib.sha256(json.dumps([table.taps, lines]).encode()).hexdigest()

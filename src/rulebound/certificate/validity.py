@@ -6,10 +6,12 @@ from typing import Any
 from rulebound.certificate.certifier import EXPLORATION_LIMIT, Certificate, identify, supported_window
 from rulebound.certificate.coverage import UnsupportedError, check_readout, has_column_machine
 from rulebound.certificate.fingerprint import machine_fingerprint
+from rulebound.certificate.tables import table_fingerprint, table_window
 from rulebound.certificate.traces import check_traces_covered
 from rulebound.errors import quote
 from rulebound.nn.transformer import Transformer
 from rulebound.structure.layouts.trace import TraceLayout
+from rulebound.structure.window_table import WindowTable
 from rulebound.tasks.task import Task
 
 _CHANGES = {
@@ -31,19 +33,38 @@ def withdraw_if_contradicted(certificate: Certificate, splits: Mapping[str, Mapp
     return certificate
 
 
-def withdraw_if_stale(certificate: Certificate, model: Transformer, task: Task) -> Certificate:
+def withdraw_if_stale(
+    certificate: Certificate, model: Transformer, task: Task, table: WindowTable | None = None
+) -> Certificate:
     """A stored certificate if it was made for this model and task, and otherwise an `inconclusive` one that says why.
 
     One that names no machine, as those of the first release do, is judged by the rest. If the task has a machine of
-    the user's, this runs it.
+    the user's, this runs it. A window's certificate was made for its `table`.
     """
     identity = identify(model, task)
     changes = [change for key, change in _CHANGES.items() if getattr(certificate, key) != identity[key]]
-    change = changes[0] if changes else _changed_machine(certificate, task) or _lost_argument(certificate, model, task)
+    if changes:
+        change: str | None = changes[0]
+    elif table is not None:
+        change = _changed_table(certificate, model, task, table)
+    else:
+        change = _changed_machine(certificate, task) or _lost_argument(certificate, model, task)
     if change is None:
         return certificate
     reason = f"The stored certificate no longer applies: {change}. Run `rulebound certify` to check this run again."
     return Certificate.model_validate({"status": "inconclusive", "reason": reason, **identity})
+
+
+def _changed_table(certificate: Certificate, model: Transformer, task: Task, table: WindowTable) -> str | None:
+    if certificate.machine_sha256 != table_fingerprint(table):
+        return "the table of the inferred rule has changed"
+    try:
+        if certificate.certified:
+            table_window(model, task)
+            check_readout(model)
+    except UnsupportedError as error:
+        return str(error)
+    return None
 
 
 def _changed_machine(certificate: Certificate, task: Task) -> str | None:

@@ -10,12 +10,15 @@ from rulebound.cli.output import say, say_json
 def certify(
     run: RunPath,
     max_contexts: Annotated[int | None, typer.Option(help="Give up beyond this many. [default: 1000000]")] = None,
-    rule: Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="The Machine to check against.")] = None,
+    rule: Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="Check against this Machine instead.")] = None,
     task: TaskName = None,
     plugins: PluginNames = None,
     as_json: AsJson = False,
 ) -> None:
-    """Prove a run right at every length, or find a counterexample."""
+    """Prove a run right at every length, or find a counterexample.
+
+    A run from a file is checked against the rule that was inferred from its rows.
+    """
     certificate = rulebound.load(run, task=task, plugins=plugins).certify(rule=rule, max_contexts=max_contexts)
     if as_json:
         say_json(certificate.to_dict())

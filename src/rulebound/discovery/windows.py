@@ -17,6 +17,7 @@ from rulebound.discovery.plan import read_plan
 from rulebound.discovery.questions import question_file, spliced
 from rulebound.discovery.rows import fingerprint, name_lines, unreadable_lines
 from rulebound.discovery.search import MAX_CONFLICT, Finding, assess, discover, plan_taps
+from rulebound.discovery.window_machine import find_window_machine
 from rulebound.errors import NoRuleError, RuleboundWarning, quote
 from rulebound.evidence.record import Evidence
 from rulebound.evidence.taps import fitted_answer
@@ -233,6 +234,7 @@ class Windows(Hypothesis):
         questions: Files = {}
         if verdict == "ok":
             reason += f" {evidence.summary.forms.blind_spot()}"
+            evidence = evidence.noting(machine=find_window_machine(self.plan, rows_believed, self.score.cover))
         elif verdict == "unsure":
             questions, sentence = question_file(self._questions(model), self.request.rows)
             reason += sentence

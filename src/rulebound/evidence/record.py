@@ -22,6 +22,7 @@ from rulebound.nn.weights import load_weights, read_tensors
 from rulebound.settings import Settings
 from rulebound.structure.example import Example
 from rulebound.structure.format import Answer, Field, Format, symbols_of
+from rulebound.structure.transducer import Pass
 from rulebound.structure.window_table import ANSWER, Entry, Tap, WindowTable
 from rulebound.tasks.bases.discovered import tidied
 from rulebound.tasks.task import Task
@@ -39,6 +40,7 @@ class Summary(Settings):
 
     forms: Forms
     taps: tuple[Tap, ...]
+    machine: Pass | None = None
     generalises: bool = False
     verdict: str = "ok"
 
@@ -76,7 +78,7 @@ class Evidence:
             tuple(symbols[token] for token in read): Entry(format.vocabulary[written], count)
             for (*read, written), count in zip(self.table.tolist(), self.counts.tolist(), strict=True)
         }
-        return WindowTable(format, self.summary.taps, entries)
+        return WindowTable(format, self.summary.taps, entries, self.summary.machine)
 
     def strangeness(self, task: Task, answered: Sequence[Example]) -> list[str | None]:
         """For each input with the model's answer, a form or a pair of symbols that no row showed."""
@@ -96,6 +98,11 @@ class Evidence:
             }
         general = None if self.summary.verdict == "ok" else f"the verdict on this run is {self.summary.verdict}"
         return [doubt or unseen.get(row, general) for doubt, row in zip(doubts, answered, strict=True)]
+
+    def is_usual(self, task: Task, row: Example) -> bool:
+        """Whether an input and its answer have the form of the rows."""
+        format = task.column_layout().format
+        return self.summary.forms.doubt(format.read(row.input), symbols_of(row.output, format.answer.spaced)) is None
 
     def noting(self, **findings: Any) -> Self:
         """A copy with these entries of the summary replaced."""

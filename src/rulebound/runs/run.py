@@ -13,9 +13,10 @@ import torch
 
 from rulebound.analysis import evaluation
 from rulebound.certificate.certifier import MAX_CONTEXTS, Certificate, Certifier, identify
-from rulebound.certificate.tables import TableCertifier
+from rulebound.certificate.inferred import certify_inferred
 from rulebound.certificate.validity import withdraw_if_contradicted, withdraw_if_stale
 from rulebound.errors import DoubtError, InputError, RuleboundError, RuleboundWarning, quote
+from rulebound.evidence.forms import Forms
 from rulebound.evidence.machines import MachineEvidence
 from rulebound.evidence.record import Evidence
 from rulebound.example_files.tables import FileOptions
@@ -94,6 +95,12 @@ class Run:
         """The wanted pairs, if the task has a full mask."""
         return wanted_pairs(self._config.recipe, self.task, self.seed)
 
+    @property
+    def forms(self) -> Forms | None:
+        """The forms that the rows of a run's file had, if it keeps a record of them."""
+        evidence = self._evidence.summary if isinstance(self._evidence, Evidence) else self._evidence
+        return None if evidence is None else evidence.forms
+
     @cached_property
     def window_table(self) -> WindowTable | None:
         """The rule that the rows of a window's file show. Other runs have none, nor have those of format 1."""
@@ -109,8 +116,10 @@ class Run:
 
         It has the stored certificate only while that applies to the model and the task.
         """
+        stored = self._stored.certificate
+        table = self.window_table if stored.machine_sha256 else None
         with users_code("the machine"):
-            certificate = withdraw_if_stale(self._stored.certificate, self.model, self.task)
+            certificate = withdraw_if_stale(stored, self.model, self.task, table)
         return {"run": str(self.path), **self._stored.model_copy(update={"certificate": certificate}).to_dict()}
 
     @cached_property
@@ -245,8 +254,10 @@ class Run:
         return withdraw_if_contradicted(certificate, self._stored.splits) if measured else certificate
 
     def _certificate(self, task: Task, max_contexts: int) -> Certificate:
-        if task.machine is None and self.window_table is not None:
-            return TableCertifier(task, self.window_table, max_contexts).check(self.model)[0]
+        if task.machine is None and isinstance(self._evidence, Evidence):
+            assert self.window_table is not None
+            is_usual = partial(self._evidence.is_usual, task)
+            return certify_inferred(self.model, task, self.window_table, max_contexts, is_usual)
         if task.machine is None and task.from_file and self._evidence is None:
             reason = (
                 f"{self.path} was made by a release that kept no record of its rows, so it has no inferred rule to "

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from rulebound.errors import RuleboundError
 from rulebound.structure.format import Format, Symbols
+from rulebound.structure.transducer import Pass
 
 ANSWER = -1
 """The `field` of a tap on the answer itself."""
@@ -51,11 +52,16 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class WindowTable:
-    """A rule that is defined on the inputs, of any length, all of whose contexts are among the `entries`."""
+    """A rule that is defined on the inputs, of any length, all of whose contexts are among the `entries`.
+
+    If the rows showed only some contexts, they may have settled a `machine` that covers more inputs. It reads the
+    columns of the padded fields in the order of writing, writes one symbol for each, and the rest at the end.
+    """
 
     format: Format
     taps: tuple[Tap, ...]
     entries: Mapping[Reading, Entry]
+    machine: Pass | None = None
 
     @property
     def tap_names(self) -> list[str]:
