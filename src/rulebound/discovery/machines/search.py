@@ -100,7 +100,7 @@ class _Trial:
             self._later = []
 
     def start_again(self) -> bool:
-        """Wrong labels can split a state in two. So infer once more, exactly, from the rows that the machine bears out."""
+        """Wrong labels can split a state in two. So infer once more, exactly, from the rows that it bears out."""
         if not self.merger.tolerance:
             return False
         first, self._later = _shortest_first(well_trodden(self.merger.table(), self.pairs))
