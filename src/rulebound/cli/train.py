@@ -88,7 +88,8 @@ def train(
     if run.results.get("verdict", "ok") != "ok":
         raise typer.Exit(1)
     if run.results["certificate"]["status"] in ("refuted", "inconclusive"):
-        note("warning: training ended without a certificate. Raise training.steps or feedback.rounds.")
+        advice = "`rulebound certify` says why" if run.task.from_file else "Raise training.steps or feedback.rounds"
+        note(f"warning: training ended without a certificate. {advice}.")
 
 
 def _give_verdict(results: dict[str, Any]) -> None:

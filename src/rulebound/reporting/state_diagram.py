@@ -13,7 +13,7 @@ MAX_STATES = 26
 RADIUS = 19
 _MOST_LABELS = 26
 _LONGEST_CHAIN = 6
-_LINES, _READS_WIDTH, _WRITES_WIDTH = 3, 14, 18
+_LINES, _READS_WIDTH, _WRITES_WIDTH = 3, 8, 18
 _LETTER, _LINE_HEIGHT = 6.7, 14
 _LOOP, _MOST_BEND = 46, 56
 _MARGIN = 8
@@ -78,7 +78,16 @@ def draw_states(one: Pass, spaced: bool, steps: Sequence[Step]) -> Diagram | Non
             taken[step.edge.state, step.edge.target].append(str(number))
     crowded = len(pairs) > _MOST_LABELS
     chain = one.states <= _LONGEST_CHAIN and all(abs(state - target) <= 1 for state, target in pairs)
-    centres, outwards = _in_a_row(one.states) if chain else _in_a_ring(_ring_order(one, pairs, crowded))
+    lines = {pair: [_line(group, reads_all_alike(groups, pair[0])) for group in own] for pair, own in pairs.items()}
+    if crowded:
+        shown = {pair: [f"step {', '.join(taken[pair])}"] if pair in taken else [] for pair in pairs}
+    else:
+        shown = {pair: _first(own, _LINES * (2 if chain else 1)) for pair, own in lines.items()}
+    if chain:
+        widest = max((Label(0j, own).size.real for own in shown.values()), default=0)
+        centres, outwards = _in_a_row(one.states, 2 * widest + 30)
+    else:
+        centres, outwards = _in_a_ring(_ring_order(one, pairs, crowded))
 
     endings = {group.state: group for group in groups if group.target is None and group.edges[0].writes}
     nodes = []
@@ -86,35 +95,33 @@ def draw_states(one: Pass, spaced: bool, steps: Sequence[Step]) -> Diagram | Non
         ending = None
         if state in endings:
             text = f"end: {_cut(endings[state].writes)}{MARKS[endings[state].support]}"
-            side = (
-                -outwards[state] if chain else outwards[state] * (cmath.rect(1, 1.4) if (state, state) in pairs else 1)
-            )
-            ending = _beside(centre + side * RADIUS, side, [text])
+            side = -outwards[state] if chain else outwards[state]
+            point = centre + side * RADIUS
+            if not chain and (state, state) in pairs:
+                # It goes beyond the loop, and beyond that loop's label.
+                point = centre + side * _LOOP
+                if shown[state, state]:
+                    point = 2 * _beside(point, side, shown[state, state]).centre - point
+            ending = _beside(point, side, [text])
         nodes.append(Node(state, centre, ending, any(step.edge.state == state for step in steps)))
 
-    entry = -1 if chain else outwards[0] * cmath.rect(1, -1)
+    entry = -1 if chain else outwards[0] * cmath.rect(1, -0.8)
     tip = centres[0] + entry * RADIUS
     tail = tip + 30 * entry
     arrows = [Arrow(_path("L", tail, tip), _head(tip, -entry), "start", _beside(tail, entry, ["start"]), True, False)]
     boxes = [(centre, complex(2 * RADIUS, 2 * RADIUS)) for centre in centres.values()]
     boxes += [(label.centre, label.size) for label in (arrows[0].label, *(node.ending for node in nodes)) if label]
     for (state, target), own in sorted(pairs.items(), key=lambda pair: pair[0][0] != pair[0][1]):
-        alone = reads_all_alike(groups, state)
-        lines = [f"{group.reads(_READS_WIDTH, alone)}{_action(group)}{MARKS[group.support]}" for group in own]
-        most = _LINES * (2 if chain else 1)
-        shown = lines if len(lines) <= most else [*lines[: most - 1], f"and {len(lines) - most + 1} more"]
-        if crowded:
-            shown = [f"step {', '.join(taken[state, target])}"] if (state, target) in taken else []
         if state == target:
-            path, head, label = _loop(centres[state], outwards[state], shown)
+            path, head, label = _loop(centres[state], outwards[state], shown[state, target])
             boxes.append((centres[state] + outwards[state] * _LOOP * 0.7, complex(_LOOP, _LOOP) * 0.7))
         else:
             bend = 0.0 if (target, state) not in pairs else 0.04 if crowded else 0.2
             others = [centre for other, centre in centres.items() if other not in (state, target)]
             control = _control(centres[state], centres[target], bend, others)
-            path, head, label = _curve(centres[state], control, centres[target], shown, boxes, beside=chain)
+            path, head, label = _curve(centres[state], control, centres[target], shown[state, target], boxes, chain)
         boxes += [(label.centre, label.size)] if label else []
-        title = f"{state} to {target}: {'; '.join(lines)}"
+        title = f"{state} to {target}: {'; '.join(lines[state, target])}"
         sure = any(group.support == "sure" for group in own)
         arrows.append(Arrow(path, head, title, label, sure, (state, target) in taken))
 
@@ -124,9 +131,9 @@ def draw_states(one: Pass, spaced: bool, steps: Sequence[Step]) -> Diagram | Non
     return Diagram(low, high - low, nodes, sorted(arrows, key=lambda arrow: arrow.taken), crowded)
 
 
-def _in_a_row(count: int) -> tuple[dict[int, complex], dict[int, complex]]:
+def _in_a_row(count: int, distance: float) -> tuple[dict[int, complex], dict[int, complex]]:
     """Each state's centre, and the direction in which it has room."""
-    return {state: complex(200 * state) for state in range(count)}, dict.fromkeys(range(count), -1j)
+    return {state: complex(max(170, distance) * state) for state in range(count)}, dict.fromkeys(range(count), -1j)
 
 
 def _in_a_ring(order: Sequence[int]) -> tuple[dict[int, complex], dict[int, complex]]:
@@ -206,8 +213,13 @@ def _point(point: complex) -> str:
     return f"{point.real:.1f},{point.imag:.1f}"
 
 
-def _action(group: EdgeGroup) -> str:
-    return f" / {_cut(group.writes)}" if group.edges[0].writes else ""
+def _line(group: EdgeGroup, alone: bool) -> str:
+    writes = f" / {_cut(group.writes)}" if group.edges[0].writes else ""
+    return f"{group.reads(_READS_WIDTH, alone)}{writes}{MARKS[group.support]}"
+
+
+def _first(lines: list[str], most: int) -> list[str]:
+    return lines if len(lines) <= most else [*lines[: most - 1], f"and {len(lines) - most + 1} more"]
 
 
 def _cut(text: str) -> str:
