@@ -9,6 +9,7 @@ from rulebound.errors import RuleboundError, RuleboundWarning
 from rulebound.example_files.reader import read_examples
 
 pytestmark = pytest.mark.filterwarnings("error::rulebound.errors.RuleboundWarning")
+SUMS = [[f"{number}+1", number + 1] for number in range(30)]
 
 
 def write_xlsx(path, sheets):
@@ -65,12 +66,48 @@ def test_a_date_or_a_rounded_number_is_refused_with_its_cell(workbook, value, he
 
 def test_a_sheet_is_chosen_by_name_or_number(workbook):
     notes, first, second = [["Read me"]], [["1+1", 2]], [["2+2", 4]]
-    assert read_examples(workbook(Notes=notes, Train=first)) == {1: ("1+1", "2")}
+    with pytest.warns(RuleboundWarning, match="read the sheet 'Train'.*'Notes'"):
+        assert read_examples(workbook(Notes=notes, Train=first)) == {1: ("1+1", "2")}
+    assert read_examples(workbook(Blank=[], Train=first)) == {1: ("1+1", "2")}
+    assert read_examples(workbook(**{"2": first, "1": second}), sheet="1") == {1: ("2+2", "4")}
     path = workbook(Train=first, Test=second)
     assert read_examples(path, sheet="test") == read_examples(path, sheet="2") == {1: ("2+2", "4")}
     for sheet, message in [(None, "'Train', 'Test'.*--sheet"), ("Dev", "'Dev' matches none of 1 'Train'")]:
         with pytest.raises(RuleboundError, match=message):
             read_examples(path, sheet=sheet)
+
+
+@pytest.mark.parametrize(("rows", "cause"), [([["1+1=2"]], "one column"), ([], "no values")])
+def test_a_sheet_without_a_table_is_refused_with_the_cause(workbook, rows, cause):
+    with pytest.raises(RuleboundError, match=f"'Data'. has {cause}.$"):
+        read_examples(workbook(Data=rows), sheet="Data")
+
+
+@pytest.mark.parametrize("row", [[datetime.date(2026, 3, 12), 9], [12345678901234567890, 12345678901234567891]])
+def test_a_damaged_row_is_no_header_and_no_footer(workbook, row):
+    for rows, cell in [([row, *SUMS], "A1"), ([*SUMS, row], "A31")]:
+        with pytest.raises(RuleboundError, match=f"cell {cell}: .* a date or a rounded number"):
+            read_examples(workbook(Sums=rows))
+
+
+@pytest.mark.parametrize(("header", "column"), [([["output", "input"]], None), ([], "2")])
+def test_a_footer_is_found_in_the_column_of_inputs(workbook, header, column):
+    rows = [*header, *(row[::-1] for row in SUMS), [5000, "Total"], [datetime.date(2026, 3, 12)]]
+    with pytest.warns(RuleboundWarning, match=r"footer: line \d+ \('5000, Total'\), line \d+ \('2026-03-12'\)"):
+        assert len(read_examples(workbook(Sums=rows), column)) == len(SUMS)
+
+
+def test_a_small_number_is_written_out(workbook):
+    assert read_examples(workbook(Sums=[[0.00001, -1.25e-12]])) == {1: ("0.00001", "-0.00000000000125")}
+
+
+@pytest.mark.parametrize("value", ["=1+1", "#DIV/0!"])
+def test_a_cell_without_a_value_is_named(tmp_path, value):
+    write_xlsx(path := tmp_path / "book.xlsx", {"Sums": [*SUMS, ["1+1", value]]})
+    with pytest.raises(RuleboundError, match=r"cell B31: .*#DIV/0!.*formula"):
+        read_examples(path)
+    with pytest.warns(RuleboundWarning, match=r"cell B31: .*#DIV/0!.*formula"):
+        assert read_examples(path, allow_empty=True)[31] == ("1+1", "")
 
 
 def test_a_damaged_workbook_is_refused(workbook):

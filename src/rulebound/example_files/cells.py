@@ -2,8 +2,8 @@
 
 import re
 import warnings
+from decimal import Decimal
 from functools import partial
-from itertools import chain
 from unicodedata import is_normalized, normalize
 
 from rulebound.errors import RuleboundError, RuleboundWarning, quote
@@ -18,27 +18,25 @@ DAMAGE = re.compile(
     |(?P<formatted_number>-?\d+\.0+|-?\d{{1,3}}(?:[,.'\ ]\d\d\d)+))"""
 )
 _LIKE = {"E": "[A-F]", "e": "[a-f]", "--": "-.*-", "//": "/.*/", "..": r"\..*\."}  # what vouches for a mark
-_ADVICE = "Format the column as text before you put the values in, and save the file again."
+ADVICE = "Format the column as text before you put the values in, and save the file again."
 warn = partial(warnings.warn, category=RuleboundWarning)
 
 
-class _Altered(str):
-    """Stands for a sheet's cell that has lost what was typed. It is refused only as an input or an output."""
+class Altered(str):
+    """A sheet's cell that may have lost what was typed. That matters only in an input or an output."""
 
 
-def as_text(value: object, column: int, line: int) -> str:
+def as_text(value: object) -> str:
     """The text of a sheet's cell. Spreadsheets keep 15 digits of a number, and nothing of how a date was typed."""
-    text = value.strip() if isinstance(value, str) else str(value).removesuffix(".0").upper()
-    if isinstance(value, str | bool) or re.fullmatch(r"-?[\d.]{1,15}", text):
-        return text
-    return _Altered(f"{chr(64 + column // 26).strip('@')}{chr(65 + column % 26)}{line}, {text}")
+    plain = f"{Decimal(str(value)):f}" if isinstance(value, float) and 1e-15 <= abs(value) < 1 else str(value)
+    text = value.strip() if isinstance(value, str) else plain.removesuffix(".0").upper()
+    is_whole = isinstance(value, str | bool) or re.fullmatch(r"-?(0\.0*\d{1,14}|[\d.]{1,15})", text)
+    return text if text and is_whole else Altered(text)
 
 
 def clean_cells(examples: dict[int, Example], allow_empty: bool, source: str) -> None:
     """Unwrap Excel's `="007"`, and make a space or an accented letter one symbol however it was saved."""
-    if altered := next((cell for cell in chain.from_iterable(examples.values()) if isinstance(cell, _Altered)), None):
-        raise RuleboundError(f"{source}, cell {altered}: this was made a date or a rounded number. {_ADVICE}")
-    text = " ".join(chain.from_iterable(examples.values()))
+    text = " ".join(map(" ".join, examples.values()))
     if not (is_composed := is_normalized("NFC", text)):
         warn(f"{source}: letters were joined with their accents (Unicode NFC).")
     if is_composed and text.isprintable() and not re.search('="|\ufffd', text) and all(map(all, examples.values())):
@@ -65,7 +63,7 @@ def check_damage(examples: dict[int, Example], side: int, source: str) -> None:
         doubt = f"{source}, line {line}: {quote(suspects[line][0])} is like a spreadsheet's {kind.replace('_', ' ')}."
         share = sum(found.lastgroup == kind for found in suspects.values()) / len(examples)
         if share < {"date": 0.9, "formatted_number": 0.1, "rounded_number": 1}.get(kind, 2):
-            raise RuleboundError(f"{doubt} {_ADVICE}")
+            raise RuleboundError(f"{doubt} {ADVICE}")
         digits = {frozenset(re.findall("[1-9]", cell)) for cell in examples[line]}  # one set, if the rule reformats
         if len(digits) > 1 or len(set(examples[line])) == 1 or (side == 0 and kind != "date"):
             return warn(f"{doubt} So many cells have this form that they are read as they stand.")

@@ -1,4 +1,4 @@
-"""JSON as people store it: one record a line, spread over many lines, or in an array. Also the `.xy` form."""
+"""JSON as people store it: one record a line, spread over many lines, or in an array."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from rulebound.example_files.tables import FileOptions, choose_columns, is_named
 from rulebound.files import split_lines
 
 JSON_START = re.compile(r"""\s*(\[\s*)?(\{\s*["'][\w\\#"]|\[\s*"[^"]*"\s*,.*\]|[\[{]\s*$)""")
-_ECHO = re.compile(r"""^\s*"?echo"?\s*$|[:,]\s*["']echo["']\s*[,})]|["']echo["'][:,]\s*["']?(?i:true|[1-9])""")
+ECHO = re.compile(r"""^\s*"?echo"?\s*$|[:,]\s*["']echo["']\s*[,})]|["']echo["'][:,]\s*["']?(?i:true|[1-9])""")
 _ARRAY = re.compile(r"\s*\[(?=\s*[\[{\]])")
 _NEXT = re.compile(r"[^\s,]")
 
@@ -57,12 +57,6 @@ def json_records(lines: list[str], source: str) -> list[tuple[int, Any]]:
     return list(enumerate((record for _, record in records), 1))
 
 
-def xy_records(lines: list[str]) -> list[tuple[int, Any]]:
-    """A prompt, a continuation and perhaps an annotation. Only tabs separate them; nothing is quoted."""
-    rows = [(line, text.split("\t", 2)) for line, text in enumerate(lines, 1) if text.strip()]
-    return [(line, cells[:2]) for line, cells in rows if not _ECHO.search("".join(cells[2:]))]
-
-
 def pick_examples(records: list[tuple[int, Any]], options: FileOptions, source: str) -> Iterator[tuple[int, str, str]]:
     """The line, input and output of every object or list. Those annotated as `echo` are left out."""
     header, columns = ["input", "output"], dict[tuple[str, ...], list[int]]()
@@ -78,7 +72,7 @@ def pick_examples(records: list[tuple[int, Any]], options: FileOptions, source: 
         left, right = columns[keys] = (known := columns.get(keys)) or choose_columns(keys, options, place)
         if not known and keys[left] and not is_named(keys):
             options = FileOptions(keys[left], keys[right])  # unfamiliar keys keep their meaning in another order
-        if "annotation" not in keys or not _ECHO.search(str(values[keys.index("annotation")])):
+        if "annotation" not in keys or not ECHO.search(str(values[keys.index("annotation")])):
             if not (isinstance(values[left], str) and isinstance(values[right], str)):
                 raise RuleboundError(f"{place}: {quote(keys[left])} and {quote(keys[right])} must be text or numbers.")
             yield line, values[left].strip(), values[right].strip()

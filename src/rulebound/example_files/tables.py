@@ -8,12 +8,13 @@ from statistics import mode
 from typing import Any, NamedTuple
 
 from rulebound.errors import RuleboundError, quote
-from rulebound.example_files.cells import DAMAGE, warn
+from rulebound.example_files.cells import ADVICE, DAMAGE, Altered, warn
 
 Cells = tuple[str, ...]
 Rows = list[tuple[int, Cells]]
 FILE_FLAGS = "--input-column, --output-column, --delimiter, --header and --sheet"
 HEAD_ROWS = 50
+_BLANK = "this is empty, or an error such as #DIV/0!, or a formula that was saved without its result."
 _SHORT_NAMES = ({"a", "b"}, {"x", "y"}, {"q", "a"}, {"i", "o"}, {"0", "1"})  # as good an example as a header
 _PAIRS = (("input", "output"), ("text", "label"), ("prompt", "continuation"), ("x", "y"), ("q", "a"))  # best first
 _NAMES = {
@@ -42,21 +43,22 @@ class FileOptions(NamedTuple):
     sheet: str | None = None
 
 
-def read_table(rows: Rows, options: FileOptions, source: str) -> Iterator[tuple[int, str, str]]:
+def read_table(rows: Rows, options: FileOptions, allow_empty: bool, source: str) -> Iterator[tuple[int, str, str]]:
     """The line, input and output of every example."""
     header, rows = _take_header(rows, options, source) if options.header is not False else ((), rows)
     body, footer = _typical(rows[: -min(10, len(rows) // 4 or 1)]), Rows()
-    while body and len(footer) < 10 and _is_prose(rows[-1][1], body):
-        footer.append(rows.pop())
-    warn_skipped(source, footer[::-1], "a footer")
-    names = header or ("",) * max(2, mode(sorted(len(cells) for _, cells in sample(rows)) or [2]))
-    spare = [index for index, name in enumerate(names) if not (name or any(any(row[index:][:1]) for _, row in rows))]
-    is_counter = any(all(row[0] == str(n) for n, (_, row) in enumerate(rows[:HEAD_ROWS], at)) for at in (0, 1))
-    if len(names) - len(spare) > 2 and not names[0] and (header or (is_counter and rows[2:])):  # an unnamed index
+    table = rows[:-10] + [row for row in rows[-10:] if not _is_prose(row[1], body)]
+    names = header or ("",) * max(2, mode(sorted(len(cells) for _, cells in sample(table)) or [2]))
+    spare = [index for index, name in enumerate(names) if not (name or any(any(row[index:][:1]) for _, row in table))]
+    is_counter = any(all(row[0] == str(n) for n, (_, row) in enumerate(table[:HEAD_ROWS], at)) for at in (0, 1))
+    if len(names) - len(spare) > 2 and not names[0] and (header or (is_counter and table[2:])):  # an unnamed index
         spare.append(0)
         if not header and options.input_column is None:
             warn(f"{source}: took the first column for row numbers. If it is not, give --input-column.")
     left, right = choose_columns(names, options, source, spare if len(names) > 2 else ())
+    while body and len(footer) < 10 and any(_is_prose(rows[-1][1], body, column) for column in {0, left}):
+        footer.append(rows.pop())
+    warn_skipped(source, footer[::-1], "a footer")
     needed, repeat = max(left, right) + 1, (fold(names[left]), fold(names[right])) if header else ("input", "output")
     for line, cells in rows:
         if len(cells) < needed or any(cells[len(names) :]):
@@ -66,6 +68,13 @@ def read_table(rows: Rows, options: FileOptions, source: str) -> Iterator[tuple[
             yield line, cells[left], cells[right]
         elif fold(cells[left]) != repeat[0]:  # the header of a second file that was joined on
             raise RuleboundError(f"{source}, line {line}: expected the columns to keep their order.")
+    if altered := [(row[at], at, line) for line, row in rows for at in (left, right) if isinstance(row[at], Altered)]:
+        cell, at, line = max(altered, key=lambda found: bool(found[0]))
+        place = f"{source}, cell {chr(64 + at // 26).strip('@')}{chr(65 + at % 26)}{line}"
+        cause = f"{quote(cell)} was made a date or a rounded number. {ADVICE}" if cell else _BLANK
+        if cell or not allow_empty:
+            raise RuleboundError(f"{place}: {cause}")
+        warn(f"{place}: {cause} Cells read as empty: {len(altered):,}.")
 
 
 def _take_header(rows: Rows, options: FileOptions, source: str) -> tuple[Cells, Rows]:
@@ -106,14 +115,16 @@ def header_signs(cells: Cells, body: list[Cells]) -> int:
                 signs += 1 if len(pairs) < 100 else 2
     if set(names) in _SHORT_NAMES:
         return 3 if signs or not cells[0] else 0
-    are_words = all(any(map(str.isalpha, name)) for name in names) and not DAMAGE.fullmatch(cells[0])
-    may_be = are_words and len(set(names)) > 1 and len(cells) >= min(map(len, body), default=0)
-    return signs + sum(len(name) > 2 and "unknown" not in roles(name) for name in names) if may_be else 0
+    are_words = all(any(map(str.isalpha, name)) for name in names) and Altered not in map(type, filter(None, cells))
+    may_be = len(set(names)) > 1 and len(cells) >= min(map(len, body), default=0) and not DAMAGE.fullmatch(cells[0])
+    return signs + sum(len(one) > 2 and "unknown" not in roles(one) for one in names) if are_words and may_be else 0
 
 
-def _is_prose(cells: Cells, body: list[Cells]) -> bool:
-    """Whether a row starts with something else altogether, and is not an example with a slip or damage in it."""
-    index, cell = next((index, cell) for index, cell in enumerate(cells) if cell)
+def _is_prose(cells: Cells, body: list[Cells], column: int = 0) -> bool:
+    """Whether a row has something else altogether in `column`, or else at its start, and not a slip or damage."""
+    index = next(index for index in (column, *range(len(cells))) if any(cells[index : index + 1]))
+    if isinstance(cell := cells[index], Altered):
+        return sum(map(bool, cells)) == 1  # such as the date of printing
     is_sentence = " " in cell and sum(map(bool, cells)) == 1 and any(map(str.isalpha, cell))
     return not DAMAGE.fullmatch(cell) and _oddities(cells, index, body) + is_sentence + (fold(cell) == "total") > 1
 
@@ -172,7 +183,8 @@ def choose_columns(names: Sequence[str], options: FileOptions, place: str, spare
     rest = [index for index, meaning in enumerate(meanings) if index not in spare and "spare" not in meaning]
     is_bare = len(rest) == 2 and {"input"} not in meanings and {"output"} not in meanings  # not `x,y,result`
     pair = next((pair for pair in _PAIRS[: 5 if is_bare else 3] if set(pair) <= set(folded)), _PAIRS[0])
-    chosen = [find_name(options[:2][side], names, f"--{_PAIRS[0][side]}-column", place) for side in (0, 1)]
+    asked = {"--input-column": options.input_column, "--output-column": options.output_column}
+    chosen = [None if name is None else find_name(name, names, flag, place) for flag, name in asked.items()]
     for side, role in enumerate(_PAIRS[0]):
         matches = [index for index, name in enumerate(folded) if name == pair[side]]
         matches = matches or [index for index, meaning in enumerate(meanings) if meaning == {role}]
@@ -187,10 +199,8 @@ def choose_columns(names: Sequence[str], options: FileOptions, place: str, spare
     return [chosen[0], chosen[1]]
 
 
-def find_name(wanted: str | None, names: Sequence[str], flag: str, place: str) -> int | None:
+def find_name(wanted: str, names: Sequence[str], flag: str, place: str) -> int:
     """The index of the column or sheet that a flag gives by its name, in any case, or by its number from 1."""
-    if wanted is None:
-        return None
     matches = {index for index, name in enumerate(names) if name and name == wanted}
     matches = matches or {index for index, name in enumerate(names) if name and fold(name) == fold(wanted)}
     matches |= {index for index in range(len(names)) if str(index + 1) == wanted.strip()}
