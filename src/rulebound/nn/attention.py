@@ -110,7 +110,7 @@ class Attention(nn.Module):
         if cache is not None:
             key, value = cache.extend(key, value)
         if keys is None:
-            return self._merge(self.mix(query, key, value, bias))
+            return self._merge((self._own_mix if own_mix else self.mix)(query, key, value, bias))
         return self._merge(attend(query, key, value, bias, self.null_score, keys))
 
     def mix(
@@ -122,9 +122,15 @@ class Attention(nn.Module):
     ) -> Float[Tensor, "batch heads queries value_width"]:
         """What each query reads from the values. The queries are scaled and rotated already.
 
-        The bias is minus infinity at masked keys, which may be all the keys of a query.
+        The bias is minus infinity at masked keys. In a subclass's `mix` every query has an open key.
         """
         return attend(query, key, value, bias, self.null_score, fused=self.fused)
+
+    def _own_mix(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
+        """A plain softmax is NaN for a query with no key. So such a query is lent the first key, and then reads 0."""
+        keyless = bias.isneginf().all(-1, keepdim=True)
+        lent = keyless & (torch.arange(bias.shape[-1], device=bias.device) == 0)
+        return self.mix(query, key, value, bias.masked_fill(lent, 0)).masked_fill(keyless, 0)
 
     def weights(
         self,
@@ -139,7 +145,7 @@ class Attention(nn.Module):
             return normalise(query @ key.mT + bias, self.null_score)
         # Mixing one-hot values shows the weight that a subclass gives to each key.
         one_hot = torch.eye(key.shape[2], dtype=key.dtype, device=key.device)
-        return self.mix(query, key, one_hot.expand(*key.shape[:2], -1, -1), bias)
+        return self._own_mix(query, key, one_hot.expand(*key.shape[:2], -1, -1), bias)
 
     def _split(self, projected: Tensor) -> Tensor:
         return projected.unflatten(-1, (self.heads, -1)).transpose(1, 2)

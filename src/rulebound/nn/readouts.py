@@ -63,6 +63,9 @@ class Readout(nn.Module):
     reads_final = True
     """Whether `Streams.final` must hold all positions, and not only the wanted ones."""
 
+    _promised_scores: int | None = None
+    """How many scores the task wants at each position, if it wants a fixed number. Training checks this first."""
+
     @classmethod
     def build(cls, settings: ModelSettings, outputs: Outputs) -> nn.Module:
         """The module for a new model. Override this if the constructor takes other arguments."""
@@ -74,7 +77,10 @@ READOUTS = Registry("readout", Readout)
 
 def make_readout(settings: ModelSettings, outputs: Outputs) -> nn.Module:
     """A new readout of the kind that `settings.readout` names."""
-    return READOUTS.find(settings.readout).build(settings, outputs)
+    readout = READOUTS.find(settings.readout).build(settings, outputs)
+    if isinstance(readout, Readout) and not outputs.symbols:
+        readout._promised_scores = outputs.count
+    return readout
 
 
 @register("token")

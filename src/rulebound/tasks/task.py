@@ -203,6 +203,12 @@ class Task(ABC):
         """Meet the usual mistakes in a user's new task at once, where they can be put down to its `name`."""
         if not isinstance(getattr(self, "layout", None), Layout):
             raise RuleboundError(f"{name} must define layout as a rulebound.Layout.")
+        relations: object = self.relations
+        if not (isinstance(relations, Sequence) and all(isinstance(one, Relation) for one in relations)):
+            raise RuleboundError(
+                f"{name} must define relations as a list of instances of rulebound.Relation, such as "
+                f"[KeyIn('input')], not {quote(repr(relations), 80)}."
+            )
         for example in self._first_examples():
             if not (isinstance(example, Example) and all(isinstance(part, str) for part in example)):
                 raise RuleboundError(f"{name} must draw an Example of two strings, not {quote(repr(example), 80)}.")

@@ -13,6 +13,7 @@ from rulebound.nn.readouts import Readout
 from rulebound.nn.transformer import Transformer
 from rulebound.structure.coordinates import Coordinates
 from rulebound.tasks.task import Split, Task
+from rulebound.training.own_parts import check_own_parts
 from rulebound.training.recipe import Recipe
 
 
@@ -23,6 +24,7 @@ def check_model(model: Transformer, task: Task) -> None:
         raise RuleboundError("model.readout: this task makes a readout of its own, so the setting does not apply.")
     if not model.settings.tied and not task.symbol_rows(model)[0]:
         raise RuleboundError("model.tied applies only to tasks with arbitrary symbols, such as chains.")
+    check_own_parts(model, task)
 
 
 def check_evaluation(model: Transformer, task: Task, recipe: Recipe) -> None:
