@@ -1,6 +1,5 @@
 """The certificate of a run from a file that a window explains: against its table, and then any machine."""
 
-import copy
 import math
 from collections.abc import Callable
 
@@ -11,7 +10,6 @@ from rulebound.structure.example import Example
 from rulebound.structure.format import Format
 from rulebound.structure.transducer import BLANK, END, Pass, Step
 from rulebound.structure.window_table import WindowTable
-from rulebound.tasks.bases.discovered import FileTask
 from rulebound.tasks.machine import Column, Machine
 from rulebound.tasks.task import Task
 
@@ -27,11 +25,10 @@ def certify_inferred(
     narrow = TableCertifier(task, table, max_contexts).check(model)[0]
     if not narrow.certified or table.machine is None:
         return narrow
-    ruled = copy.copy(task)
-    ruled.machine = machine = as_machine(table.machine)
-    assert isinstance(ruled, FileTask)
-    ruled.rows = [row for row in ruled.rows if machine.answer(table.format, row.input) == row.output]
-    if not ruled.rows:
+    machine = as_machine(table.machine)
+    ruled = task.keeping_rows(lambda row: machine.answer(table.format, row.input) == row.output)
+    ruled.machine = machine
+    if not ruled.excerpt():
         return narrow
     certifier = Certifier(ruled, max_contexts)
     wide, weak = certifier.check(model)

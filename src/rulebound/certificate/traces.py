@@ -23,13 +23,11 @@ from rulebound.structure.format import BOUNDARY
 from rulebound.structure.layouts.pointer import FIELD_END
 from rulebound.structure.layouts.trace import Context, TraceLayout
 from rulebound.structure.transducer import Column
-from rulebound.tasks.bases.traced import Traced
 from rulebound.tasks.task import Task
 
 _TRIALS = 100
 _LONGEST_TRIAL = 600
 _CANDIDATES = 200
-_STEPS = ("columns", "encode", "read", "room", "write", "walks", "predict", "answers")
 
 
 def check_traces_covered(model: Transformer, task: Task) -> TraceLayout:
@@ -37,9 +35,8 @@ def check_traces_covered(model: Transformer, task: Task) -> TraceLayout:
     layout = task.layout
     if type(layout) is not TraceLayout:
         raise UnsupportedError(f"its layout is of the class {type(layout).__name__}")
-    for step in _STEPS:
-        if getattr(getattr(task, step, None), "__func__", None) is not getattr(Traced, step):
-            raise UnsupportedError(f"its task overrides `{step}`")
+    if step := task.overridden_trace_step():
+        raise UnsupportedError(f"its task overrides `{step}`")
     if reason := why_not_by_contexts(model, layout):
         raise UnsupportedError(reason)
     check_architecture(model)

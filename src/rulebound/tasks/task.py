@@ -1,5 +1,6 @@
 """What the trainer, the evaluation and the commands need to know of a task."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -7,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -248,6 +249,10 @@ class Task(ABC):
         """The rows that a run must store, because no code can draw them again."""
         return ()
 
+    def keeping_rows(self, wanted: Callable[[Example], bool]) -> Self:
+        """A copy that draws only the `wanted` rows, if its problems are the rows of a file."""
+        return copy.copy(self)
+
     def restore(self, layout: Layout, relations: Sequence[Relation], rows: Sequence[Example], place: str) -> None:
         """Take the layout, the relations and the `excerpt` that the run at `place` stores, for the task's own."""
         if type(self.layout) is not type(layout):
@@ -279,6 +284,10 @@ class Task(ABC):
     def overridden_step(self) -> str | None:
         """A method between text and tokens that is not the plain one of columns, which a certificate assumes."""
         return "batch"
+
+    def overridden_trace_step(self) -> str | None:
+        """As `overridden_step`, for the plain way of writing a machine's trace."""
+        return "predict"
 
     def own_target(self, example: Example) -> list[int] | None:
         """The tokens that the model should write, or None if the layout's format alone fixes them."""

@@ -1,8 +1,9 @@
 """The task of a user's file: its rows, with a layout and relations that are data."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from random import Random
+from typing import Self
 from unicodedata import normalize
 
 from rulebound.errors import InputError, RuleboundError
@@ -40,7 +41,12 @@ class FileTask(GenerativeTask):
 
     def excerpt(self) -> Sequence[Example]:
         rows = self.rows[:_EXCERPT_ROWS]
-        return rows[: max(1, _EXCERPT_SYMBOLS // max(len(row.input) for row in rows))]
+        return rows[: max(1, _EXCERPT_SYMBOLS // max((len(row.input) for row in rows), default=1))]
+
+    def keeping_rows(self, wanted: Callable[[Example], bool]) -> Self:
+        kept = super().keeping_rows(wanted)
+        kept.rows = list(filter(wanted, self.rows))
+        return kept
 
     def pool(self, random: Random, count: int) -> Sequence[Example]:
         return self.rows[:count]

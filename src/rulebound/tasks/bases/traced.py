@@ -23,6 +23,7 @@ from rulebound.tasks.bases.generative import follows
 from rulebound.tasks.task import Batch, for_each
 
 TRACED = "machine"
+_STEPS = ("columns", "encode", "read", "room", "write", "walks", "predict", "answers")
 _SHOWN_LENGTH, _LONGEST_SHOWN = 3, 60
 
 Columns = tuple[Column, ...]
@@ -50,6 +51,10 @@ class Traced(FileTask):
         super().check(settings)
         if settings.layers > 1:
             raise RuleboundError("model.layers: a machine is learned edge by edge, which needs a model of one layer.")
+
+    def overridden_trace_step(self) -> str | None:
+        own = (step for step in _STEPS if step in vars(self) or getattr(type(self), step) is not getattr(Traced, step))
+        return next(own, None)
 
     def sample(self, random: Random, count: int) -> list[Example]:
         return random.choices(self.rows, k=count)
