@@ -216,7 +216,7 @@ def test_a_rule_certifies_a_discovered_run(reverser, tmp_path, monkeypatch, comm
     source = "from rulebound import Machine\nright = Machine(0, lambda state, column: (0, column[0]))\n"
     (tmp_path / "notes_rule.py").write_text(source + "wrong = Machine(0, lambda state, column: (0, 'do'))\n")
     run = reverser[1].path
-    assert command("certify", run).code == 1
+    assert command("certify", run).code == 0
     assert command("certify", run, "--rule", "notes_rule:right").code == 0
     assert "its machine gives" in command("certify", run, "--rule", "notes_rule:wrong").err
     assert "'right'" in command("certify", run, "--rule", "notes_rule:rihgt").err

@@ -7,8 +7,7 @@ import numpy as np
 from rulebound.errors import RuleboundError
 from rulebound.structure.example import Example
 from rulebound.structure.format import Format
-from rulebound.structure.window_table import ANSWER as ANSWER
-from rulebound.structure.window_table import Tap as Tap
+from rulebound.structure.window_table import ANSWER, Tap
 
 
 class AnswerSymbols:
