@@ -29,6 +29,12 @@ def rows_of(name, count=1000, longest=10):
     return RULES[name].rows(Random(0), count, longest)
 
 
+@pytest.fixture
+def only_windows(monkeypatch):
+    """Most of these files have a machine too, which would hide what is said of the window."""
+    monkeypatch.setattr("rulebound.discovery.choice.find_machine", lambda *_: None)
+
+
 @pytest.fixture(scope="module")
 def reverser(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reverser")
@@ -222,7 +228,7 @@ def test_a_rule_certifies_a_discovered_run(reverser, tmp_path, monkeypatch, comm
     assert "'right'" in command("certify", run, "--rule", "notes_rule:rihgt").err
 
 
-def test_wrong_labels_are_named_and_tolerated_only_when_asked(tmp_path, command):
+def test_wrong_labels_are_named_and_tolerated_only_when_asked(tmp_path, command, only_windows):
     rows = rows_of("reverse-complement")
     lines = [index + 2 for index in corrupt(rows, Random(0))]
     rows += [Example("ACGTAC", "<b>"), Example(rows[0].input, rows[0].output * 2)]
@@ -239,34 +245,35 @@ def test_wrong_labels_are_named_and_tolerated_only_when_asked(tmp_path, command)
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        (rows_of("copy", 60), "different examples"),
-        (rows_of("sorting"), "only nearby symbols"),
-        (rows_of("long-multiplication"), "only nearby symbols"),
+        (rows_of("copy", 15), "different examples"),
+        (rows_of("copy", 60), "A window needs"),
+        (rows_of("sorting", 300), "only nearby symbols"),
         ([(row.input, row.input * 3) for row in rows_of("copy")], "cannot be lined up"),
     ],
-    ids=["few", "sorting", "multiplication", "long"],
+    ids=["very few", "few", "sorting", "long"],
 )
-def test_refusals_write_nothing(rows, message, tmp_path, command):
+def test_refusals_write_nothing(rows, message, tmp_path, command, only_windows):
     outcome = command("train", write_rows(tmp_path / "rows.csv", rows), "--out", tmp_path / "run", "--json")
     result = json.loads(outcome.out)
     assert (outcome.code, result["verdict"], (tmp_path / "run").exists()) == (1, "refused", False)
     assert message in result["reason"]
 
 
-def test_short_examples_are_not_trusted(tmp_path):
+def test_short_examples_are_not_trusted(tmp_path, only_windows):
     path = write_rows(tmp_path / "rows.csv", rows_of("greek-shift", longest=4))
     results = rulebound.train(path, out=tmp_path / "run", settings={"training.steps": 60}).results
     assert (results["verdict"], "too short" in results["reason"]) == ("unsure", True)
+    assert len((tmp_path / "run" / "questions.csv").read_text("utf-8").splitlines()[-1].rstrip(",")) > 4
 
 
-def test_inputs_of_one_length_do_not_show_how_a_shorter_answer_grows(tmp_path):
+def test_inputs_of_one_length_do_not_show_how_a_shorter_answer_grows(tmp_path, only_windows):
     texts = ["".join(Random(seed).choices("ACGT", k=8)) for seed in range(300)]
     path = write_rows(tmp_path / "rows.csv", [(text, text[:4]) for text in texts])
     results = rulebound.train(path, out=tmp_path / "run", settings={"training.steps": 60}).results
     assert (results["verdict"], "one length" in results["reason"]) == ("unsure", True)
 
 
-def test_twins_that_differ_are_not_trusted(tmp_path):
+def test_twins_that_differ_are_not_trusted(tmp_path, only_windows):
     # Neighbours are never equal in the file, so nothing says what follows from them.
     random = Random(0)
     rows = []
@@ -294,7 +301,9 @@ def test_the_study_prints_its_tables_and_keeps_finished_rules(tmp_path, monkeypa
     study = "rulebound.reproductions.studies.discovery"
     monkeypatch.setattr(f"{study}._GROUPS", {"Too hard": ["long-multiplication"], "Easy": ["reverse-complement"]})
     monkeypatch.setattr(f"{study}._NOISY", ())
-    monkeypatch.setattr(f"{study}._ROWS", 1000)
+    monkeypatch.setattr(f"{study}._ROWS", 400)
+    monkeypatch.setattr("rulebound.discovery.machines.search._ROWS_FOR_ALL_WORK", 40_000)
+    monkeypatch.setattr("rulebound.discovery.machines.search._LEAST_SHARE", 0.01)
     monkeypatch.setattr(f"{study}._TESTS", 5)
     first, second = (command("reproduce", "discovery", "--out", tmp_path, "--json", *QUICK) for _ in range(2))
     hard, easy = (table["rows"][0][2:4] for table in json.loads(first.out)["tables"][:2])

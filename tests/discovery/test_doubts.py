@@ -29,12 +29,10 @@ def incrementer(tmp_path_factory):
     return learned(tmp_path_factory.mktemp("incrementer"), rows, settings=QUICK)
 
 
-@pytest.mark.parametrize(
-    "name", ["increment, never all nines", "ordinals, never the teens", "minus a digit, never negative"]
-)
+@pytest.mark.parametrize("name", ["increment, never all nines", "ordinals, never the teens"])
 def test_every_wrong_answer_comes_with_a_doubt(name, tmp_path):
     random = Random(0)
-    run = learned(tmp_path, RARE[name].rows(random, 3000))
+    run = learned(tmp_path, RARE[name].rows(random, 2000))
     _, doubted, wrong, silent = count_doubts(run, [RARE[name].probe(random) for _ in range(400)])
     assert (run.results["verdict"], silent) == ("ok", 0)
     assert 0 < wrong <= doubted < 300

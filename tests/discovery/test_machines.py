@@ -23,6 +23,12 @@ from rulebound.training.recipe import bundled_recipe
 QUICK = {"training.steps": 60}
 
 
+@pytest.fixture(autouse=True)
+def _give_up_sooner(monkeypatch):
+    monkeypatch.setattr("rulebound.discovery.machines.search._ROWS_FOR_ALL_WORK", 10_000)
+    monkeypatch.setattr("rulebound.discovery.machines.search._LEAST_SHARE", 0.01)
+
+
 def learned(folder, rows, **options):
     return rulebound.train(write_rows(folder / "rows.csv", rows), out=folder / "run", settings=QUICK, **options)
 

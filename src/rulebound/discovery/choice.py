@@ -32,13 +32,13 @@ def choose(request: Request, only_windows: bool = False) -> Hypothesis:
     if only_windows or request.layout:
         return Windows(request).trained()
     machine = cache(partial(find_machine, rows))
-    refusal: RuleboundError | None = None
+    refusal: NoRuleError | None = None
     windows = None
     try:
         windows = Windows(request)
         if windows.fits_all and windows.trained().is_borne_out(partial(_settled, machine, WORK // 20)):
             return windows
-    except RuleboundError as error:
+    except NoRuleError as error:
         windows, refusal = None, error
     # Where a forgotten or wrong label is the likely cause, a long search for an exact machine is seldom worth it.
     forgotten = 0 < len(request.empty_lines) < FIRM
@@ -52,9 +52,6 @@ def choose(request: Request, only_windows: bool = False) -> Hypothesis:
             return windows.trained()
         except NoRuleError as error:
             refusal = error
-    if not isinstance(refusal, NoRuleError):
-        assert refusal is not None
-        raise refusal
     for tolerance, work in _TOLERANCES.items():
         if (noisy := machine(tolerance, work)) and noisy.settled and not _has_pattern(noisy, exact):
             if 2 * sum(request.examples[line] in noisy.unexplained for line in request.empty_lines) > len(
