@@ -130,9 +130,11 @@ def test_answers_may_be_empty_and_unseen_symbols_are_copied_with_a_doubt(tmp_pat
     assert (strange.answer, "no row reads 'ß'" in strange.doubt) == ("bß", True)
 
 
-def test_a_forgotten_label_is_an_error_with_its_line(tmp_path):
-    with pytest.raises(RuleboundError, match="line 32: the output is empty"):
-        learned(tmp_path, [*FORMATS["dates"].rows(Random(0), 30), ("2001-02-03", "")])
+@pytest.mark.parametrize("labelled", [30, 0])
+def test_a_forgotten_label_is_an_error_with_its_line(tmp_path, labelled):
+    rows = FORMATS["dates"].rows(Random(0), 31)
+    with pytest.raises(RuleboundError, match=f"line {labelled + 2}: the output is empty"):
+        learned(tmp_path, [*rows[:labelled], *((row.input, "") for row in rows[labelled:])])
 
 
 def test_wrong_labels_are_named_and_tolerated_only_when_asked(tmp_path):

@@ -26,7 +26,7 @@ def choose(request: Request, only_windows: bool = False) -> Hypothesis:
     4. passes or a machine that nearly all rows settle;
     5. a machine that fits, though the rows do not settle it.
     """
-    if request.empty_lines and (request.layout or len(request.examples) < MIN_ROWS):
+    if request.empty_lines and (request.layout or len(request.examples) - len(request.empty_lines) < MIN_ROWS):
         raise _missing_label(request)
     rows = request.rows
     if only_windows or request.layout:
@@ -54,9 +54,8 @@ def choose(request: Request, only_windows: bool = False) -> Hypothesis:
             refusal = error
     for tolerance, work in _TOLERANCES.items():
         if (noisy := machine(tolerance, work)) and noisy.settled and not _has_pattern(noisy, exact):
-            if 2 * sum(request.examples[line] in noisy.unexplained for line in request.empty_lines) > len(
-                request.empty_lines
-            ):
+            unexplained = [line for line in request.empty_lines if request.examples[line] in noisy.unexplained]
+            if 2 * len(unexplained) > len(request.empty_lines):
                 raise _missing_label(request)
             return Traces(request, noisy)
     if request.empty_lines and not _usual(request):
