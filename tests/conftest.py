@@ -1,9 +1,13 @@
+import gc
 import io
+import os
 import shutil
 import sys
 from typing import NamedTuple
 
+import filelock
 import pytest
+import shape_checks
 import torch
 from hypothesis import HealthCheck, settings
 
@@ -13,9 +17,29 @@ from rulebound.cli.main import main
 from rulebound.decoding.contexts import why_no_contexts
 from rulebound.tasks.arithmetic.addition import Addition
 
+os.environ["OMP_NUM_THREADS"] = "1"  # for the processes that tests start
 torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
+
+
+# Files that take long for their number of tests. They start first, so that the workers end together.
+_SLOW = {
+    *("test_certificate", "test_compiling", "test_decoding", "test_discovery", "test_docs", "test_doubts"),
+    *("test_export", "test_fast_paths", "test_logic", "test_nothing_lost", "test_plugins", "test_random_tasks"),
+    *("test_ranks", "test_runs", "test_sweeps", "test_audit", "test_certificate_trust", "test_cli"),
+}
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.stem not in _SLOW)
+    # Or the garbage collector would keep walking through everything that torch and transformers have imported.
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+def pytest_runtest_call():
+    shape_checks.calls.clear()
 
 
 _TRAIN_ADDERS_IN_PASSING = {"cli", "nn", "reporting", "runs", "sweeps", "training"}
@@ -51,9 +75,13 @@ def _share_adder_contexts(request):
 
 @pytest.fixture(scope="session")
 def adder_folder(tmp_path_factory):
-    """The default recipe, trained once. Tests that change it take `adder_copy`."""
+    """The default recipe, trained once for all workers. Tests that change it take `adder_copy`."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     quick = {"evaluation.lengths": [10, 100], "evaluation.count": 20}
-    return rulebound.train("addition", out=tmp_path_factory.mktemp("adder"), settings=quick).path
+    with filelock.FileLock(shared / "adder.lock"):
+        trained = rulebound.train("addition", out=shared / "adder", settings=quick, resume=True).path
+        return shutil.copytree(trained, tmp_path_factory.mktemp("adder"), dirs_exist_ok=True)
 
 
 @pytest.fixture

@@ -1,4 +1,5 @@
 import re
+import shutil
 
 import pytest
 from helpers import ROOT
@@ -15,7 +16,9 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_the_python_examples_run(page, tmp_path, monkeypatch):
+def test_the_python_examples_run(page, tmp_path, monkeypatch, request):
+    if page.name == "README.md":  # its Python follows the commands that train this run
+        shutil.copytree(request.getfixturevalue("adder_folder"), tmp_path / "runs" / "add")
     monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks(page, "python")), {})
 
@@ -37,9 +40,14 @@ def test_every_setting_is_documented():
     assert [key for key in keys if f"`{key}`" not in text] == []
 
 
+def anchor_of(heading):
+    """As GitHub makes it, without punctuation."""
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         linked = page.parent / target if target else page
         headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
-        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
+        assert not anchor or anchor in list(map(anchor_of, headings))

@@ -3,14 +3,13 @@
 import copy
 import json
 import re
-import subprocess
-import sys
 from random import Random
 
 import jaxtyping
 import pytest
 import torch
 from helpers import ROOT
+from processes import Python
 from pydantic import Field
 from torch import nn
 
@@ -39,7 +38,7 @@ QUICK = {
 }
 DEFINITIONS, USE = (ROOT / "docs" / "extending.md").read_text().split("\n## Using them\n")
 
-# One process runs several commands, since each start costs seconds. Its first argument is their list.
+# One process runs several commands. Its first argument is their list.
 COMMANDS = """
 import contextlib, io, json, sys
 from rulebound.cli.main import main
@@ -74,9 +73,7 @@ def blocks(text, language):
 
 def in_new_process(folder, *commands):
     listed = json.dumps([command.split() for command in commands])
-    done = subprocess.run([sys.executable, "-c", COMMANDS, listed], cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
+    return json.loads(Python(COMMANDS, listed, cwd=folder).succeed()[0])
 
 
 def test_the_documented_module_trains_sweeps_resumes_and_reopens(tmp_path):

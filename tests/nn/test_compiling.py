@@ -1,14 +1,11 @@
 """The checks run in a process of their own, because the shape checker that pytest installs cannot be traced."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
 from random import Random
 
 import pytest
 import torch
 from helpers import random_model
+from processes import Python
 
 from rulebound import Example, MaskPrior, Other, Prior, RuleboundError
 from rulebound.nn.positions.schemes import SCHEMES, Positions, PositionSettings
@@ -62,10 +59,8 @@ def check_full_mask_and_copy_head():
 
 
 def test_forward_compiles_as_one_graph():
-    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
-    result = subprocess.run([sys.executable, __file__], env=environment, capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stderr
-    assert {"rope", "alibi", "fire", "abacus", "coupled"} < set(result.stdout.split())
+    printed, _ = Python(f"import runpy; runpy.run_path({__file__!r}, run_name='__main__')").succeed()
+    assert {"rope", "alibi", "fire", "abacus", "coupled"} < set(printed.split())
 
 
 if __name__ == "__main__":

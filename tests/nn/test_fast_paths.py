@@ -1,6 +1,5 @@
 """Training's fast paths against their plain references."""
 
-import subprocess
 import sys
 from random import Random
 
@@ -10,6 +9,7 @@ import torch
 from helpers import TINY, Scramble, any_relations, as_flags, formats, random_model
 from hypothesis import given
 from hypothesis import strategies as st
+from processes import Python
 
 import rulebound
 from rulebound import Example, Offset, RuleboundError, Transformer
@@ -144,11 +144,8 @@ def test_a_compiled_run_matches_a_plain_one(tmp_path):
         "finally: print(torch._dynamo.utils.counters['stats']['unique_graphs'], file=sys.stderr)"
     )
     flags = as_flags({**settings, "training.compile": True})
-    done = subprocess.run(
-        [sys.executable, "-c", program, "train", "addition", "--out", tmp_path / "fast", *flags], capture_output=True
-    )
-    assert done.returncode == 0, done.stderr
-    assert int(done.stderr.split()[-1]) > 0
+    _, printed = Python(program, "train", "addition", "--out", tmp_path / "fast", *flags).succeed()
+    assert int(printed.split()[-1]) > 0
     plain = rulebound.train("addition", out=tmp_path / "plain", settings=settings).model.state_dict()
     torch.testing.assert_close(
         safetensors.torch.load_file(tmp_path / "fast" / "model.safetensors"), plain, atol=1e-4, rtol=0

@@ -1,7 +1,9 @@
 from dataclasses import replace
 from random import Random
 
+import jaxtyping
 import pytest
+import shape_checks
 import torch
 from helpers import Scramble, any_relations, formats, random_model
 from hypothesis import given
@@ -55,6 +57,16 @@ def test_later_tokens_and_padding_change_nothing(relations):
 
     model = random_model(TASK, relations, 0, layers=2, hardened=False, causal=False)
     assert_close(model(coordinates)[1, :8], model(TASK.locate(EXAMPLES[1:]))[0])
+
+
+def test_shapes_are_checked_in_a_tests_first_calls_and_now_and_then_after():
+    attention, caught = Attention(8, 2, 4), []
+    for _ in range(2 * shape_checks.EVERY):
+        with pytest.raises(Exception) as raised:
+            attention(torch.zeros(8), None)
+        caught.append(raised.type is jaxtyping.TypeCheckError)
+    assert all(caught[: shape_checks.FIRST])
+    assert caught[-1]
 
 
 def test_equal_gates_are_no_prior():

@@ -10,6 +10,7 @@ from helpers import ROOT, TINY
 import rulebound
 from rulebound.runs.folder import Config
 from rulebound.runs.train_run import train_run
+from rulebound.tasks.strings.minesweeper import Minesweeper
 from rulebound.training.recipe import bundled_recipe
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -37,12 +38,15 @@ def test_onnxruntime_adds_at_other_lengths_than_the_exported_one(adder_copy, com
     ("task", "recipe", "settings"),
     [
         *(("addition", "coupled", {"positions.scheme": scheme}) for scheme in ("abacus", "rope-coupled", "fire")),
-        ("minesweeper", "default", {"training.pool": 0}),
-        ("templatic", "default", {}),
-        *((task, "default", {"evaluation.lengths": []}) for task in ("chains", "horn", "gotu-f1", "images", "text")),
+        ("minesweeper", "default", {"training.pool": 0, "prior.aims": []}),
+        ("templatic", "default", {"model.layers": 2}),
+        *((task, "default", {"evaluation.lengths": []}) for task in ("horn", "gotu-f1")),
+        # Exporting takes seconds for each layer.
+        *((task, "default", {"evaluation.lengths": [], "model.layers": 1}) for task in ("chains", "images", "text")),
     ],
 )
-def test_every_kind_of_model_is_exported(task, recipe, settings, tmp_path):
+def test_every_kind_of_model_is_exported(task, recipe, settings, tmp_path, monkeypatch):
+    monkeypatch.setattr(Minesweeper, "relations", Minesweeper.relations[::4])  # all nine differ only in their offsets
     chosen = bundled_recipe(task, recipe).updated({**TINY, "training.steps": 1, "evaluation.count": 1, **settings})
     result = rulebound.export(train_run(Config.new(chosen, 0), tmp_path))
     assert result["max_difference"] < 1e-4

@@ -2,14 +2,13 @@ import errno
 import json
 import os
 import signal
-import subprocess
-import sys
 import time
 
 import pytest
 import safetensors.torch
 import torch
 from helpers import ROOT, TINY, as_flags
+from processes import COMMAND, Python
 
 import rulebound
 from rulebound import RuleboundError
@@ -106,17 +105,15 @@ def test_resuming_anywhere_gives_the_unbroken_run(tmp_path, monkeypatch, recipe,
 
 @pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
 def test_resuming_after_a_real_signal(tmp_path, sent, code):
-    settings = {**EVERY_STEP, "training.steps": 150}
+    settings = {**EVERY_STEP, "training.steps": 40}
     folder = tmp_path / "killed"
-    arguments = [sys.executable, "-m", "rulebound", "train", "addition", "--out", folder, *as_flags(settings)]
-    process = subprocess.Popen(
-        arguments, stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler)
-    )
+    program = f"import signal; signal.signal(signal.SIGINT, signal.default_int_handler); {COMMAND}"
+    process = Python(program, "train", "addition", "--out", folder, *as_flags(settings))
     while not (folder / files.CHECKPOINT).exists():
-        assert process.poll() is None
+        assert process.returncode is None
         time.sleep(0.01)
     process.send_signal(sent)
-    assert b"Traceback" not in process.communicate()[1]
+    assert "Traceback" not in process.communicate()[1]
     assert process.returncode == code
     resumed = rulebound.train("addition", out=folder, resume=True)
     assert stored(resumed.path) == stored(rulebound.train("addition", out=tmp_path / "whole", settings=settings).path)

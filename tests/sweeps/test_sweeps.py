@@ -16,9 +16,9 @@ from kills import after_each_kill, partial_files
 
 import rulebound
 from rulebound import RuleboundError
+from rulebound.files import as_cell
 from rulebound.reporting import page
 from rulebound.reporting.table import Table
-from rulebound.sweeps import sweep as sweeps
 from rulebound.sweeps.workers import Failure, try_all
 
 EMPTY_PAGE = page.render_report([], title="Empty", tables=[Table("None", (), ())])
@@ -32,7 +32,8 @@ training.steps = 6
 training.optimiser = "adam"
 training.checkpoint_seconds = 0
 model = { width = 8, feed_forward = 8, heads = 1 }
-evaluation = { lengths = [3], count = 4 }
+data.max_length = 2
+evaluation = { lengths = [1], count = 1 }
 
 [slurm]
 cluster = "local"
@@ -136,7 +137,7 @@ def test_a_folder_of_other_files_is_refused(tmp_path):
 
 
 def test_text_is_no_formula_in_the_table():
-    assert list(map(sweeps._cell, ["=1+1", " @a", "-x0*x1", "-1", -1.5, "a"])) == [
+    assert list(map(as_cell, ["=1+1", " @a", "-x0*x1", "-1", -1.5, "a"])) == [
         "'=1+1",
         "' @a",
         "'-x0*x1",
@@ -147,7 +148,7 @@ def test_text_is_no_formula_in_the_table():
 
 
 def test_workers_end_with_a_killed_sweep(tmp_path):
-    file = sweep_file(tmp_path, "", SMALL.replace("steps = 6", "steps = 100000"))
+    file = sweep_file(tmp_path, "", SMALL.replace("steps = 6", "steps = 100000").replace("[0, 1]", "[0]"))
     process = subprocess.Popen(
         [sys.executable, "-m", "rulebound", "sweep", file, "--out", tmp_path / "out", "--jobs", "2"]
     )

@@ -1,8 +1,8 @@
-import subprocess
 import sys
 
 import pytest
 from helpers import TINY, as_flags
+from processes import COMMAND, Python
 
 MODULE = """
 from pathlib import Path
@@ -53,8 +53,9 @@ def test_a_task_is_trained_until_certified_and_its_code_runs_only_when_named(fol
     for name in ("eval", "certify", "report"):
         assert command(name, "run", "--task", "flipping:Flip").code == 0
     (folder / "imported").unlink()
-    fresh = subprocess.run([sys.executable, "-m", "rulebound", "predict", "run", "01"], capture_output=True, text=True)
-    assert (fresh.returncode, "--task" in fresh.stderr, (folder / "imported").exists()) == (2, True, False)
+    fresh = Python(f"import sys; sys.path.insert(0, ''); {COMMAND}", "predict", "run", "01")
+    _, message = fresh.communicate()
+    assert (fresh.returncode, "--task" in message, (folder / "imported").exists()) == (2, True, False)
 
 
 def test_a_task_has_a_baseline_and_shows_its_data(folder, command):

@@ -12,6 +12,7 @@ import pytest
 import safetensors.torch
 import torch
 from helpers import TINY, as_flags
+from processes import COMMAND, Python
 
 import rulebound
 from rulebound.benchmarks.training import make_trainer
@@ -41,10 +42,13 @@ def torchrun(*arguments):
 def start_ranks(*each):
     """As torchrun would, but with the processes in our hands."""
     shared = {**ENVIRONMENT, "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
-    return [
-        subprocess.Popen([sys.executable, "-m", "rulebound", "train", *own], env={**shared, "RANK": str(rank)}, **PIPES)
-        for rank, own in enumerate(each)
-    ]
+    return [Python(COMMAND, "train", *own, environment={**shared, "RANK": str(rank)}) for rank, own in enumerate(each)]
+
+
+def two_ranks(*arguments):
+    outs, errs = zip(*(rank.succeed() for rank in start_ranks(arguments, arguments)), strict=True)
+    assert "find_unused" not in "".join(errs)
+    return json.loads("".join(outs))
 
 
 def assert_alike(first, second):
@@ -55,17 +59,18 @@ def assert_alike(first, second):
 
 
 @pytest.mark.parametrize(
-    ("task", "more"),
+    ("launch", "task", "more"),
     [
-        ("addition", {"feedback.rounds": 1, "feedback.steps": 4}),
+        (torchrun, "addition", {"feedback.rounds": 1, "feedback.steps": 4}),
         (
+            two_ranks,
             "chains",
             {"symbols.policy": "reset", "symbols.every": 5, "evaluation.lengths": [], "training.optimiser": "adam"},
         ),
     ],
 )
-def test_two_ranks_train_what_one_does(task, more, tmp_path):
-    results = torchrun(task, "--out", tmp_path / "two", "--json", *as_flags(CALM | more))
+def test_two_ranks_train_what_one_does(launch, task, more, tmp_path):
+    results = launch(task, "--out", tmp_path / "two", "--json", *as_flags(CALM | more))
     alone = rulebound.train(task, out=tmp_path / "one", settings=CALM | more)
     assert_alike(tmp_path / "one", tmp_path / "two")
     assert (results["ranks"], results["examples_seen"]) == (2, alone.results["examples_seen"])
@@ -75,17 +80,17 @@ def test_two_ranks_train_what_one_does(task, more, tmp_path):
 
 
 def test_after_one_rank_is_killed_resuming_finishes_the_run(tmp_path):
-    settings = {**CALM, "training.steps": 60, "training.checkpoint_seconds": 0, "prior.harden": False}
+    settings = {**CALM, "training.steps": 40, "training.checkpoint_seconds": 0, "prior.harden": False}
     arguments = ["addition", "--out", tmp_path / "two", *as_flags(settings)]
     leader, follower = start_ranks(arguments, arguments)
     while not (tmp_path / "two" / "checkpoint.safetensors").exists():
-        assert leader.poll() is None
+        assert leader.returncode is None
         time.sleep(0.002)
     follower.send_signal(signal.SIGKILL)
     follower.communicate()
     message = leader.communicate(timeout=120)[1]
     assert (leader.returncode, "--resume" in message, "Traceback" in message) == (2, True, False), message
-    torchrun("addition", "--out", tmp_path / "two", "--resume", "--json")
+    two_ranks("addition", "--out", tmp_path / "two", "--resume", "--json")
     assert_alike(tmp_path / "two", rulebound.train("addition", out=tmp_path / "one", settings=settings).path)
 
 
