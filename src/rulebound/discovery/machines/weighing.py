@@ -51,12 +51,14 @@ def weigh(table: Table, pairs: Sequence[Pair], names: Sequence[Column], least: i
         paths.append(path)
     states = sorted({state for state, _ in counts})
     used = [{column: edge for column, edge in own.items() if counts[state, column]} for state, own in enumerate(table)]
-    support = {}
+    support, rivals = {}, {}
     shown: dict[int, int] = {}
     for (state, column), rows in visits.items():
         target = table[state][column][1]
         others = [other for other in states if column and other != target]
         refutations = [_refuting(used, state, column, other, rows) for other in others]
+        if not all(refutations):
+            rivals[state, column] = [other for other, lengths in zip(others, refutations, strict=True) if not lengths]
         support[state, column] = min([len(rows), *map(len, refutations)])
         if column and support[state, column] >= FIRM:
             length = max((lengths[0] for lengths in refutations), default=0)
@@ -67,15 +69,36 @@ def weigh(table: Table, pairs: Sequence[Pair], names: Sequence[Column], least: i
         frail=len(set(states[1:]) - shown.keys()),
         thin=sum(not weak.isdisjoint(path) for path in paths) / len(paths),
     )
+    _prefer_shuffles(used, rivals, visits)
     edges = []
     for (state, column), count in sorted(counts.items()):
-        written, target = table[state][column]
+        written, target = used[state][column]
         writes = tuple(COPY if code == column else names[ord(code)][0] for code in written)
         reads = names[ord(column)] if column else END
         edges.append(
             Edge(states.index(state), reads, writes, states.index(target), count, support[state, column] >= least)
         )
     return edges, weight
+
+
+def _prefer_shuffles(
+    table: Table, rivals: dict[tuple[int, str], list[int]], visits: dict[tuple[int, str], list[tuple[int, str, str]]]
+) -> None:
+    """Where the rows leave an edge's target open, and its column otherwise never leads two states to one, keep it so.
+
+    Sums and products work that way. The edge stays unsure.
+    """
+    for state, column in [*rivals] * 2:  # one choice may free the way for another
+        taken = [edges[column][1] for at, edges in enumerate(table) if column in edges and (at, column) not in rivals]
+        also = [table[at][read][1] for at, read in rivals if read == column and at != state]
+        written, target = table[state][column]
+        if len(set(taken)) < len(taken) or target not in taken + also:
+            continue
+        for other in sorted(set(rivals[state, column]) - set(taken), key=also.count):
+            table[state][column] = (written, other)
+            if all(run_table(table, state, column + rest) == output for _, rest, output in visits[state, column]):
+                break
+            table[state][column] = (written, target)
 
 
 def _refuting(table: Table, state: int, column: str, other: int, rows: Sequence[tuple[int, str, str]]) -> list[int]:
