@@ -9,7 +9,7 @@ from rulebound.discovery.machines.coding import encode
 from rulebound.discovery.machines.picks import _picks
 from rulebound.discovery.machines.search import find_machine
 from rulebound.reproductions.studies.discovery import corrupt
-from rulebound.reproductions.studies.machine_rules import FORMATS, MACHINES, PASSES, UNBOUNDED, random_machine
+from rulebound.reproductions.studies.machine_rules import EVERYDAY, FORMATS, MACHINES, PASSES, UNBOUNDED, random_machine
 from rulebound.structure.transducer import Tape, Transducer
 
 RULES = {**MACHINES, **PASSES, **FORMATS, **UNBOUNDED}
@@ -42,6 +42,11 @@ def test_the_smallest_rule_is_found(name, count, states):
     long = RULES[name].example(Random(1), 300)
     assert (found.settled, [one.states for one in found.rule.passes]) == (True, states)
     assert found.rule.answer(long.input) == long.output
+
+
+def test_many_short_rows_do_not_crowd_out_those_that_tell_states_apart():
+    rows = list(dict.fromkeys(EVERYDAY["groups-of-four"].rows(Random(0), 7000)))
+    assert find_machine(rows, work=100_000).settled
 
 
 def test_a_check_digit_is_found_from_rows_of_one_length():

@@ -1,6 +1,6 @@
 """Which hypothesis a file gets. The cheapest search comes first, and the first rule that the rows settle is kept."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 
 from rulebound.discovery.disputes import MAX_NOISE
@@ -11,16 +11,19 @@ from rulebound.discovery.machines.weighing import FIRM
 from rulebound.discovery.rows import MIN_ROWS
 from rulebound.discovery.windows import Windows
 from rulebound.errors import NoRuleError, RuleboundError
+from rulebound.structure.example import Example
 
 _TOLERANCES = {0.05: WORK // 3, 0.15: WORK // 6}
+_FEW_LABELS = 16
+_SOME_COVER = 0.5
 _MOSTLY_MEMORISED = 0.5
 _EDGES_PER_MISTAKE = 2
 
 
 def choose(request: Request, only_windows: bool = False) -> Hypothesis:
-    """Raises `NoRuleError` if nothing explains the file. The order is:
+    """Raises `NoRuleError` if nothing explains the file. Unless the outputs are a few words, the order is:
 
-    1. a window that no row contradicts, if its twin model bears it out;
+    1. a window that no row contradicts and most of whose contexts recur, if its twin model bears it out;
     2. passes or a machine that the rows settle;
     3. a window that nearly all rows fit;
     4. passes or a machine that nearly all rows settle;
@@ -32,11 +35,17 @@ def choose(request: Request, only_windows: bool = False) -> Hypothesis:
     if only_windows or request.layout:
         return Windows(request).trained()
     machine = cache(partial(find_machine, rows))
+    if _has_word_labels(rows) and (found := _settled(machine, WORK)):
+        return Traces(request, found)
     refusal: NoRuleError | None = None
     windows = None
     try:
         windows = Windows(request)
-        if windows.fits_all and windows.trained().is_borne_out(partial(_settled, machine, WORK // 20)):
+        if (
+            windows.fits_all
+            and windows.score.cover >= _SOME_COVER
+            and windows.trained().is_borne_out(partial(_settled, machine, WORK // 20))
+        ):
             return windows
     except NoRuleError as error:
         windows, refusal = None, error
@@ -63,6 +72,12 @@ def choose(request: Request, only_windows: bool = False) -> Hypothesis:
     if exact and exact.weight.thin < _MOSTLY_MEMORISED:
         return Traces(request, exact)
     raise NoRuleError(f"{refusal} No machine with hidden state was found either.")
+
+
+def _has_word_labels(rows: Sequence[Example]) -> bool:
+    """Whether the outputs are a few words. There are many ways to line those up, so a window is the dearer search."""
+    outputs = {row.output for row in rows}
+    return len(outputs) <= _FEW_LABELS and min(map(len, outputs)) > 1
 
 
 def _has_pattern(noisy: Finding, exact: Finding | None) -> bool:

@@ -210,7 +210,7 @@ def _ways(coded: Coded, peeled: Peeled) -> list[tuple[bool, bool]]:
 
 
 def _race(trials: Sequence[_Trial], work: int) -> list[Finding]:
-    """Build all machines side by side. Once one is settled, the others get as much work again to end smaller."""
+    """Build all machines side by side. Once one is settled, the others share as much work again to end smaller."""
     found: list[Finding] = []
     running = [trial for trial in trials if not trial.merger.failed and trial.pairs]
     spent, size = 0, _MOST_EDGES
@@ -226,7 +226,7 @@ def _race(trials: Sequence[_Trial], work: int) -> list[Finding]:
             if merger.done and (finding := trial.finding(merger.table())):
                 found.append(finding)
                 if finding.settled:
-                    work, size = min(work, 2 * spent + _LEAST_WORK), min(size, finding.size)
+                    work, size = min(work, spent + merger.work + _LEAST_WORK), min(size, finding.size)
                 elif trial.start_again():
                     running.append(trial)
                     work += merger.work

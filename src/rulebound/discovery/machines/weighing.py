@@ -12,7 +12,7 @@ from rulebound.structure.transducer import COPY, END, OTHER, Column, Edge
 FIRM = 3
 """So many rows against every other target make an edge firm. One or two could be wrong labels that were memorised."""
 
-_WITNESSES = 400
+_WITNESSES, _OF_ONE_LENGTH = 600, 100
 _ALIKE_SYMBOLS = 5
 Behaviour = tuple[tuple[str | None, ...], int]
 
@@ -42,8 +42,10 @@ def weigh(table: Table, pairs: Sequence[Pair], names: Sequence[Column], least: i
     for tape, output in sorted(pairs, key=lambda pair: len(pair[0])):
         state, path = 0, set()
         for place, column in enumerate((*tape, "")):
-            if (state, column) not in path and len(visits[state, column]) < _WITNESSES:
-                visits[state, column].append((len(tape), tape[place + 1 :], output))
+            seen = visits[state, column]
+            crowded = len(seen) >= _OF_ONE_LENGTH and seen[-_OF_ONE_LENGTH][0] == len(tape)
+            if (state, column) not in path and len(seen) < _WITNESSES and not crowded:
+                seen.append((len(tape), tape[place + 1 :], output))
             path.add((state, column))
             written, state = table[state][column]
             output = output[len(written) :]
