@@ -5,9 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rulebound import Example
+from rulebound.discovery.choice import _has_pattern
 from rulebound.discovery.machines.coding import encode
 from rulebound.discovery.machines.picks import _picks
 from rulebound.discovery.machines.search import find_machine
+from rulebound.discovery.rows import distinct_rows
 from rulebound.reproductions.studies.discovery import corrupt
 from rulebound.reproductions.studies.machine_rules import EVERYDAY, FORMATS, MACHINES, PASSES, UNBOUNDED, random_machine
 from rulebound.structure.transducer import Tape, Transducer
@@ -85,7 +87,13 @@ def test_wrong_labels_are_left_unexplained():
     rows = rows_of("thousands", 800)
     wrong = {rows[index] for index in corrupt(rows, Random(0))}
     found = find_machine(rows, tolerance=0.05, work=300_000)
-    assert (found.settled, found.unexplained) == (True, wrong)
+    assert (found.settled, found.unexplained, _has_pattern(found, None)) == (True, wrong, False)
+
+
+def test_rare_long_runs_are_not_taken_for_wrong_labels():
+    rows = list(dict.fromkeys(UNBOUNDED["run-lengths"].rows(Random("run-lengths/101"), 5000)))
+    noisy = find_machine(distinct_rows(dict(enumerate(rows)), "rows"), tolerance=0.05, work=2_000_000)
+    assert (noisy.settled, _has_pattern(noisy, None)) == (True, True)
 
 
 def test_a_rare_case_beyond_the_searched_rows_is_learned(monkeypatch):

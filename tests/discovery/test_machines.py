@@ -152,6 +152,7 @@ def test_a_counter_is_unsure_even_with_noise_allowed_and_gets_longer_questions(t
     assert (run.results["verdict"], "still growing" in run.results["reason"]) == ("unsure", True)
     assert (len(questions[0]["input"]) > 8, {row["output"] for row in questions}) == (True, {""})
     assert run.answers("101")[0].doubt
+    assert (run.results["certificate"]["status"], run.certify().status) == ("inconclusive", "inconclusive")
 
 
 def test_answering_the_questions_settles_a_rule(tmp_path):

@@ -33,6 +33,14 @@ def withdraw_if_contradicted(certificate: Certificate, splits: Mapping[str, Mapp
     return certificate
 
 
+def withdraw_if_unvouched(certificate: Certificate, verdict: str) -> Certificate:
+    """A certificate against the rule that was inferred from a file holds only if the verdict on that rule is `ok`."""
+    if verdict == "ok" or not certificate.certified:
+        return certificate
+    reason = f"The weights follow the inferred rule, but the rows do not vouch for that rule: the verdict is {verdict}."
+    return certificate.model_copy(update={"status": "inconclusive", "reason": reason})
+
+
 def withdraw_if_stale(
     certificate: Certificate, model: Transformer, task: Task, table: WindowTable | None = None
 ) -> Certificate:

@@ -1,5 +1,6 @@
 """Which hypothesis a file gets. The cheapest search comes first, and the first rule that the rows settle is kept."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 
@@ -14,6 +15,7 @@ from rulebound.errors import NoRuleError, RuleboundError
 from rulebound.structure.example import Example
 
 _TOLERANCES = {0.05: WORK // 3, 0.15: WORK // 6}
+_CROWDING = 20
 _FEW_LABELS = 16
 _SOME_COVER = 0.5
 _MOSTLY_MEMORISED = 0.5
@@ -81,8 +83,21 @@ def _has_word_labels(rows: Sequence[Example]) -> bool:
 
 
 def _has_pattern(noisy: Finding, exact: Finding | None) -> bool:
-    """Whether the rows that one machine takes for mistakes cost another so few edges that they must follow a rule."""
-    return exact is not None and exact.size - noisy.size < _EDGES_PER_MISTAKE * len(noisy.unexplained)
+    """Whether the rows that a machine takes for mistakes must follow a rule of their own.
+
+    They do if they cost another machine only a few edges, or if most take edges where mistakes crowd together.
+    """
+    if exact is not None and exact.size - noisy.size < _EDGES_PER_MISTAKE * len(noisy.unexplained):
+        return True
+    paths = noisy.unexplained_paths()
+    through = Counter(step for path in paths for step in path or ())
+    crowded = {
+        step
+        for step, count in through.items()
+        if count >= step[1].rows or (count >= 2 and count >= _CROWDING * noisy.wrong * (count + step[1].rows))
+    }
+    apart = sum(path is None or not crowded.isdisjoint(path) for path in paths)
+    return apart >= FIRM and 2 * apart > len(paths)
 
 
 def _usual(request: Request) -> bool:

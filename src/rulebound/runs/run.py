@@ -14,7 +14,7 @@ import torch
 from rulebound.analysis import evaluation
 from rulebound.certificate.certifier import MAX_CONTEXTS, Certificate, Certifier, identify
 from rulebound.certificate.inferred import certify_inferred
-from rulebound.certificate.validity import withdraw_if_contradicted, withdraw_if_stale
+from rulebound.certificate.validity import withdraw_if_contradicted, withdraw_if_stale, withdraw_if_unvouched
 from rulebound.errors import DoubtError, InputError, RuleboundError, RuleboundWarning, quote
 from rulebound.evidence.forms import Forms
 from rulebound.evidence.machines import MachineEvidence
@@ -249,6 +249,8 @@ class Run:
             raise RuleboundError(f"The limit on contexts must be at least 1, not {max_contexts}.")
         with threads(self._config.recipe.training.threads), users_code("the machine"):
             certificate = self._certificate(task, max_contexts or MAX_CONTEXTS)
+        if rule is None and files.RESULTS in self._texts and self._stored.verdict is not None:
+            return withdraw_if_unvouched(certificate, self._stored.verdict.verdict)
         # The rows of a file may hold wrong labels. They are no test split, and the verdict speaks of them.
         measured = files.RESULTS in self._texts and self._stored.verdict is None and not self.is_changed
         return withdraw_if_contradicted(certificate, self._stored.splits) if measured else certificate

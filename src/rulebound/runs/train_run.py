@@ -10,7 +10,7 @@ import torch
 
 from rulebound.analysis import evaluation
 from rulebound.certificate.certifier import Certificate
-from rulebound.certificate.validity import withdraw_if_contradicted
+from rulebound.certificate.validity import withdraw_if_contradicted, withdraw_if_unvouched
 from rulebound.errors import RuleboundError
 from rulebound.files import clear_partials, remove_atomically, write_atomically, write_json
 from rulebound.nn.transformer import Transformer
@@ -201,7 +201,9 @@ def _finish(
         splits=splits,
         verdict=verdict,
         analysis=trainer.task.analyse_model(model),
-        certificate=certificate if verdict else withdraw_if_contradicted(certificate, splits),
+        certificate=withdraw_if_unvouched(certificate, verdict.verdict)
+        if verdict
+        else withdraw_if_contradicted(certificate, splits),
         feedback=feedback,
     )
     write_json(folder / files.RESULTS, results.model_dump(mode="json"))

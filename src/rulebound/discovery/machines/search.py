@@ -14,7 +14,7 @@ from rulebound.discovery.machines.weighing import Weight, weigh, well_trodden, w
 from rulebound.evidence.forms import GROWING_WIDTHS
 from rulebound.progress import track
 from rulebound.structure.example import Example
-from rulebound.structure.transducer import Pass, Transducer
+from rulebound.structure.transducer import Edge, Pass, Transducer
 
 WORK = 12_000_000
 """How many steps rows may take in one search, through all the machines that are tried. Few rows get a share of it."""
@@ -60,6 +60,15 @@ class Finding(NamedTuple):
     @property
     def size(self) -> int:
         return sum(edge.rows > 0 for one in self.rule.passes for edge in one.edges)
+
+    def unexplained_paths(self) -> list[set[tuple[int, Edge]] | None]:
+        """For each readable row that the rule gets wrong, the edges that it takes, by pass; None if one is missing."""
+        paths: list[set[tuple[int, Edge]] | None] = []
+        for row in (row for row in self.unexplained if _can_read(self.rule, row)):
+            runs = [one.steps(self.rule.tape.columns(row.input)) for one in self.rule.passes]
+            path = {(number, step.edge) for number, steps in enumerate(runs) for step in steps or ()}
+            paths.append(None if None in runs else path)
+        return paths
 
     @property
     def rank(self) -> tuple[bool, float, int]:
