@@ -48,7 +48,15 @@ def test_the_smallest_rule_is_found(name, count, states):
 
 def test_many_short_rows_do_not_crowd_out_those_that_tell_states_apart():
     rows = list(dict.fromkeys(EVERYDAY["groups-of-four"].rows(Random(0), 7000)))
-    assert find_machine(rows, work=100_000).settled
+    assert find_machine(rows, work=400_000).settled
+
+
+def test_a_rule_on_letters_beats_one_on_words_and_splits_outputs_evenly():
+    random = Random(0)
+    words = ["łódź", *("".join(random.choices("abcdefgh", k=random.randint(1, 5))) for _ in range(30))]
+    texts = dict.fromkeys(" ".join(random.choices(words, k=random.randint(1, 4))) for _ in range(400))
+    rule = find_machine([Example(text, text.upper().replace(" ", "--")) for text in texts]).rule
+    assert rule.answer("gał dó 1") == "GAŁ--DÓ--1"
 
 
 def test_a_check_digit_is_found_from_rows_of_one_length():

@@ -57,5 +57,5 @@ def review_reason(request: Request, disputed: Sequence[int], rows: int, hint: st
     try:
         check_consistent(request.examples, request.path)
     except RuleboundError as error:
-        reason += f" {error}"
+        reason, hint = f"{reason} {error}", ""
     return f"{reason} {hint}{advice} If they are right, do not use this model on long inputs."

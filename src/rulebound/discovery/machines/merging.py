@@ -37,7 +37,7 @@ class Merger:
         self._memory: list[dict[str, str]] = [{}]
         self._votes: Counter[tuple[int, str]] = Counter()
         self._waiting: dict[tuple[int, str], list[Pair]] = defaultdict(list)
-        self._popular: list[Counter[int]] = [Counter()]
+        self._popular: list[Counter[tuple[int, int]]] = [Counter()]
         self.add(pairs)
 
     @property
@@ -70,7 +70,7 @@ class Merger:
             self._memory.append({})
             self._popular.append(Counter())
         self.edges[state][column] = (written, target)
-        self._popular[state][target] += 1
+        self._popular[state][len(written), target] += 1
         self.size += 1
         for rest, output in self._waiting.pop((state, column)):
             if output.startswith(written):
@@ -82,8 +82,9 @@ class Merger:
         pairs.sort(key=lambda pair: len(pair[0]))
         common = self._common([output for _, output in pairs])[:MAX_WRITTEN]
         self.work += len(pairs) // 4
+        popular = self._popular[state]  # among equals, an edge does as the state's others do
         ranked = sorted(
-            (self._evidence(state, column, common[:size], target, pairs), self._popular[state][target], size, -target)
+            (self._evidence(state, column, common[:size], target, pairs), popular[size, target], size, -target)
             for size in range(len(common) + 1)
             for target in range(len(self.edges))
         )

@@ -207,7 +207,13 @@ def _search(rows: Sequence[Example], tolerance: float, work: int) -> Finding | N
             for way in _ways(coded, one)
         ]
     sums = [] if tolerance else list(_checksums(trials))
-    found += [*sums, *_race(trials, work // 4 if any(finding.settled for finding in sums) else work)]
+    found += sums
+    work //= 4 if any(finding.settled for finding in sums) else 1
+    # A rule on letters also explains the words that they spell, and goes on to words that the file lacks.
+    letters, words = ([trial for trial in trials if trial.coded.tape.spaced == spaced] for spaced in (False, True))
+    found += _race(letters, work // 2 if words else work)
+    if not any(finding.settled for finding in found):
+        found += _race(words, work // 2)
     return min(found, key=lambda finding: finding.rank, default=None)
 
 

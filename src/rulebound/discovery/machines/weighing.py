@@ -14,6 +14,7 @@ FIRM = 3
 
 _WITNESSES, _OF_ONE_LENGTH = 600, 100
 _ALIKE_SYMBOLS = 5
+_STATES_WITH_OTHERS = 16
 Behaviour = tuple[tuple[str | None, ...], int]
 
 
@@ -88,13 +89,14 @@ def _prefer_shuffles(
 ) -> None:
     """Where the rows leave an edge's target open, and its column otherwise never leads two states to one, keep it so.
 
-    Sums and products work that way. The edge stays unsure.
+    Sums and products work that way. An edge that goes where most of its state's do is left. All stay unsure.
     """
     for state, column in [*rivals] * 2:  # one choice may free the way for another
         taken = [edges[column][1] for at, edges in enumerate(table) if column in edges and (at, column) not in rivals]
         also = [table[at][read][1] for at, read in rivals if read == column and at != state]
         written, target = table[state][column]
-        if len(set(taken)) < len(taken) or target not in taken + also:
+        usual = 2 * sum(other == target for _, other in table[state].values()) > len(table[state])
+        if usual or len(set(taken)) < len(taken) or target not in taken + also:
             continue
         for other in sorted(set(rivals[state, column]) - set(taken), key=also.count):
             table[state][column] = (written, other)
@@ -142,7 +144,7 @@ def with_guesses(edges: Sequence[Edge]) -> list[Edge]:
     """The edges, and a guess for each missing one that has a like. No guess is sure, so its answers are doubted.
 
     Two columns are alike if they act alike in every state where both were seen. Of one field, a symbol that no row has
-    is taken to act as most symbols do.
+    is taken to act as most symbols do, or else to be copied.
     """
     known: dict[Column, dict[int, Behaviour]] = defaultdict(dict)
     by_state: dict[int, dict[Column, Behaviour]] = defaultdict(dict)
@@ -160,7 +162,8 @@ def with_guesses(edges: Sequence[Edge]) -> list[Edge]:
                 if shared and all(shared):
                     votes[dict(kind)[state]] += count * len(shared)
             guesses += [Edge(state, column, *acts) for acts, _ in votes.most_common(1)]
-        ((acts, count),) = Counter(own.values()).most_common(1)
-        if len(next(iter(own))) == 1 and count >= _ALIKE_SYMBOLS and 2 * count > len(own):
-            guesses.append(Edge(state, OTHER, *acts))
+        if len(next(iter(own))) == 1 and len(own) >= _ALIKE_SYMBOLS and len(by_state) <= _STATES_WITH_OTHERS:
+            ((writes, count),) = Counter(writes for writes, _ in own.values()).most_common(1)
+            ((target, _),) = Counter(target for _, target in own.values()).most_common(1)
+            guesses.append(Edge(state, OTHER, writes if 2 * count > len(own) else (COPY,), target))
     return [*edges, *guesses]
