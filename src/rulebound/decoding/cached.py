@@ -9,6 +9,7 @@ from torch import Tensor
 
 from rulebound.errors import RuleboundError
 from rulebound.nn.prepared import Cache, LayerPattern, Prepared
+from rulebound.nn.readouts import Readout
 from rulebound.nn.transformer import Transformer, evaluating
 from rulebound.progress import track
 from rulebound.structure.coordinates import Coordinates
@@ -54,6 +55,7 @@ class CachedDecoder:
         self._cached = 0
         self._only_last = [first > 0 for first in model.first_queries(start=0, wanted=1)]
         self._dtype = next(model.parameters()).dtype
+        self._needs_no_past = model.positions is None and not isinstance(model.readout, Readout)
         self._states = []
         if isinstance(layout, Layout) and layout.advances and coordinates.position_ids is None:
             rows = zip(coordinates.tokens, prompt_lengths, strict=True)
@@ -115,7 +117,8 @@ class CachedDecoder:
             return
         rows = slice(None) if len(writing) == len(tokens) else writing
         room = self.coordinates
-        room.tokens[rows, position] = room.tokens.new_tensor([tokens[row] for row in writing])
+        written = [tokens[row] for row in writing]
+        room.tokens[rows, position] = written[0] if len(written) == 1 else room.tokens.new_tensor(written)
         if self._states and isinstance(self.layout, Layout):
             steps = [self.layout.locate_next(self._states[row], tokens[row]) for row in writing]
             for row, (state, _, _) in zip(writing, steps, strict=True):
@@ -145,7 +148,10 @@ class CachedDecoder:
 
     def _prepare(self, start: int, end: int) -> Prepared:
         """The tokens from `start` to `end` as a batch, of which only the last output is wanted."""
-        model, so_far = self.model, self.coordinates[:, :end]
+        model = self.model
+        # Where only the cache and the index know of earlier tokens, the new ones can stand for the whole.
+        skipped = start if self._sorted and self._needs_no_past else 0
+        so_far = self.coordinates[:, skipped:end]
         if model.positions is not None and so_far.position_ids is None:
             so_far = replace(so_far, position_ids=model.positions.ids(so_far))
         layers: list[LayerPattern] = []
@@ -161,7 +167,7 @@ class CachedDecoder:
                 pattern = model.pattern(so_far, so_far.positions(first), None)
             layers.append(LayerPattern(slice(first - start, None), pattern, bias))
         shared_ids = not self._sorted and not self._growing and model.shares_ids(so_far)
-        return Prepared(so_far, tuple(layers), end - 1, start, shared_ids)
+        return Prepared(so_far, tuple(layers), end - 1 - skipped, start - skipped, shared_ids)
 
     def _from_sorted(self, layer: int, first: int, end: int) -> tuple[Pattern, Tensor]:
         """A sparse pattern and its bias. If they do not depend on the answer, they are found a chunk ahead."""
