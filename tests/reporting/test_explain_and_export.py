@@ -104,6 +104,22 @@ def test_the_module_of_a_machine_answers_as_the_model_with_no_package(machine, c
     subprocess.run([sys.executable, "-I", "-S", path], check=True)
 
 
+def test_the_module_doubts_the_ends_and_stretches_that_the_run_doubts(tmp_path):
+    random = Random(0)
+    texts = ["".join(random.choices("abc", k=random.randint(1, 10))) for _ in range(1000)]
+    rows = [(text, text * 2) for text in texts if "ab" not in text and text[0] != "b" and not text.endswith("ca")]
+    run = rulebound.train(
+        write_rows(tmp_path / "rows.csv", rows), out=tmp_path / "run", settings={"training.steps": 60}
+    )
+    rulebound.export(run, to="python", out=tmp_path / "rule.py")
+    predict = runpy.run_path(str(tmp_path / "rule.py"))["predict"]
+    assert predict("acbacb", strict=True) == "acbacb" * 2
+    for text, words in {"bcc": "begin with 'b", "cccca": "end with '.*ca'", "cccabccc": "hold '.*ab"}.items():
+        assert run.answers(text)[0].doubt
+        with pytest.raises(ValueError, match=words):
+            predict(text, strict=True)
+
+
 def test_the_module_of_a_window_holds_its_weights(tmp_path):
     run, path = rulebound.load(STORED / "run-1-file"), tmp_path / "rule.py"
     with warnings.catch_warnings(action="ignore"):

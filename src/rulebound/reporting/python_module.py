@@ -14,7 +14,7 @@ from typing import Any
 import jinja2
 
 from rulebound.errors import RuleboundError, quote
-from rulebound.evidence.forms import Widths
+from rulebound.evidence.forms import Forms, Widths
 from rulebound.evidence.machines import MachineEvidence
 from rulebound.files import read_bytes, write_atomically
 from rulebound.reporting.edge_groups import support_of
@@ -22,6 +22,7 @@ from rulebound.reporting.explanation import machine_of, rule_in_words
 from rulebound.reporting.module_check import check_module
 from rulebound.reporting.window_weights import window_values
 from rulebound.runs.run import Run
+from rulebound.structure.format import text_of
 from rulebound.structure.transducer import COPY, END, OTHER, Pass, Transducer
 from rulebound.version import __version__
 
@@ -30,6 +31,9 @@ Paragraph = str | list[str]
 
 Lengths = list[tuple[str, tuple[int, ...], int]]
 """For each field, its name and what `_covered` gives."""
+
+Stretches = tuple[int, str, str, int, list[str]]
+"""A field's number and name, where in it to look, how many symbols at a time, and all that the rows had there."""
 
 _SIGNATURE = re.compile(rb"# Written by rulebound \S+\. SHA-256 of what follows: ([0-9a-f]{64})\n")
 _MAX_BYTES = 2**28
@@ -43,15 +47,16 @@ _HOLDS = {
 _OUTSIDE = {
     "rule": (
         "An input of another form, or with a step for which the rule has no edge, raises ValueError with the cause and "
-        "the place. One that takes a guessed or unsure edge, or has a length that no example had, gets the model's "
-        "answer with a Doubt warning; predict(text, strict=True) raises ValueError instead. Only `rulebound predict` "
-        "also doubts unusual neighbours and ends."
+        "the place. One that takes a guessed or unsure edge, or has a length, an end or neighbours that no example "
+        "had, gets the model's answer with a Doubt warning; predict(text, strict=True) raises ValueError instead. Only "
+        "`rulebound predict` also doubts an unusual order of operands or place of a symbol."
     ),
     "weights": (
         "An input of another form, or with a symbol that no example had, raises ValueError with the cause and the "
-        "place. One with a length that no example had gets the model's answer with a Doubt warning; "
-        "predict(text, strict=True) raises ValueError instead. Only `rulebound predict` also doubts combinations of "
-        "symbols that no example had."
+        "place. One with a length, an end or neighbours that no example had gets the model's answer with a Doubt "
+        "warning; "
+        "predict(text, strict=True) raises ValueError instead. Only `rulebound predict` also doubts "
+        "answers and windows that no example had."
     ),
 }
 
@@ -81,7 +86,7 @@ def export_module(run: Run, out: Path, overwrite: bool) -> dict[str, Any]:
         rule_in_words(run),
         notes[2],
     ]
-    source = module_source(values, paragraphs, verdict, _lengths(run))
+    source = module_source(values, paragraphs, verdict, _lengths(run), _stretches(run))
     checked = check_module(source, run)
     digest = hashlib.sha256(source.encode()).hexdigest()
     _check_place(out, overwrite)
@@ -89,10 +94,18 @@ def export_module(run: Run, out: Path, overwrite: bool) -> dict[str, Any]:
     return {"out": str(out), "holds": holds, "verdict": verdict, "notes": notes, **checked}
 
 
-def module_source(values: dict[str, Any], paragraphs: Sequence[Paragraph], verdict: str, lengths: Lengths) -> str:
+def module_source(
+    values: dict[str, Any],
+    paragraphs: Sequence[Paragraph],
+    verdict: str,
+    lengths: Lengths,
+    stretches: Sequence[Stretches] = (),
+) -> str:
     """The module for the `values` of a machine or a window, with these `paragraphs` as its docstring."""
     template = _environment().get_template(values["template"])
-    source = template.render(values, docstring=_docstring(paragraphs), verdict=verdict, lengths=lengths)
+    source = template.render(
+        values, docstring=_docstring(paragraphs), verdict=verdict, lengths=lengths, stretches=list(stretches)
+    )
     return re.sub(r"\n{4,}", "\n\n\n", source)
 
 
@@ -138,10 +151,30 @@ def _edges(one: Pass) -> list[_Code]:
     return lines
 
 
+def _forms(run: Run) -> Forms | None:
+    evidence = run._evidence
+    return evidence and (evidence.forms if isinstance(evidence, MachineEvidence) else evidence.summary.forms)
+
+
+def _stretches(run: Run) -> list[Stretches]:
+    listed = []
+    for number, texts in enumerate(forms.fields if (forms := _forms(run)) else ()):
+        places = {
+            "begin with": (texts.first.size, texts.first.seen),
+            "end with": (texts.last.size, frozenset(stretch[::-1] for stretch in texts.last.seen)),
+            "hold": (texts.size, texts.inside),
+        }
+        listed += [
+            (number, texts.name, place, size, sorted(text_of(stretch, texts.spaced) for stretch in seen))
+            for place, (size, seen) in places.items()
+            if size
+        ]
+    return listed
+
+
 def _lengths(run: Run) -> Lengths:
-    if (evidence := run._evidence) is None:
+    if (forms := _forms(run)) is None:
         return []
-    forms = evidence.forms if isinstance(evidence, MachineEvidence) else evidence.summary.forms
     return [(texts.name, *_covered(widths)) for texts, widths in zip(forms.fields, forms.widths, strict=True)]
 
 
