@@ -152,8 +152,9 @@ def _edges(one: Pass) -> list[_Code]:
 
 
 def _forms(run: Run) -> Forms | None:
-    evidence = run._evidence
-    return evidence and (evidence.forms if isinstance(evidence, MachineEvidence) else evidence.summary.forms)
+    if (evidence := run._evidence) is None:
+        return None
+    return evidence.forms if isinstance(evidence, MachineEvidence) else evidence.summary.forms
 
 
 def _stretches(run: Run) -> list[Stretches]:
