@@ -104,6 +104,14 @@ def test_rare_long_runs_are_not_taken_for_wrong_labels():
     assert (noisy.settled, _has_pattern(noisy, None)) == (True, True)
 
 
+@pytest.mark.parametrize("name", ["run-lengths", "deepest-nesting"])
+def test_the_few_rows_beyond_a_counters_last_state_are_not_taken_for_wrong_labels(name):
+    rows = distinct_rows(dict(enumerate(UNBOUNDED[name].rows(Random(f"{name}/102"), 5000))), "rows")
+    noisy = find_machine(rows, tolerance=0.05, work=2_000_000)
+    dearer = noisy._replace(rule=noisy.rule.model_copy(update={"passes": 2 * noisy.rule.passes}))
+    assert (noisy.settled, len(noisy.unexplained) < 5, _has_pattern(noisy, dearer)) == (True, True, True)
+
+
 def test_a_rare_case_beyond_the_searched_rows_is_learned(monkeypatch):
     monkeypatch.setattr("rulebound.discovery.machines.search._SEARCHED_ROWS", 300)
     rows = [*rows_of("escaping", 400), *(Example(f'{text}"', f"{text}&quot;") for text in ("a", "bc", "fed"))]

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from itertools import accumulate
 
 from rulebound.discovery.disputes import MAX_NOISE
 from rulebound.discovery.hypothesis import Hypothesis, Request
@@ -10,9 +11,10 @@ from rulebound.discovery.machines.search import WORK, Finding, find_machine
 from rulebound.discovery.machines.traces import Traces
 from rulebound.discovery.machines.weighing import FIRM
 from rulebound.discovery.rows import MIN_ROWS
-from rulebound.discovery.windows import Windows
+from rulebound.discovery.windows import FULL_COVER, Windows
 from rulebound.errors import NoRuleError, RuleboundError
 from rulebound.structure.example import Example
+from rulebound.structure.transducer import END, Edge
 
 _TOLERANCES = {0.05: WORK // 3, 0.15: WORK // 6}
 _CROWDING = 20
@@ -20,6 +22,9 @@ _FEW_LABELS = 16
 _SOME_COVER = 0.5
 _MOSTLY_MEMORISED = 0.5
 _EDGES_PER_MISTAKE = 2
+_BYWAYS = 0.05
+
+Search = Callable[[float, int], Finding | None]
 
 
 def choose(request: Request, only_windows: bool = False) -> Hypothesis:
@@ -27,9 +32,10 @@ def choose(request: Request, only_windows: bool = False) -> Hypothesis:
 
     1. a window that no row contradicts and most of whose contexts recur, if its twin model bears it out;
     2. passes or a machine that the rows settle;
-    3. a window that nearly all rows fit;
+    3. a window that nearly all rows fit, and nearly all of whose contexts recur;
     4. passes or a machine that nearly all rows settle;
-    5. a machine that fits, though the rows do not settle it.
+    5. any other window that nearly all rows fit;
+    6. a machine that fits, though the rows do not settle it.
     """
     if request.empty_lines and (request.layout or len(request.examples) - len(request.empty_lines) < MIN_ROWS):
         raise _missing_label(request)
@@ -58,22 +64,29 @@ def choose(request: Request, only_windows: bool = False) -> Hypothesis:
         return Traces(request, exact)
     if forgotten:
         raise _missing_label(request)
-    if windows:
+    nearly = cache(partial(_nearly_settled, request, machine, exact))
+    if windows and (windows.fits_all or windows.score.cover >= FULL_COVER or not nearly()):
         try:
             return windows.trained()
         except NoRuleError as error:
             refusal = error
-    for tolerance, work in _TOLERANCES.items():
-        if (noisy := machine(tolerance, work)) and noisy.settled and not _has_pattern(noisy, exact):
-            unexplained = [line for line in request.empty_lines if request.examples[line] in noisy.unexplained]
-            if 2 * len(unexplained) > len(request.empty_lines):
-                raise _missing_label(request)
-            return Traces(request, noisy)
+    if noisy := nearly():
+        return Traces(request, noisy)
     if request.empty_lines and not _usual(request):
         raise _missing_label(request)
     if exact and exact.weight.thin < _MOSTLY_MEMORISED:
         return Traces(request, exact)
     raise NoRuleError(f"{refusal} No machine with hidden state was found either.")
+
+
+def _nearly_settled(request: Request, machine: Search, exact: Finding | None) -> Finding | None:
+    for tolerance, work in _TOLERANCES.items():
+        if (noisy := machine(tolerance, work)) and noisy.settled and not _has_pattern(noisy, exact):
+            unexplained = [line for line in request.empty_lines if request.examples[line] in noisy.unexplained]
+            if 2 * len(unexplained) > len(request.empty_lines):
+                raise _missing_label(request)
+            return noisy
+    return None
 
 
 def _has_word_labels(rows: Sequence[Example]) -> bool:
@@ -85,11 +98,15 @@ def _has_word_labels(rows: Sequence[Example]) -> bool:
 def _has_pattern(noisy: Finding, exact: Finding | None) -> bool:
     """Whether the rows that a machine takes for mistakes must follow a rule of their own.
 
-    They do if they cost another machine only a few edges, or if most take edges where mistakes crowd together.
+    They do if they cost another machine only a few edges, if most take the edges that fewest rows do, as the rows
+    beyond a counter's last state would, or if most take edges where mistakes crowd together.
     """
     if exact is not None and exact.size - noisy.size < _EDGES_PER_MISTAKE * len(noisy.unexplained):
         return True
     paths = noisy.unexplained_paths()
+    byways = _byways(noisy)
+    if exact is not None and 2 * sum(path is None or not byways.isdisjoint(path) for path in paths) > len(paths):
+        return True
     through = Counter(step for path in paths for step in path or ())
     crowded = {
         step
@@ -98,6 +115,15 @@ def _has_pattern(noisy: Finding, exact: Finding | None) -> bool:
     }
     apart = sum(path is None or not crowded.isdisjoint(path) for path in paths)
     return apart >= FIRM and 2 * apart > len(paths)
+
+
+def _byways(found: Finding) -> set[tuple[int, Edge]]:
+    """The least trodden edges, by pass: so few that a row which was picked by chance hardly ever takes one."""
+    passes = found.rule.passes
+    steps = sorted(((at, edge) for at, one in enumerate(passes) for edge in one.edges), key=lambda step: step[1].rows)
+    rows = sum(edge.rows for edge in passes[0].edges if edge.reads == END)
+    trodden = accumulate(edge.rows for _, edge in steps)
+    return {step for step, count in zip(steps, trodden, strict=True) if count <= _BYWAYS * rows}
 
 
 def _usual(request: Request) -> bool:
@@ -112,6 +138,6 @@ def _missing_label(request: Request) -> RuleboundError:
     )
 
 
-def _settled(machine: Callable[[float, int], Finding | None], work: int) -> Finding | None:
+def _settled(machine: Search, work: int) -> Finding | None:
     found = machine(0.0, work)
     return found if found and found.settled else None

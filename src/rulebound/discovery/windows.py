@@ -34,7 +34,7 @@ from rulebound.training.recipe import Recipe
 
 MIN_HELD_OUT = 0.95
 MIN_ROWS = 100
-_FULL_COVER = 0.95
+FULL_COVER = 0.95
 _COMPARED = 50
 _LONGEST_QUESTION = 40
 _HELD_OUT_ROWS = 2000
@@ -99,7 +99,7 @@ class Windows(Hypothesis):
 
         That machine is looked for only if the rows leave many of the window's contexts open.
         """
-        if self.held_out < 1 or self.score.cover >= _FULL_COVER or (found := machine()) is None:
+        if self.held_out < 1 or self.score.cover >= FULL_COVER or (found := machine()) is None:
             return self.held_out == 1
         long = twin_inputs.long_inputs(self.plan, self.rows, Random(f"long/{self.request.seed}"))[:_COMPARED]
         return all(found.rule.answer(row.input) in (None, row.output) for row in self._answered(self.twin, long))
