@@ -13,13 +13,12 @@ from typing import Any
 from rulebound import psl
 from rulebound.analysis.evaluation import Scores, data_file, draw_split
 from rulebound.benchmarks import registry as benchmarks
-from rulebound.discovery.hypothesis import Request
 from rulebound.discovery.pipeline import learn
+from rulebound.discovery.sources import Examples, Source
 from rulebound.errors import RuleboundError, quote
-from rulebound.example_files.reader import read_examples
 from rulebound.example_files.tables import FILE_FLAGS, FileOptions
 from rulebound.files import check_page, read_json, write_page
-from rulebound.launch import launched_ranks, leads
+from rulebound.launch import leads
 from rulebound.plugins import Plugins, load_plugins
 from rulebound.psl.sources import is_bundled, is_folder
 from rulebound.reporting.explanation import explain_run
@@ -36,7 +35,6 @@ from rulebound.settings import suggest
 from rulebound.structure.coordinates import PADDING
 from rulebound.sweeps import sweep as sweeps
 from rulebound.sweeps.grid import read_sweep
-from rulebound.tasks.bases.discovered import DISCOVERED
 from rulebound.tasks.registry import TASKS, import_task, is_imported, task_type
 from rulebound.tasks.task import TRAINING_SPLIT, Split, Task
 from rulebound.training.recipe import DEFAULT, Recipe, bundled_recipe, read_recipe, recipe_names
@@ -45,7 +43,7 @@ PathLike = str | os.PathLike[str]
 
 
 def train(
-    source: PathLike | type[Task],
+    source: Examples | type[Task],
     *,
     recipe: str | None = None,
     seed: int | None = None,
@@ -63,11 +61,15 @@ def train(
     sheet: str | None = None,
     allow_noise: bool = False,
     skip_bad_rows: bool = False,
+    approximate: bool = False,
+    dev: Examples | None = None,
 ) -> Run:
     """Train from random weights, evaluate, and write the run with its report.
 
-    `source` is a task's name, a recipe in a `.toml` file, a `Task` class or its `module:Class`, or a file of examples.
-    The arguments from `layout` on are for the last. Its run has `results["verdict"]`; a refusal raises `NoRuleError`.
+    `source` is a task's name, a recipe in a `.toml` file, a `Task` class or its `module:Class`, or examples: a file,
+    pairs of an input and an output, two columns, or a data frame. The arguments from `layout` on are for examples.
+    Their run has `results["verdict"]`; a refusal raises `NoRuleError`. With `approximate` no exact rule is looked for,
+    and training stops by held-out rows, or by the examples in `dev`.
 
     `settings` replaces keys of the recipe, as in `{"training.steps": 500}`. The seed is 0 unless given. With `resume`,
     whatever is not given is taken from the run in `out`, and whatever is given must agree with it.
@@ -75,24 +77,19 @@ def train(
     load_plugins(plugins)
     options = FileOptions(input_column, output_column, delimiter, header, sheet)
     if not isinstance(source, type) and _is_examples(source):
-        if launched_ranks() > 1:
-            raise RuleboundError(f"{source}: a file of examples is learned by one process. Run this without torchrun.")
-        path = Path(source)
-        folder = Path("runs", f"{path.stem}-{seed or 0}") if out is None else Path(out)
+        plan = None if layout is None else Path(layout)
+        examples = Source(source, options, approximate, dev, plan, allow_noise, skip_bad_rows)
+        kind = f"-{recipe}" if recipe not in (None, DEFAULT) else "-approximate" * approximate
+        folder = Path("runs", f"{examples.path.stem}{kind}-{seed or 0}") if out is None else Path(out)
         if seed is None and resume and files.is_started(folder):
             seed = resumed_config(folder).seed
-        request = Request(
-            path,
-            read_examples(path, **options._asdict(), allow_empty=True),
-            bundled_recipe(DISCOVERED, recipe or DEFAULT),
-            settings or {},
-            seed or 0,
-            device,
-            None if layout is None else Path(layout),
-            allow_noise,
-            skip_bad_rows,
-        )
-        return _with_report(learn(request, folder, resume=resume, overwrite=overwrite))
+        request = examples.request(recipe or DEFAULT, settings or {}, seed or 0, device)
+        return _with_report(learn(request, folder, resume=resume, overwrite=overwrite, together=True))
+    assert isinstance(source, type | str | os.PathLike)
+    if (approximate or dev is not None) and isinstance(source, str | os.PathLike) and not _is_known(source):
+        raise RuleboundError(f"{source}: no such file of examples.")
+    if approximate or dev is not None:
+        raise RuleboundError("--approximate and --dev are for a file of examples.")
     if layout or options != FileOptions() or allow_noise or skip_bad_rows:
         raise RuleboundError(f"--layout, --allow-noise, --skip-bad-rows, {FILE_FLAGS} are for a file of examples.")
     if isinstance(source, type) or (isinstance(source, str) and _names_object(source)):
@@ -119,7 +116,13 @@ def _is_file(source: PathLike) -> bool:
     return os.path.isfile(source)  # noqa: PTH113 (unlike Path.is_file, this takes a name of any length)
 
 
-def _is_examples(source: PathLike) -> bool:
+def _is_known(source: PathLike) -> bool:
+    return source in TASKS or _is_file(source) or _names_object(str(source))
+
+
+def _is_examples(source: Examples) -> bool:
+    if not isinstance(source, str | os.PathLike):
+        return True
     return source not in TASKS and _is_file(source) and Path(source).suffix.lower() != ".toml"
 
 
@@ -315,6 +318,7 @@ def reproduce(
     device: str = "cpu",
     jobs: int = 1,
     slurm: PathLike | None = None,
+    data: PathLike | None = None,
     plugins: Plugins | None = None,
 ) -> dict[str, Any]:
     """Run a claim's arms over seeds, and write a report that compares them. Finished runs in `out` are kept.
@@ -322,11 +326,13 @@ def reproduce(
     The result has `published`, `report`, `programs` with the `splits` of each compiled one, and `arms`: for each, its
     `runs`, the `median` of each split, and whether it `fitted` its training distribution. Other measurements are in
     `tables`, each with `title`, `columns` and `rows`. `slurm` is a TOML file with a sweep's table of that name.
+    `data` is the folder that the reproduction `pronunciation` reads.
     """
     load_plugins(plugins)
     folder = Path("runs", f"reproduce-{name}{'-full' * full}") if out is None else Path(out)
     cluster = None if slurm is None else read_sweep(Path(slurm)).slurm
-    return reproductions.reproduce(name, Options(full, seeds, folder, settings or {}, device, jobs, cluster))
+    options = Options(full, seeds, folder, settings or {}, device, jobs, cluster, None if data is None else Path(data))
+    return reproductions.reproduce(name, options)
 
 
 def sweep(

@@ -13,7 +13,6 @@ from rulebound.example_files.tables import FILE_FLAGS, FileOptions
 from rulebound.nn.transformer import Transformer, evaluating
 from rulebound.progress import track
 from rulebound.structure.example import Example
-from rulebound.structure.layouts.trace import TraceLayout
 from rulebound.tasks.task import LOSSES, Split, Task
 
 Scores = dict[str, dict[str, Any]]
@@ -79,7 +78,7 @@ def evaluate_as_asked(
         raise RuleboundError("--length: this task's problems have one size.")
     scores = {}
     if data is not None:
-        examples = task.read_file(data.path) or _read_rows(data, isinstance(task.layout, TraceLayout))
+        examples = task.read_file(data.path) or _read_rows(data, task)
         try:
             scores["data"] = _score(scorer, list(examples.values()))
         except InputError as error:
@@ -89,10 +88,11 @@ def evaluate_as_asked(
     return scores
 
 
-def _read_rows(data: DataFile, allow_empty: bool) -> dict[str, Example]:
-    examples = read_examples(data.path, **data.options._asdict(), allow_empty=allow_empty)
+def _read_rows(data: DataFile, task: Task) -> dict[str, Example]:
+    examples = read_examples(data.path, **data.options._asdict(), allow_empty=task.allows_empty_outputs)
     try:
-        check_consistent(examples, data.path)
+        if task.is_exact:
+            check_consistent(examples, data.path)
     except RuleboundError as error:
         warnings.warn(str(error), RuleboundWarning, stacklevel=1)
     return {f"line {line}": example for line, example in examples.items()}
@@ -113,4 +113,5 @@ def _score_splits(scorer: Scorer, task: Task, lengths: Sequence[int], count: int
 
 
 def _score(scorer: Scorer, examples: Sequence[Example]) -> dict[str, Any]:
-    return {**scorer(examples), "count": len(examples)}
+    scores = scorer(examples)
+    return {**scores, "count": scores.get("count", len(examples))}

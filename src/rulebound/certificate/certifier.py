@@ -167,6 +167,8 @@ class Certifier:
 
     def _examine(self, model: Transformer) -> tuple[dict[str, Any], list[Example]]:
         """The certificate's findings, and the problems that fell short."""
+        if not self.task.is_exact:
+            raise UnsupportedError("it is approximate, so there is no rule that its weights could be proved to follow")
         if isinstance(self.task.layout, TraceLayout):
             return examine_traces(model, self.task, self.max_contexts), []
         if self.task.from_file and self.task.machine is None:

@@ -27,11 +27,11 @@ def explain(run: RunPath, task: TaskName = None, plugins: PluginNames = None, as
         if len(rows) < len(table["rows"]):
             say(f"The first {len(rows)} of {len(table['rows']):,} lines; --json has them all.")
         lines += len(rows) + 4
-        notes |= dict.fromkeys(table["note"].removesuffix(".").split(". "))
+        notes |= dict.fromkeys(filter(None, table["note"].removesuffix(".").split(". ")))
     if notes:
         say(f"\n{'. '.join(notes)}.")
     say(f"\nVerdict: {result['verdict']}. {result['reason']}")
     if result["changed"]:
         say("The weights or their structure changed since that verdict, so the model may not follow this rule.")
-    else:
+    elif result["verdict"] != "approximate":
         say(f"Certificate: {result['certificate']}. Only your {result['rows']:,} rows vouch for the rule itself.")

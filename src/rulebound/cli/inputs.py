@@ -3,9 +3,9 @@
 import json
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from rulebound.cli.output import note, say
+from rulebound.cli.output import Line, note, say
 from rulebound.errors import InputError, RuleboundError
 from rulebound.example_files.json_objects import read_records
 from rulebound.files import decode_text, split_lines
@@ -13,7 +13,7 @@ from rulebound.files import decode_text, split_lines
 MAX_INPUT_BYTES = 256 * 2**20
 _JSON_OBJECTS = re.compile(r'\s*(\[\s*)?\{\s*"')
 
-Answer = Callable[[list[str]], list[str]]
+Answer = Callable[[list[str]], Sequence[Line]]
 
 
 def answer_standard_input(answer: Answer) -> None:
@@ -42,7 +42,7 @@ class _Refused(RuleboundError):
     """One of the inputs is bad."""
 
 
-def _answer_all(answer: Answer, inputs: dict[str, str]) -> list[str]:
+def _answer_all(answer: Answer, inputs: dict[str, str]) -> Sequence[Line]:
     try:
         return answer(list(inputs.values()))
     except InputError as error:

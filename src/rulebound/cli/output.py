@@ -12,9 +12,12 @@ from rich.text import Text
 
 from rulebound.errors import printable
 
+Line = str | tuple[str, ...]
+"""Text, or cells that are to have tabs between them."""
 
-def say(text: str) -> None:
-    print(printable(text))
+
+def say(line: Line) -> None:
+    print(printable(line) if isinstance(line, str) else "\t".join(map(printable, line)))
 
 
 def note(text: str) -> None:
@@ -35,8 +38,13 @@ def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 def say_scores(splits: Mapping[str, Mapping[str, Any]]) -> None:
-    metrics = list(dict.fromkeys(metric for scores in splits.values() for metric in scores))
+    metrics = list(dict.fromkeys(metric for scores in splits.values() for metric in scores if metric != "confusions"))
     say_table(["split", *metrics], ([name, *map(scores.get, metrics)] for name, scores in splits.items()))
+    for name, scores in splits.items():
+        if confusions := scores.get("confusions"):
+            say(f"\nThe commonest confusions in {name}")
+            rows = ([one["expected"] or "(nothing)", one["written"] or "(nothing)", one["count"]] for one in confusions)
+            say_table(["expected", "written", "times"], rows)
 
 
 def _cell(value: object) -> str:

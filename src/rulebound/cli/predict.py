@@ -1,12 +1,13 @@
 import re
-from typing import Annotated
+from collections.abc import Sequence
+from typing import Annotated, Any
 
 import typer
 
 import rulebound
 from rulebound.cli.inputs import Answer, answer_standard_input
 from rulebound.cli.options import AsJson, PluginNames, RunPath, TaskName
-from rulebound.cli.output import note, say, say_json
+from rulebound.cli.output import Line, note, say, say_json
 from rulebound.errors import InputError, RuleboundError, quote
 
 
@@ -17,26 +18,31 @@ def predict(
     ] = None,
     task: TaskName = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 if an answer is in doubt.")] = False,
+    top: Annotated[
+        int | None, typer.Option(metavar="N", help="For an approximate run: up to N answers, each with its confidence.")
+    ] = None,
     plugins: PluginNames = None,
     as_json: AsJson = False,
 ) -> None:
-    """Answer inputs by greedy decoding, one line each, and say which answers are in doubt."""
+    """Answer inputs, one line each, and say which answers are in doubt."""
     for text in inputs or ():
         if re.match("--[a-z]", text):
             raise RuleboundError(f"predict has no option {quote(text)}. Give an input like that on standard input.")
     opened = rulebound.load(run, task=task, plugins=plugins)
-    predictions: list[rulebound.Prediction] = []
+    predictions: list[dict[str, Any]] = []
 
-    def answer(texts: list[str]) -> list[str]:
+    def answer(texts: list[str]) -> Sequence[Line]:
         """The lines to print now."""
-        found = opened.answers(texts)
+        found = _predictions(opened, texts, top)
         predictions.extend(found)
         if as_json:
             return []
         for text, prediction in zip(texts, found, strict=True):
-            if prediction.doubt is not None:
-                note(f"doubt about {quote(text)}: {prediction.doubt}.")
-        lines = [prediction.answer for prediction in found]
+            if prediction["doubt"] is not None:
+                note(f"doubt about {quote(text)}: {prediction['doubt']}.")
+        if top:
+            return [sum(((one["answer"], f"{one['confidence']:.3f}") for one in own["top"]), ()) for own in found]
+        lines = [own["answer"] for own in found]
         # A machine may copy a line break from its input.
         return [line.replace("\n", "\\n") for line in lines] if opened.task.from_file else lines
 
@@ -46,12 +52,23 @@ def predict(
     else:
         answer_standard_input(answer)
     if as_json:
-        say_json({"answers": [prediction._asdict() for prediction in predictions]})
-    if strict and any(prediction.doubt for prediction in predictions):
+        say_json({"answers": predictions})
+    if strict and any(prediction["doubt"] for prediction in predictions):
         raise typer.Exit(1)
 
 
-def _answer_arguments(answer: Answer, inputs: list[str]) -> list[str]:
+def _predictions(run: "rulebound.Run", texts: list[str], top: int | None) -> list[dict[str, Any]]:
+    """The entries of `--json`."""
+    if top is None and run.task.is_exact:
+        return [prediction._asdict() for prediction in run.answers(texts)]
+    found = [
+        one._asdict() | {"top": [candidate._asdict() for candidate in one.top]}
+        for one in run.rank(texts, 1 if top is None else top)
+    ]
+    return [{key: value for key, value in one.items() if top or key != "top"} for one in found]
+
+
+def _answer_arguments(answer: Answer, inputs: list[str]) -> Sequence[Line]:
     try:
         return answer(inputs)
     except InputError as error:

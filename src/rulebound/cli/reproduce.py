@@ -20,6 +20,7 @@ def reproduce(
     device: Device = "cpu",
     jobs: Jobs = 1,
     slurm: Annotated[Path | None, typer.Option(help="Submit the runs, with this TOML file's table slurm.")] = None,
+    data: Annotated[Path | None, typer.Option(help="For pronunciation: the folder of the shared task's data.")] = None,
     plugins: PluginNames = None,
     as_json: AsJson = False,
 ) -> None:
@@ -33,7 +34,16 @@ def reproduce(
         return
     settings = parse_settings(assignments)
     result = rulebound.reproduce(
-        name, full=full, seeds=seeds, out=out, settings=settings, device=device, jobs=jobs, slurm=slurm, plugins=plugins
+        name,
+        full=full,
+        seeds=seeds,
+        out=out,
+        settings=settings,
+        device=device,
+        jobs=jobs,
+        slurm=slurm,
+        data=data,
+        plugins=plugins,
     )
     if as_json:
         say_json(result)

@@ -29,7 +29,10 @@ def train(
             metavar="SOURCE", help="A task's name, a file of examples, module:Task, or a recipe in a .toml file."
         ),
     ],
-    recipe: Annotated[str | None, typer.Option(help="One of the task's recipes; see `rulebound tasks`.")] = None,
+    recipe: Annotated[
+        str | None,
+        typer.Option(help="A recipe from `rulebound tasks`; for a file, vanilla or coupled."),
+    ] = None,
     seed: Annotated[int | None, typer.Option(help="Decides the weights and the data. [default: 0]")] = None,
     out: Annotated[Path | None, typer.Option(help="The run's folder. [default: runs/TASK-RECIPE-SEED]")] = None,
     assignments: Assignments = None,
@@ -44,6 +47,10 @@ def train(
     sheet: Sheet = None,
     allow_noise: Annotated[bool, typer.Option("--allow-noise", help="Take a few disputed rows for mistakes.")] = False,
     skip_bad_rows: Annotated[bool, typer.Option("--skip-bad-rows", help="Leave out malformed inputs.")] = False,
+    approximate: Annotated[
+        bool, typer.Option("--approximate", help="For a file with no exact rule: train the best model possible.")
+    ] = False,
+    dev: Annotated[Path | None, typer.Option(help="Examples by which an approximate run stops and calibrates.")] = None,
     plugins: PluginNames = None,
     as_json: AsJson = False,
 ) -> None:
@@ -66,9 +73,13 @@ def train(
             sheet=sheet,
             allow_noise=allow_noise,
             skip_bad_rows=skip_bad_rows,
+            approximate=approximate,
+            dev=dev,
             plugins=plugins,
         )
     except NoRuleError as error:
+        if not leads():
+            raise typer.Exit(1) from None
         if as_json:
             say_json({"run": None, "verdict": "refused", "reason": str(error)})
         else:
@@ -81,11 +92,13 @@ def train(
         return
     if as_json:
         say_json(run.results)
+    elif not run.task.is_exact:
+        _give_approximation(run.results)
     elif "verdict" in run.results:
         _give_verdict(run.results)
     else:
         _summarise(run.results, certifiable=run.task.machine is not None)
-    if run.results.get("verdict", "ok") != "ok":
+    if run.results.get("verdict", "ok") not in ("ok", "approximate"):
         raise typer.Exit(1)
     if run.results["certificate"]["status"] in ("refuted", "inconclusive"):
         advice = "`rulebound certify` says why" if run.task.from_file else "Raise training.steps or feedback.rounds"
@@ -103,6 +116,13 @@ def _give_verdict(results: dict[str, Any]) -> None:
     layout = "; edit its layout.toml and pass it back with --layout" * (results["hypothesis"] == "window")
     say(f"Run: {results['run']} (see report.html in it{layout})")
     say(f"To see the rule as a table: rulebound explain {shlex.quote(results['run'])}")
+
+
+def _give_approximation(results: dict[str, Any]) -> None:
+    say("\n".join(results["layout"]) + "\n")
+    say_scores(results["splits"])
+    say(f"\nVerdict: {results['verdict']}. {results['reason']}")
+    say(f"Run: {results['run']} (see report.html in it)")
 
 
 def _summarise(results: dict[str, Any], certifiable: bool) -> None:

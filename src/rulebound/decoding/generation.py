@@ -27,21 +27,11 @@ def generate(
     The layout places each token once it is written. If it `advances`, and the model's prior is hardened and leaves
     each query a few keys, the time is linear in the length.
     """
-    check_causal(model)
-    if model.hints.count:
-        raise RuleboundError(HINTS_NEED_COLUMNS)
     limits = [limit] * len(prompts) if isinstance(limit, int) else list(limit)
-    if len(limits) != len(prompts) or min(limits, default=1) < 1 or not all(map(len, prompts)):
-        raise RuleboundError("decoding needs prompts of at least one token, and for each a limit of at least 1.")
     cached = runs_in_steps(model)
-    device = next(model.parameters()).device
     answers: list[list[int]] = [[] for _ in prompts]
-    for batch in _batches([len(prompt) for prompt in prompts], limits, mixed=cached):
+    for batch, coordinates in prepared_batches(model, layout, prompts, limits, mixed=cached):
         lengths, most = [len(prompts[number]) for number in batch], [limits[number] for number in batch]
-        capacity = max(length + room - 1 for length, room in zip(lengths, most, strict=True))
-        coordinates = with_room(layout, [prompts[number] for number in batch], capacity).to(device)
-        if model.positions is not None:
-            model.positions.ids(coordinates[:, : max(lengths)])  # refuses a prompt that is beyond the table
         if cached:
             written = CachedDecoder(model, coordinates, lengths, layout).write(stop, most, within_table=True)
         else:
@@ -49,6 +39,25 @@ def generate(
         for number, row in zip(batch, written, strict=True):
             answers[number] = row
     return answers
+
+
+def prepared_batches(
+    model: Transformer, layout: Layout, prompts: Sequence[Sequence[int]], limits: Sequence[int], mixed: bool
+) -> Iterator[tuple[list[int], Coordinates]]:
+    """The prompts' numbers in batches, each with its coordinates and room for its answers, on the model's device."""
+    check_causal(model)
+    if model.hints.count:
+        raise RuleboundError(HINTS_NEED_COLUMNS)
+    if len(limits) != len(prompts) or min(limits, default=1) < 1 or not all(map(len, prompts)):
+        raise RuleboundError("decoding needs prompts of at least one token, and for each a limit of at least 1.")
+    device = next(model.parameters()).device
+    for batch in _batches([len(prompt) for prompt in prompts], limits, mixed):
+        rows = [prompts[number] for number in batch]
+        capacity = max(len(prompts[number]) + limits[number] - 1 for number in batch)
+        coordinates = with_room(layout, rows, capacity).to(device)
+        if model.positions is not None:
+            model.positions.ids(coordinates[:, : max(map(len, rows))])  # refuses a prompt that is beyond the table
+        yield batch, coordinates
 
 
 def _batches(lengths: Sequence[int], limits: Sequence[int], mixed: bool) -> Iterator[list[int]]:

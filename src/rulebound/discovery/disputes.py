@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from rulebound.discovery.hypothesis import Request
+from rulebound.discovery.hypothesis import TRY_APPROXIMATE, Request
 from rulebound.discovery.rows import name_lines
 from rulebound.errors import RuleboundError
 from rulebound.example_files.reader import check_consistent
@@ -58,4 +58,4 @@ def review_reason(request: Request, disputed: Sequence[int], rows: int, hint: st
         check_consistent(request.examples, request.path)
     except RuleboundError as error:
         reason, hint = f"{reason} {error}", ""
-    return f"{reason} {hint}{advice} If they are right, do not use this model on long inputs."
+    return f"{reason} {hint}{advice} If they are right, do not use this model on long inputs. {TRY_APPROXIMATE}"

@@ -15,6 +15,8 @@ from rulebound.structure.example import Example
 from rulebound.tasks.task import Task
 from rulebound.training.recipe import Recipe
 
+TRY_APPROXIMATE = "If the data has exceptions, pass --approximate for a model that is right as often as it can be."
+
 
 @dataclass(frozen=True)
 class Request:
@@ -29,6 +31,7 @@ class Request:
     layout: Path | None = None
     allow_noise: bool = False
     skip_bad_rows: bool = False
+    dev: dict[int, Example] | None = None
 
     @cached_property
     def rows(self) -> list[Example]:

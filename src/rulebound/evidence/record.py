@@ -12,6 +12,7 @@ import safetensors.torch
 import torch
 
 from rulebound.errors import RuleboundError
+from rulebound.evidence.confidence import CALIBRATION_KEY, Calibration
 from rulebound.evidence.contexts import Contexts, wholes_of
 from rulebound.evidence.forms import Forms
 from rulebound.evidence.machines import METADATA_KEY, MachineEvidence
@@ -131,9 +132,11 @@ class Evidence:
         return safetensors.torch.save(tensors, {"summary": self.summary.model_dump_json()})
 
     @classmethod
-    def read(cls, path: Path, model: Transformer, task: Task) -> Self | MachineEvidence:
-        """The evidence of either kind of run. The twin is built like `model`."""
+    def read(cls, path: Path, model: Transformer, task: Task) -> Self | MachineEvidence | Calibration:
+        """The evidence of any kind of run from a file. The twin is built like `model`."""
         tensors, metadata = read_tensors(path)
+        if not task.is_exact:
+            return Calibration.parse(parse_json(metadata.get(CALIBRATION_KEY, ""), str(path)), str(path))
         if METADATA_KEY in metadata:
             return MachineEvidence.parse(parse_json(metadata[METADATA_KEY], str(path)), str(path))
         summary = Summary.parse(parse_json(metadata.get("summary", ""), str(path)), str(path))

@@ -16,6 +16,7 @@ from rulebound.example_files.tables import HEAD_ROWS, Cells, FileOptions, Rows, 
 from rulebound.files import decode_text, read_bytes
 from rulebound.structure.example import Example
 
+MAX_ROWS = 2_000_000
 _MAX_BYTES = 256 * 2**20
 _COMMENT = re.compile(r"(?!#(?:[A-Z/0]+[?!]|N/A|#*) *[,;\t=].*[^\s,;])\s*(#|//|```)")  # not `#NAME?,3` or `#,a,b`
 
@@ -180,6 +181,6 @@ def read_sheet(path: Path, wanted: str | None) -> tuple[str, Rows]:
     return f"{path}, sheet {quote(wide[0])}", [row for row in rows if any(row[1])]
 
 
-def check_count(count: int, source: object, limit: int = 2_000_000, unit: str = "rows") -> None:
+def check_count(count: int, source: object, limit: int = MAX_ROWS, unit: str = "rows") -> None:
     if count > limit:
         raise RuleboundError(f"{source}: the file has more than the limit of {limit:,} {unit}. Use a part of it.")

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from rulebound.errors import RuleboundError
+from rulebound.reporting.approximate_tables import approximate_tables
 from rulebound.reporting.context_groups import context_table
 from rulebound.reporting.edge_groups import edge_table, support_of
 from rulebound.reporting.table import Table
@@ -60,6 +61,8 @@ def explain_run(run: Run) -> dict[str, Any]:
         "changed": run.is_changed,
         "words": rule_in_words(run),
     }
+    if not run.task.is_exact:
+        return content | {"tables": list(map(asdict, approximate_tables(results["approximation"]))), "passes": []}
     if rule is None:
         return content | _window(run)
     tables = [asdict(table) for table in pass_tables(rule).values()]

@@ -10,6 +10,7 @@ from rulebound.analysis.evaluation import FITTED, Scores
 from rulebound.errors import RuleboundError
 from rulebound.reporting import charts
 from rulebound.reporting.alignment import read_alignment
+from rulebound.reporting.approximate_tables import approximate_tables, visible
 from rulebound.reporting.explanation import machine_of, rule_in_words, window_tables
 from rulebound.reporting.groups import group_records
 from rulebound.reporting.internals import read_attention, read_gates
@@ -77,12 +78,14 @@ def _environment() -> jinja2.Environment:
         percent=_percent,
         score=_score,
         shown=repr,
+        visible=visible,
         whole="{:,.0f}".format,
         seconds="{:,.1f}".format,
         number="{:.4g}".format,
         setting=lambda value: json.dumps(value, ensure_ascii=False),
     )
     environment.globals.update(
+        approximate_tables=approximate_tables,
         charts=charts,
         style=style,
         read_gates=read_gates,

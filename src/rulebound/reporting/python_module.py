@@ -14,13 +14,13 @@ from typing import Any
 import jinja2
 
 from rulebound.errors import RuleboundError, quote
-from rulebound.evidence.forms import Forms, Widths
-from rulebound.evidence.machines import MachineEvidence
+from rulebound.evidence.forms import Widths
 from rulebound.files import read_bytes, write_atomically
 from rulebound.reporting.edge_groups import support_of
 from rulebound.reporting.explanation import machine_of, rule_in_words
 from rulebound.reporting.module_check import check_module
 from rulebound.reporting.window_weights import window_values
+from rulebound.runs.export import check_exact
 from rulebound.runs.run import Run
 from rulebound.structure.format import text_of
 from rulebound.structure.transducer import COPY, END, OTHER, Pass, Transducer
@@ -72,6 +72,7 @@ def export_module(run: Run, out: Path, overwrite: bool) -> dict[str, Any]:
     """Write the module only once it has answered the stored rows and long inputs as the model does."""
     if not run.task.from_file:
         raise RuleboundError(f"{run.path}: only a run from a file of examples can be written as Python. Use --to onnx.")
+    check_exact(run)
     _check_place(out, overwrite)
     rule = machine_of(run)
     holds = "weights" if rule is None else "rule"
@@ -151,15 +152,9 @@ def _edges(one: Pass) -> list[_Code]:
     return lines
 
 
-def _forms(run: Run) -> Forms | None:
-    if (evidence := run._evidence) is None:
-        return None
-    return evidence.forms if isinstance(evidence, MachineEvidence) else evidence.summary.forms
-
-
 def _stretches(run: Run) -> list[Stretches]:
     listed = []
-    for number, texts in enumerate(forms.fields if (forms := _forms(run)) else ()):
+    for number, texts in enumerate(forms.fields if (forms := run.forms) else ()):
         places = {
             "begin with": (texts.first.size, texts.first.seen),
             "end with": (texts.last.size, frozenset(stretch[::-1] for stretch in texts.last.seen)),
@@ -174,7 +169,7 @@ def _stretches(run: Run) -> list[Stretches]:
 
 
 def _lengths(run: Run) -> Lengths:
-    if (forms := _forms(run)) is None:
+    if (forms := run.forms) is None:
         return []
     return [(texts.name, *_covered(widths)) for texts, widths in zip(forms.fields, forms.widths, strict=True)]
 

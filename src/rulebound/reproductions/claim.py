@@ -39,6 +39,7 @@ class Claim:
     programs: tuple[str, ...] = ()
     study: str | None = None
     trials: tuple[Mapping[str, Any], ...] = ()
+    reads_data: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,3 +51,4 @@ class Options:
     device: str
     jobs: int
     slurm: Mapping[str, Any] | None = None
+    data: Path | None = None

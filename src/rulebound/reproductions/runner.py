@@ -34,6 +34,8 @@ def reproduce(name: str, options: Options) -> dict[str, Any]:
     claim = CLAIMS[name]
     if options.full and not claim.full_arms:
         raise RuleboundError(f"The reproduction {name} has one size only. Leave out --full.")
+    if options.data is not None and not claim.reads_data:
+        raise RuleboundError(f"The reproduction {name} reads no folder of data. Leave out --data.")
     check_page(options.folder / files.REPORT, None)
     runs, tables = _train_arms(claim, options)
     programs = {

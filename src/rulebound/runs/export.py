@@ -38,8 +38,17 @@ class _Graph(nn.Module):
         return self.model(replace(self.example, **inputs), sparse=False)
 
 
+def check_exact(run: Run) -> None:
+    if not run.task.is_exact:
+        raise RuleboundError(
+            f"{run.path}: an approximate run answers by a search over its models, and cannot be exported. Copy its "
+            f"folder, and open that with rulebound.load."
+        )
+
+
 def export_run(run: Run, out: Path, overwrite: bool) -> dict[str, Any]:
     """Write the file only once onnxruntime has agreed with torch on other problems than the traced ones."""
+    check_exact(run)
     if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise missing_extra("export", "onnx")
     if out.exists() and not (overwrite and out.is_file() and out.suffix == ".onnx"):

@@ -16,12 +16,12 @@ from rulebound.structure.layouts.stored import StoredLayout
 from rulebound.structure.relation import StoredRelation
 from rulebound.tasks.registry import import_task, is_imported
 from rulebound.tasks.task import Task
-from rulebound.training.loop import Round
+from rulebound.training.loop import Round, Stop
 from rulebound.training.recipe import Recipe
 from rulebound.version import __version__
 
 FORMAT_VERSION = 2
-"""Version 2 added the evidence of a run from a file, and no longer stores a subclass of a relation as its base."""
+"""Version 2 added machines, ensembles and a file's evidence, and no longer stores a relation's subclass as its base."""
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
@@ -126,6 +126,7 @@ class Results(Settings):
     splits: dict[str, dict[str, int | float]]
     certificate: Certificate
     feedback: Feedback | None = None
+    stops: list[Stop] = pydantic.Field(default_factory=list)
     verdict: Verdict | None = None
     analysis: dict[str, Any] = pydantic.Field(default_factory=dict)
 

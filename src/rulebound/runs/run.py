@@ -4,10 +4,11 @@ import copy
 import json
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple, overload
+from typing import Any, NamedTuple, cast, overload
 
 import torch
 
@@ -16,11 +17,13 @@ from rulebound.certificate.certifier import MAX_CONTEXTS, Certificate, Certifier
 from rulebound.certificate.inferred import certify_inferred
 from rulebound.certificate.validity import withdraw_if_contradicted, withdraw_if_stale, withdraw_if_unvouched
 from rulebound.errors import DoubtError, InputError, RuleboundError, RuleboundWarning, quote
+from rulebound.evidence.confidence import Calibration, Ranking
 from rulebound.evidence.forms import Forms
 from rulebound.evidence.machines import MachineEvidence
 from rulebound.evidence.record import Evidence
 from rulebound.example_files.tables import FileOptions
 from rulebound.files import parse_json, read_text
+from rulebound.nn.ensemble import joined
 from rulebound.nn.transformer import Transformer
 from rulebound.nn.weights import load_weights, read_tensors
 from rulebound.plugins import Plugins, load_plugins
@@ -29,6 +32,7 @@ from rulebound.runs.folder import Config, Results
 from rulebound.runs.replacement import read_whole
 from rulebound.structure.example import Example
 from rulebound.structure.window_table import WindowTable
+from rulebound.tasks.bases.approximate import MAX_BEAM, Approximate
 from rulebound.tasks.bases.shaped import FORMAT_SETTINGS
 from rulebound.tasks.machine import Machine
 from rulebound.tasks.registry import import_machine, users_code
@@ -62,9 +66,11 @@ class Run:
         weights = source / files.WEIGHTS
         if not weights.exists() and not files.is_finished(source):
             raise RuleboundError(f"{self.path}: training has not finished. Repeat its command with --resume.")
-        self.model: Transformer = build_model(self._config.recipe, self.task, self.seed, plain=True).eval()
+        recipe = self._config.recipe
+        members = [build_model(recipe, self.task, self.seed, plain=True) for _ in range(recipe.training.members)]
+        self.model: Transformer = joined(members).eval()
         load_weights(self.model, read_tensors(weights)[0], weights)
-        self._evidence: Evidence | MachineEvidence | None = None
+        self._evidence: Evidence | MachineEvidence | Calibration | None = None
         self._unchecked = self.task.from_file
         if self._unchecked and (self._config.format_version > 1 or (source / files.EVIDENCE).exists()):
             self._evidence, self._unchecked = Evidence.read(source / files.EVIDENCE, self.model, self.task), False
@@ -99,7 +105,7 @@ class Run:
     def forms(self) -> Forms | None:
         """The forms that the rows of a run's file had, if it keeps a record of them."""
         evidence = self._evidence.summary if isinstance(self._evidence, Evidence) else self._evidence
-        return None if evidence is None else evidence.forms
+        return None if evidence is None or isinstance(evidence, Calibration) else evidence.forms
 
     @cached_property
     def window_table(self) -> WindowTable | None:
@@ -152,7 +158,7 @@ class Run:
     def predict(self, inputs: Iterable[str], *, strict: bool = False) -> list[str]: ...
 
     def predict(self, inputs: str | Iterable[str], *, strict: bool = False) -> str | list[str]:
-        """Answer one input, or several, by greedy decoding. A bad one among several raises `InputError`.
+        """Answer one input, or several. A bad one among several raises `InputError`.
 
         A doubt about an answer is a warning, or with `strict` a `DoubtError`.
         """
@@ -169,26 +175,46 @@ class Run:
 
     def answers(self, inputs: str | Iterable[str]) -> list[Prediction]:
         """For each input, the answer and the doubt about it: what `predict --json` prints."""
-        if isinstance(inputs, str):
-            try:
-                return self.answers([inputs])
-            except InputError as error:
-                raise RuleboundError(error.reason) from None
-        texts = list(inputs) if isinstance(inputs, Iterable) else [inputs]
-        for index, text in enumerate(texts):
-            if not isinstance(text, str):
-                raise InputError(index, f"expected text, got {type(text).__name__}.")
-        with threads(self._config.recipe.training.threads):
+        if isinstance(self._evidence, Calibration):
+            return [Prediction(one.answer, one.doubt) for one in self.rank(inputs, top=1)]
+        with self._answering(inputs) as texts:
             answers = self.task.answers(self.model, texts)
             strange = self._doubts([Example(text, answer) for text, (answer, _) in zip(texts, answers, strict=True)])
         return [Prediction(answer, own or doubt) for (answer, own), doubt in zip(answers, strange, strict=True)]
+
+    def rank(self, inputs: str | Iterable[str], top: int = 5) -> list[Ranking]:
+        """For each input of an approximate run: its `answer`, `doubt` and `confidence`, and up to `top` answers.
+
+        Each of those is an `answer` with its `confidence`. Answers that are too unlikely for the search are left out.
+        """
+        if not isinstance(self._evidence, Calibration):
+            raise RuleboundError(f"--top: {self.path} has one answer for each input. Only an approximate run has more.")
+        if not isinstance(top, int) or not 1 <= top <= MAX_BEAM:
+            raise RuleboundError(f"--top must be from 1 to {MAX_BEAM}, not {top!r}.")
+        with self._answering(inputs) as texts:
+            return self._evidence.rank(cast(Approximate, self.task), self.model, texts, top)
+
+    @contextmanager
+    def _answering(self, inputs: str | Iterable[str]) -> Iterator[list[str]]:
+        """The inputs as a list. An error about a lone one does not number it."""
+        texts = list(inputs) if isinstance(inputs, Iterable) and not isinstance(inputs, str) else [inputs]
+        for index, text in enumerate(texts):
+            if not isinstance(text, str):
+                raise InputError(index, f"expected text, got {type(text).__name__}.")
+        try:
+            with threads(self._config.recipe.training.threads):
+                yield texts
+        except InputError as error:
+            if isinstance(inputs, str):
+                raise RuleboundError(error.reason) from None
+            raise
 
     def _doubts(self, answered: list[Example]) -> list[str | None]:
         if self._unchecked:
             self._unchecked = False
             message = f"{self.path} has no record of its rows, so its answers cannot be checked. Train it again."
             warnings.warn(message, RuleboundWarning, stacklevel=3)
-        if self._evidence is None:
+        if self._evidence is None or isinstance(self._evidence, Calibration):
             return [None] * len(answered)
         return self._evidence.doubts(self.task, answered)
 
@@ -212,7 +238,7 @@ class Run:
         """
         recipe = self._config.recipe.with_data(settings or {})
         task = self._config.model_copy(update={"recipe": recipe}).make_task("--set") if settings else self.task
-        for key in FORMAT_SETTINGS:
+        for key in FORMAT_SETTINGS if task.is_exact else recipe.data.keys() - {"beam"}:
             if recipe.data.get(key) != self._config.recipe.data.get(key):
                 raise RuleboundError(f"--set: data.{key} is part of the format that this model was trained on.")
         with threads(recipe.training.threads):
@@ -233,7 +259,7 @@ class Run:
         against the rule that was inferred from its rows.
         """
         task = self.task
-        if rule is not None:
+        if rule is not None and task.is_exact:
             if isinstance(self._evidence, MachineEvidence):
                 raise RuleboundError(
                     f"--rule: {self.path} writes the trace of the machine that was inferred from its file, and can be "

@@ -23,8 +23,9 @@ from rulebound.runs.verdict import Verdict
 from rulebound.runs.window_certificate import window_certificate
 from rulebound.tasks.task import Task
 from rulebound.training.devices import find_device, threads
-from rulebound.training.feasibility import check_evaluation, check_model
+from rulebound.training.feasibility import check_evaluation, check_members, check_model
 from rulebound.training.loop import DivergedError, Trainer
+from rulebound.training.members import MemberTrainer
 from rulebound.training.ranks import Ranks
 from rulebound.training.recipe import FREE_ON_RESUME
 from rulebound.training.tensorboard import check_tensorboard
@@ -108,9 +109,10 @@ def making(
     ranks = Ranks.join(found) if together else Ranks()
     with ranks.watching(), ExitStack() as held:
         _check_ranks(ranks, config, folder)
-        trainer = Trainer(recipe, task, config.seed, found, None, ranks)
+        trainer = (Trainer if task.is_exact else MemberTrainer)(recipe, task, config.seed, found, None, ranks)
         held.enter_context(threads(recipe.training.threads))
         check_model(trainer.model, task)
+        check_members(task, recipe)
         if has_splits or trainer.model.positions is not None:
             check_evaluation(trainer.model, task, recipe)
 
@@ -205,5 +207,6 @@ def _finish(
         if verdict
         else withdraw_if_contradicted(certificate, splits),
         feedback=feedback,
+        stops=progress.stops,
     )
     write_json(folder / files.RESULTS, results.model_dump(mode="json"))

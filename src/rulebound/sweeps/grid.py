@@ -7,28 +7,76 @@ import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
+from rulebound.discovery.sources import Source
 from rulebound.errors import RuleboundError, quote
-from rulebound.files import read_toml
+from rulebound.example_files.tables import FileOptions
+from rulebound.files import read_bytes, read_toml
 from rulebound.settings import Settings
 from rulebound.tasks.registry import is_imported, task_type
 from rulebound.training.recipe import DEFAULT, FREE_ON_RESUME, Recipe, bundled_recipe, flatten, read_recipe
 
 MAX_RUNS = 10_000
-_LATER_SETTINGS = {"model.attention": "softmax", "model.dropout": 0.0}
+_LATER_SETTINGS = {"model.attention": "softmax", "model.dropout": 0.0, "training.members": 1, "training.patience": 0}
 """Settings that the first release lacked. At these values they are left out of a digest, so its sweeps still resume."""
+
+
+class ExampleOptions(Settings):
+    """The flags of `train` for a file of examples."""
+
+    approximate: bool = False
+    dev: str | None = None
+    layout: str | None = None
+    allow_noise: bool = False
+    skip_bad_rows: bool = False
+    input_column: str | None = None
+    output_column: str | None = None
+    delimiter: str | None = None
+    header: bool | None = None
+    sheet: str | None = None
+
+    def source(self, name: str, folder: Path) -> Source:
+        """Paths start from the sweep's `folder`."""
+        dev, layout = (None if one is None else (folder / one).resolve() for one in (self.dev, self.layout))
+        path = (folder / name).resolve()
+        options = FileOptions(*(getattr(self, key) for key in FileOptions._fields))
+        return Source(path, options, self.approximate, dev, layout, self.allow_noise, self.skip_bad_rows)
+
+
+class FromFile(NamedTuple):
+    """A file to learn from, and the settings that were given. The file's rows decide the others."""
+
+    source: Source
+    settings: Mapping[str, Any]
+
+    def identity(self) -> dict[str, Any]:
+        """Files count by their content, so that a changed one gets new runs and a moved one does not."""
+        parts = {key: _sha256(one) if isinstance(one, Path) else one for key, one in self.source._asdict().items()}
+        return {"source": parts, "given": sorted(self.settings)}
+
+
+@lru_cache(maxsize=64)
+def _hash_of(path: Path, stamp: tuple[int, int]) -> str:
+    return hashlib.sha256(read_bytes(path, 2**28)).hexdigest()
+
+
+def _sha256(path: Path) -> str:
+    if not path.is_file():
+        raise RuleboundError(f"{path}: no such file.")
+    return _hash_of(path, (path.stat().st_size, path.stat().st_mtime_ns))
 
 
 class SweepFile(Settings):
     task: str | None = None
     plugins: tuple[str, ...] = ()
     recipe: str = DEFAULT
+    examples: ExampleOptions = ExampleOptions()
     seeds: tuple[Annotated[int, Field(ge=0, lt=2**63, strict=True)], ...] = Field(default=(0, 1, 2), min_length=1)
     settings: dict[str, Any] = Field(default_factory=dict)
     grid: dict[str, Any] = Field(default_factory=dict)
@@ -41,6 +89,7 @@ class Point:
 
     values: Mapping[str, Any]
     recipe: Recipe
+    file: FromFile | None = None
 
     @cached_property
     def digest(self) -> str:
@@ -50,6 +99,7 @@ class Point:
             for key, value in self.recipe.flattened().items()
             if key not in FREE_ON_RESUME and (key, value) not in _LATER_SETTINGS.items()
         }
+        deciding |= self.file.identity() if self.file else {}
         return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()[:10]
 
     @cached_property
@@ -85,24 +135,25 @@ def points(content: SweepFile, path: Path, task: str | None) -> list[Point]:
     for combination in product(*grid.values()):
         values = dict(zip(grid, combination, strict=True))
         own = {"task": content.task or task, "recipe": content.recipe, **values}
-        base = _base(own.pop("task"), own.pop("recipe"), path)
+        base, source = _base(own.pop("task"), own.pop("recipe"), content.examples, path)
         place = f"{path}, the grid's values {quote(json.dumps(values, default=str), 120)}" if values else str(path)
-        point = Point(values, base.updated(shared | own, place))
+        point = Point(values, base.updated(shared | own, place), source and FromFile(source, shared | own))
         found.setdefault(point.digest, point)
     if task is not None and all(point.recipe.task != task for point in found.values()):
         raise RuleboundError(f"{path}: it names another task than --task {task}. Leave one of them out.")
     return list(found.values())
 
 
-def _base(task: object, recipe: object, path: Path) -> Recipe:
+def _base(task: object, recipe: object, options: ExampleOptions, path: Path) -> tuple[Recipe, Source | None]:
     try:
-        if (
-            not isinstance(task, str)
-            or not isinstance(recipe, str)
-            or (Path(task).suffix and not is_imported(task))
-            or task_type(task).from_file
-        ):
-            raise RuleboundError('name a task, as in task = "addition". Files of examples cannot be swept.')
-        return read_recipe(path.parent / recipe, task) if recipe.endswith(".toml") else bundled_recipe(task, recipe)
+        if isinstance(task, str) and isinstance(recipe, str) and Path(task).suffix and not is_imported(task):
+            source = options.source(task, path.parent)
+            return source.recipe(recipe), source
+        if not isinstance(task, str) or not isinstance(recipe, str) or task_type(task).from_file:
+            raise RuleboundError('name a task or a file of examples, as in task = "addition" or task = "words.tsv".')
+        if options != ExampleOptions():
+            raise RuleboundError(f"[examples] is for a file of examples, and {quote(task)} is a task.")
+        found = read_recipe(path.parent / recipe, task) if recipe.endswith(".toml") else bundled_recipe(task, recipe)
+        return found, None
     except RuleboundError as error:
         raise RuleboundError(f"{path}: {error}") from None

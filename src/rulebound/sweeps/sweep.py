@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rulebound.discovery.pipeline import learn
 from rulebound.errors import RuleboundError
 from rulebound.files import as_cell, check_page, read_text, read_versioned, write_atomically, write_json, write_page
 from rulebound.launch import launched_ranks
@@ -18,7 +19,7 @@ from rulebound.runs import folder as files
 from rulebound.runs.folder import Config
 from rulebound.runs.run import Run
 from rulebound.runs.train_run import train_run
-from rulebound.sweeps.grid import Point, points, read_sweep
+from rulebound.sweeps.grid import FromFile, Point, points, read_sweep
 from rulebound.sweeps.summary import figures_of, spread
 from rulebound.sweeps.workers import Cluster, Failure, try_all
 from rulebound.tasks.registry import import_task
@@ -35,6 +36,7 @@ class Job(NamedTuple):
     folder: Path
     recipe: Recipe
     seed: int
+    file: FromFile | None = None
 
 
 class _Order(NamedTuple):
@@ -43,6 +45,7 @@ class _Order(NamedTuple):
     folder: Path
     recipe: dict[str, Any]
     seed: int
+    file: FromFile | None
 
 
 def train_all(
@@ -63,7 +66,7 @@ def train_all(
         find_device(device)
     if cluster is not None or processes > 1:
         plugins = [*plugins, *modules_behind(value for job in jobs for value in job.recipe.flattened().values())]
-    orders = [_Order(job.folder, job.recipe.model_dump(mode="json"), job.seed) for job in jobs]
+    orders = [_Order(job.folder, job.recipe.model_dump(mode="json"), job.seed, job.file) for job in jobs]
     # Finished runs are still checked against their settings, but that needs no other process.
     finished = [order for order in orders if (order.folder / files.RESULTS).exists()]
     waiting = [order for order in orders if not (order.folder / files.RESULTS).exists()]
@@ -81,8 +84,15 @@ def _train(device: str, task: str | type[Task] | None, plugins: Sequence[str], o
         import_task(task)
     finished = (order.folder / files.RESULTS).exists()
     try:
-        config = Config.new(Recipe.parse(order.recipe, "The run's settings"), order.seed)
-        train_run(config, order.folder, device=device, resume=True).results  # noqa: B018
+        if order.file is None:
+            config = Config.new(Recipe.parse(order.recipe, "The run's settings"), order.seed)
+            run = train_run(config, order.folder, device=device, resume=True)
+        elif finished:  # its name holds a digest of the file and the settings, so there is no need to search again
+            run = Run(order.folder)
+        else:
+            request = order.file.source.request(order.recipe["name"], order.file.settings, order.seed, device)
+            run = learn(request, order.folder, resume=True, overwrite=False)
+        run.results  # noqa: B018
     except RuleboundError as error:
         raise RuleboundError(f"{error}{' To train it anew, delete its folder.' * finished}") from None
 
@@ -106,7 +116,7 @@ def sweep(
     check_page(folder / files.REPORT, None)
     known = {tuple(run.name.split("-")[-2:]): run for run in folder.iterdir()}
     jobs = [
-        Job(known.get((point.digest, str(seed)), folder / f"{point.name}-{seed}"), point.recipe, seed)
+        Job(known.get((point.digest, str(seed)), folder / f"{point.name}-{seed}"), point.recipe, seed, point.file)
         for point, seed in pairs
     ]
     cluster = Cluster(content.slurm, folder / LOGS) if slurm else None
@@ -144,6 +154,7 @@ def _row(point: Point, job: Job, outcome: Run | Failure) -> dict[str, Any]:
     if isinstance(outcome, Failure):
         return {**row, "error": outcome.reason, "certificate": None, "figures": {}}
     results = outcome.results
+    row |= {"verdict": results["verdict"]} if job.file else {}
     return {**row, "error": None, "certificate": results["certificate"]["status"], "figures": figures_of(results)}
 
 
@@ -170,6 +181,7 @@ def _csv(rows: Sequence[dict[str, Any]]) -> str:
         {
             **{key: _text(value) for key, value in row["settings"].items()},
             **{key: row[key] for key in _OWN_COLUMNS},
+            **({"verdict": row["verdict"]} if "verdict" in row else {}),
             **row["figures"],
         }
         for row in rows

@@ -15,6 +15,7 @@ from rulebound.tasks.arithmetic.low_data import LowDataAddition, LowDataMultipli
 from rulebound.tasks.arithmetic.multi_addition import MultiAddition
 from rulebound.tasks.arithmetic.multiplication import Multiplication
 from rulebound.tasks.arithmetic.nx2 import Nx2
+from rulebound.tasks.bases.approximate import APPROXIMATE, Approximate
 from rulebound.tasks.bases.discovered import DISCOVERED, Discovered
 from rulebound.tasks.bases.traced import TRACED, Traced
 from rulebound.tasks.boolean.gotu import GOTU_TASKS
@@ -57,7 +58,13 @@ def is_imported(name: str) -> bool:
 
 
 def task_type(name: str) -> type[Task]:
-    known: dict[str, type[Task]] = {**TASKS, DISCOVERED: Discovered, TRACED: Traced, **_imported}
+    known: dict[str, type[Task]] = {
+        **TASKS,
+        DISCOVERED: Discovered,
+        TRACED: Traced,
+        APPROXIMATE: Approximate,
+        **_imported,
+    }
     if name in known:
         return known[name]
     if is_imported(name):

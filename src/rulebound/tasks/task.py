@@ -106,6 +106,12 @@ class Task(ABC):
     from_file: ClassVar[bool] = False
     """Whether the problems are the rows of a user's file, and not drawn by code."""
 
+    is_exact: ClassVar[bool] = True
+    """Whether the answers are meant to follow a rule without exceptions. If not, several models may answer together."""
+
+    allows_empty_outputs: ClassVar[bool] = False
+    """Whether a file's row without an output is an example, and not a forgotten label."""
+
     closing_word: ClassVar[str] = "."
     """What ends the answer of a pretrained model that is prompted with an input."""
 
@@ -248,6 +254,14 @@ class Task(ABC):
     def excerpt(self) -> Sequence[Example]:
         """The rows that a run must store, because no code can draw them again."""
         return ()
+
+    def member(self, number: int) -> Self:
+        """The task as one member of an ensemble learns it."""
+        return self
+
+    def held_out_batches(self) -> list[Batch]:
+        """Rows that a member does not train on, and by which it may stop."""
+        return []
 
     def keeping_rows(self, wanted: Callable[[Example], bool]) -> Self:
         """A copy that draws only the `wanted` rows, if its problems are the rows of a file."""

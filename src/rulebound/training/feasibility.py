@@ -27,6 +27,13 @@ def check_model(model: Transformer, task: Task) -> None:
     check_own_parts(model, task)
 
 
+def check_members(task: Task, recipe: Recipe) -> None:
+    if task.is_exact and (recipe.training.members > 1 or recipe.training.patience):
+        raise RuleboundError("training.members and training.patience are for a file with --approximate.")
+    if not task.is_exact and (recipe.training.pool or not recipe.training.steps):
+        raise RuleboundError("An approximate run needs training.steps of at least 1, and no training.pool.")
+
+
 def check_evaluation(model: Transformer, task: Task, recipe: Recipe) -> None:
     """Hold each test split against the limits on its size, and one problem of it against the untrained model's."""
     splits = [split for split in task.splits(list(dict.fromkeys(recipe.evaluation.lengths))) if split.scored]

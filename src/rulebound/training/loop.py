@@ -3,6 +3,7 @@
 import copy
 import math
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from importlib import import_module
@@ -53,6 +54,14 @@ class Round(Settings):
     counterexamples: list[Example]
 
 
+class Stop(Settings):
+    """A member of an ensemble ended at `step`, with the weights of its own step `kept`, and these held-out `errors`."""
+
+    step: int
+    kept: int
+    errors: list[float]
+
+
 class Progress(Settings):
     """All of training's state that is not a tensor."""
 
@@ -62,6 +71,8 @@ class Progress(Settings):
     cpu_seconds: float = 0.0
     counterexamples_seen: int = 0
     rounds: list[Round] = pydantic.Field(default_factory=list)
+    stops: list[Stop] = pydantic.Field(default_factory=list)
+    checks: list[tuple[int, float]] = pydantic.Field(default_factory=list)
     metrics: list[dict[str, Any]] = pydantic.Field(default_factory=list)
 
 
@@ -136,16 +147,18 @@ class Trainer:
                 self._reshape()
                 self.step(scale * schedule(progress.step - start, steps, training), pool)
                 advance(1)
-                if self.checkpoint is not None and self.ranks.leads and time.monotonic() >= self._save_after:
-                    self._save(self.checkpoint)
+                self._save_if_due()
         self._reshape()
+        self._check_finite()
+
+    def _check_finite(self) -> None:
         if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
             raise self._diverged("the weights are no longer finite")
 
-    def _reshape(self) -> None:
+    def _reshape(self, start: int = 0) -> None:
         """Harden the prior when it is due, and move the attention's sharpness from 1 to the model's own."""
         recipe, prior = self.recipe, self.model.prior
-        done = self.progress.step / recipe.training.steps if recipe.training.steps else 1.0
+        done = (self.progress.step - start) / recipe.training.steps if recipe.training.steps else 1.0
         if recipe.prior.harden and done >= recipe.prior.harden_at and prior is not None and not prior.hardened:
             self.ranks.align(self.model)
             prior.harden_()
@@ -206,15 +219,15 @@ class Trainer:
         self.progress.cpu_seconds += now - self._clock
         self._clock = now
 
+    def _save_if_due(self) -> None:
+        if self.checkpoint is not None and self.ranks.leads and time.monotonic() >= self._save_after:
+            self._save(self.checkpoint)
+
     def _save(self, checkpoint: Path) -> None:
         """Write one file with everything, so that no kill can leave the parts out of step."""
         began = time.monotonic()
         self._count_time()
-        parts = {
-            "model": self.model.state_dict(),
-            "optimiser": self.optimiser.tensors(),
-            "before_feedback": {} if self.before_feedback is None else self.before_feedback.state_dict(),
-        }
+        parts = {"model": self.model.state_dict(), "optimiser": self.optimiser.tensors(), **self._other_weights()}
         tensors = {f"{part}/{name}": tensor.cpu() for part, named in parts.items() for name, tensor in named.items()}
         write_atomically(checkpoint, safetensors.torch.save(tensors, {"progress": self.progress.model_dump_json()}))
         # However large the model, saving takes at most about a twentieth of the time. Zero seconds means every step.
@@ -223,14 +236,21 @@ class Trainer:
 
     def _restore(self, checkpoint: Path) -> None:
         tensors, metadata = read_tensors(checkpoint)
-
-        def part(name: str) -> dict[str, Tensor]:
-            return {key.partition("/")[2]: value for key, value in tensors.items() if key.startswith(f"{name}/")}
-
+        parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        for key, tensor in tensors.items():
+            part, _, name = key.partition("/")
+            parts[part][name] = tensor
         place = str(checkpoint)
         self.progress = Progress.parse(parse_json(metadata.get("progress", ""), place), place)
-        load_weights(self.model, part("model"), checkpoint)
-        self.optimiser.load(part("optimiser"))
-        if self.progress.rounds:
+        load_weights(self.model, parts["model"], checkpoint)
+        self.optimiser.load(parts["optimiser"])
+        self._restore_other_weights(parts)
+
+    def _other_weights(self) -> dict[str, dict[str, Tensor]]:
+        """What a checkpoint must hold besides the model that is being trained."""
+        return {} if self.before_feedback is None else {"before_feedback": self.before_feedback.state_dict()}
+
+    def _restore_other_weights(self, parts: dict[str, dict[str, Tensor]]) -> None:
+        if self.progress.rounds and self.checkpoint is not None:
             self.before_feedback = build_model(self.recipe, self.task, self.seed).eval()
-            load_weights(self.before_feedback, part("before_feedback"), checkpoint)
+            load_weights(self.before_feedback, parts["before_feedback"], self.checkpoint)

@@ -41,6 +41,8 @@ class PriorSettings(Settings):
 class TrainingSettings(Settings):
     steps: int = Field(default=1000, ge=0, le=10**9)
     batch_size: int = Field(default=32, ge=1, le=65536)
+    members: int = Field(default=1, ge=1, le=100)
+    patience: int = Field(default=0, ge=0, le=10)
     pool: int = Field(default=0, ge=0, le=10**7)
     tolerance: Share = 0.0
     optimiser: Literal["adam", "muon", "muon32"] = "adam"
@@ -144,13 +146,13 @@ class Recipe(Settings):
     def completed(self) -> "Recipe":
         """With the settings that follow from the position scheme and from the task's data."""
         task = self.make_task()
-        self._check_structure(task)
+        self.check_structure(task)
         data = task.settings.model_dump()
         unset = {f"data.{key}": value for key, value in self.positions.kind.format if data.get(key, "") is None}
         recipe = self.updated(unset | task.derived())
         return recipe.updated(recipe._room()) if self.positions.grow else recipe
 
-    def _check_structure(self, task: Task) -> None:
+    def check_structure(self, task: Task) -> None:
         """Refuse a scheme or a prior that needs what the task does not give."""
         kind = self.positions.kind
         if (kind.reads_levels or kind.hinted) and not task.layout.id_levels:

@@ -108,6 +108,22 @@ CLAIMS = {
         ),
         study="machines:machines",
     ),
+    "pronunciation": Claim(
+        description="Words to pronunciations along a learned pointer, beside a shared task's baseline. Needs --data.",
+        study="pronunciation:pronunciation",
+        reads_data=True,
+        published=(
+            (
+                "The baseline of the shared task, an ensemble of neural transducers, gets 25.1% of the test words "
+                "wrong on average in the ten low-resource languages. The tables have each language's figure.",
+                "Ashby et al. 2021, task 1 of SIGMORPHON; data from Wiktionary by WikiPron, CC BY-SA 3.0",
+            ),
+        ),
+    ),
+    "dependences": Claim(
+        "Stress, vowel harmony and reordering in made-up words: what a pointer with a short window learns.",
+        study="dependences:dependences",
+    ),
     "collapse": Claim(
         description="Collapsed rows in five pretrained models, symbols added to three, and recovery by fine-tuning.",
         study="collapse:collapse",

@@ -1,5 +1,6 @@
 """The bundled layouts. Importing the package registers them."""
 
+from rulebound.structure.layouts import actions as actions
 from rulebound.structure.layouts import clauses as clauses
 from rulebound.structure.layouts import columns as columns
 from rulebound.structure.layouts import fixed as fixed

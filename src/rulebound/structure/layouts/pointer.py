@@ -1,6 +1,7 @@
 """The layout of a model that reads its input through a pointer, and moves the pointer by what it writes."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import Literal, NamedTuple, Self
 
@@ -85,6 +86,12 @@ class PointerLayout(Layout):
     def level_names(self) -> tuple[str, ...]:
         return ("pointer", "step")
 
+    @cached_property
+    def _codes(self) -> list[int]:
+        """How each token moves the pointer, and last how any beyond the vocabulary does."""
+        moves = {TURN: "first", **self.moves}
+        return [_CODES[moves[token]] if token in moves else _STAY for token in range(len(self.vocabulary) + 1)]
+
     def locate(self, tokens: Int[Tensor, "batch length"]) -> Coordinates:
         fields = len(self.fields)
         position = torch.arange(tokens.shape[1], device=tokens.device)
@@ -107,9 +114,8 @@ class PointerLayout(Layout):
         in_prompt = torch.where(end_mark, longest + 1, counts.masked_fill(bars, -1))
         of_prompt = torch.where(bars, fields + _SEPARATOR + end_mark.long(), (finished + 1) * (position > 0))
 
-        codes = torch.full_like(tokens, _STAY)
-        for token, move in {TURN: "first", **self.moves}.items():
-            codes.masked_fill_((tokens == token) & in_answer & ~padding, _CODES[move])
+        known = tokens.new_tensor(self._codes)
+        codes = known[tokens.clamp(max=len(known) - 1)].masked_fill_(~in_answer | padding, _STAY)
         moving = codes != _STAY
         places = (position - (position * moving).cummax(1).values).clamp(max=self.places)
         of_answer = (fields + _MOVE + places).masked_fill_(ends, fields + _MOVE + self.places + 1)

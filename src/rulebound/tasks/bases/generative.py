@@ -72,7 +72,9 @@ class GenerativeTask(Task):
         return self.layout.locate(flush_right(rows) if self.pads_left else padded(rows))
 
     def batch(self, examples: Sequence[Example]) -> Batch:
-        whole = self.locate(examples)
+        return self._batch_of(self.locate(examples))
+
+    def _batch_of(self, whole: Coordinates) -> Batch:
         scored = self._scored(whole)
         first = int(scored.any(0).nonzero()[0])
         return Batch(whole[:, :-1], whole.tokens.masked_fill(~scored, NO_TARGET)[:, first:])

@@ -37,6 +37,7 @@ class Traced(FileTask):
 
     settings_type = DiscoveredSettings
     layout: TraceLayout
+    allows_empty_outputs = True
 
     @property
     def vocabulary(self) -> tuple[str, ...]:

@@ -1,0 +1,119 @@
+"""How far an approximate model's answers can be trusted, as rows that it did not train on have shown."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import pydantic
+import safetensors.torch
+import torch
+
+from rulebound.errors import quote
+from rulebound.nn.transformer import Transformer
+from rulebound.settings import Settings
+from rulebound.structure.format import MALFORMED, Symbols
+from rulebound.tasks.bases.approximate import Approximate, Guess
+
+CALIBRATION_KEY = "calibration"
+_ERRORS_LEFT = 0.42
+_LEAST_THRESHOLD, _MOST_THRESHOLD = 0.5, 0.99
+_USUAL = (0.0, 1.0, -3.5)
+_PULL = 0.5
+
+
+class Candidate(NamedTuple):
+    """An answer, and the chance that it is right."""
+
+    answer: str
+    confidence: float
+
+
+class Ranking(NamedTuple):
+    """The best answer to an input, the doubt about it or None, its confidence, and the `top` answers from it on."""
+
+    answer: str
+    doubt: str | None
+    confidence: float
+    top: list[Candidate]
+
+
+class Calibration(Settings):
+    """Turns log probabilities into confidences, by one softmax over an input's answers and "none of these".
+
+    An answer's logit is `sharpness` times its lag behind the best. That of none is `none`, less `slope` times the best
+    one's log probability. The rows' inputs had from `shortest` to `longest` symbols.
+    """
+
+    sharpness: float = pydantic.Field(gt=0)
+    slope: float
+    none: float
+    threshold: float = pydantic.Field(default=0.0, ge=0, le=1)
+    shortest: int
+    longest: int
+
+    @classmethod
+    def fit(cls, guesses: Sequence[Sequence[Guess]], right: Sequence[Sequence[bool]], lengths: Sequence[int]) -> Self:
+        """The likeliest parameters, given which guesses were right. Few rows leave them near usual values."""
+        width = max(map(len, guesses))
+        scores = torch.tensor([[*(one.score for one in own), *[-1e4] * (width - len(own))] for own in guesses]).double()
+        wanted = torch.tensor([[*own, *[False] * (width - len(own)), not any(own)] for own in right])
+        usual = scores.new_tensor(_USUAL)
+        values = usual.clone().requires_grad_()
+        optimiser = torch.optim.LBFGS([values], max_iter=100, line_search_fn="strong_wolfe")
+
+        def loss() -> torch.Tensor:
+            optimiser.zero_grad()
+            best = scores[:, :1]
+            logits = torch.cat([values[0].exp() * (scores - best), values[2] - values[1].clamp(min=0) * best], 1)
+            logits = logits.log_softmax(1)
+            total = _PULL * (values - usual).square().sum() - logits.masked_fill(~wanted, -1e9).logsumexp(1).sum()
+            total.backward()
+            return total
+
+        optimiser.step(loss)
+        sharpness, slope, none = values.tolist()
+        fitted = cls(sharpness=math.exp(sharpness), slope=slope, none=none, shortest=min(lengths), longest=max(lengths))
+        threshold = _threshold([fitted.confidences(own)[0] for own in guesses])
+        return fitted.model_copy(update={"threshold": threshold})
+
+    def confidences(self, guesses: Sequence[Guess]) -> list[float]:
+        best = guesses[0].score
+        weights = [math.exp(self.sharpness * (guess.score - best)) for guess in guesses]
+        total = sum(weights) + math.exp(min(50.0, self.none - max(0.0, self.slope) * best))
+        return [weight / total for weight in weights]
+
+    def rank(self, task: Approximate, model: Transformer, inputs: Sequence[str], top: int) -> list[Ranking]:
+        return [
+            self.ranking(task, text, guesses, top)
+            for text, guesses in zip(inputs, task.guesses(model, inputs), strict=True)
+        ]
+
+    def ranking(self, task: Approximate, text: str, guesses: Sequence[Guess], top: int = 1) -> Ranking:
+        found = [Candidate(one.answer, own) for one, own in zip(guesses, self.confidences(guesses), strict=True)]
+        return Ranking(found[0].answer, self._doubt(task, task.encode(text)[1], found[0]), found[0][1], found[:top])
+
+    def _doubt(self, task: Approximate, symbols: Symbols, best: Candidate) -> str | None:
+        if unknown := next((symbol for symbol in symbols if symbol not in task.layout.input.known), None):
+            return f"no row has the symbol {quote(unknown)}"
+        if not self.shortest <= len(symbols) <= self.longest:
+            return f"the input has {len(symbols):,} symbols, and the rows have {self.shortest:,} to {self.longest:,}"
+        if best.answer.endswith(MALFORMED):
+            return "the model's answer is malformed"
+        if best.confidence < self.threshold:
+            return f"its confidence of {best.confidence:.3f} is below the threshold of {self.threshold:.3f}"
+        return None
+
+    def to_bytes(self) -> bytes:
+        return safetensors.torch.save({}, {CALIBRATION_KEY: self.model_dump_json()})
+
+
+def _threshold(confidences: Sequence[float]) -> float:
+    """The lowest one above which the expected share of wrong answers is well under half of that among all."""
+    ordered = sorted(confidences, reverse=True)
+    allowed = _ERRORS_LEFT * (1 - sum(ordered) / len(ordered))
+    threshold, expected = _MOST_THRESHOLD, 0.0
+    for count, confidence in enumerate(ordered, 1):
+        expected += 1 - confidence
+        if expected <= allowed * count:
+            threshold = confidence
+    return min(_MOST_THRESHOLD, max(_LEAST_THRESHOLD, threshold))

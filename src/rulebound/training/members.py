@@ -1,0 +1,110 @@
+"""Training an ensemble: its members one after another, each stopped by rows that it does not train on."""
+
+import copy
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rulebound.certificate.certifier import Certificate, Certifier
+from rulebound.nn.ensemble import joined
+from rulebound.nn.transformer import Transformer, evaluating
+from rulebound.nn.weights import load_weights
+from rulebound.progress import track
+from rulebound.structure.coordinates import NO_TARGET
+from rulebound.tasks.task import Batch
+from rulebound.training.batches import BatchSource
+from rulebound.training.build_model import build_model
+from rulebound.training.hardware import moved
+from rulebound.training.loop import Stop, Trainer
+from rulebound.training.optimiser import Optimiser, schedule
+
+_CHECKS = 10
+
+
+class MemberTrainer(Trainer):
+    """Each member starts from weights of its own, and has the recipe's whole schedule.
+
+    Its held-out rows are scored ten times. After `training.patience` checks in a row that are worse than the best, the
+    member stops and goes back to that best. Otherwise it keeps its last weights, which had the lowest rate.
+    """
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._finished: list[Transformer] = []
+        self._best = copy.deepcopy(self.model)
+
+    def train(self, tensorboard_folder: Path | None = None) -> Certificate:
+        super().train(tensorboard_folder)
+        self.model = joined(self._finished)
+        return Certifier(self.task).check(self.model)[0]
+
+    def _train_stage(self) -> None:
+        training, progress = self.recipe.training, self.progress
+        with track("Training", training.members * training.steps) as advance:
+            advance(len(progress.stops) * training.steps)
+            while (number := len(progress.stops)) < training.members:
+                task, start = self.task.member(number), progress.stops[-1].step if number else 0
+                if number and progress.step == start:
+                    seed = Random(f"member/{self.seed}/{number}").getrandbits(62)
+                    self.model.load_state_dict(build_model(self.recipe, task, seed).state_dict())
+                    self.optimiser = Optimiser(self.model, training)
+                self.batches = BatchSource(self.recipe, task, self.model, self.seed, self.device)
+                held_out = task.held_out_batches() if training.patience else []
+                advance(progress.step - start)
+                while (done := progress.step - start) < training.steps and not self._stalled():
+                    self._reshape(start)
+                    self.step(schedule(done, training.steps, training))
+                    if held_out and (done + 1) * _CHECKS // training.steps > done * _CHECKS // training.steps:
+                        self._score(held_out)
+                    advance(1)
+                    self._save_if_due()
+                advance(training.steps - done)
+                self._reshape(start)
+                self._keep(start)
+
+    def _score(self, held_out: list[Batch]) -> None:
+        """Note the expected share of wrong tokens. Unlike the log loss, it is not ruled by a few exceptions."""
+        wrong = []
+        with evaluating(self.model):
+            for coordinates, targets, _ in (moved(batch, self.device) for batch in held_out):
+                logits = self.model(coordinates, last=targets.shape[1])[targets != NO_TARGET]
+                losses = functional.cross_entropy(2 * logits, targets[targets != NO_TARGET], reduction="none")
+                wrong.append(1 - (-losses).exp())
+        error = self.ranks.mean(torch.cat(wrong).mean())
+        if all(error < earlier for _, earlier in self.progress.checks):
+            self._best.load_state_dict(self.model.state_dict())
+        self.progress.checks.append((self.progress.step, error))
+
+    def _stalled(self) -> bool:
+        errors, patience = [error for _, error in self.progress.checks], self.recipe.training.patience
+        return bool(errors) and len(errors) - 1 - errors.index(min(errors)) >= patience
+
+    def _keep(self, start: int) -> None:
+        progress = self.progress
+        self._check_finite()
+        self.ranks.align(self.model)
+        kept = min(progress.checks, key=lambda check: check[1])[0] if self._stalled() else progress.step
+        member = self._blank()
+        member.load_state_dict((self._best if self._stalled() else self.model).state_dict())
+        self._finished.append(member)
+        errors = [error for _, error in progress.checks]
+        progress.stops.append(Stop(step=progress.step, kept=kept - start, errors=errors))
+        progress.checks = []
+
+    def _blank(self) -> Transformer:
+        return build_model(self.recipe, self.task, self.seed, plain=True).eval()
+
+    def _other_weights(self) -> dict[str, dict[str, Tensor]]:
+        members = {f"member {number}": member.state_dict() for number, member in enumerate(self._finished)}
+        return {"best": self._best.state_dict(), **members}
+
+    def _restore_other_weights(self, parts: dict[str, dict[str, Tensor]]) -> None:
+        assert self.checkpoint is not None
+        self._finished = [self._blank() for _ in self.progress.stops]
+        named = {"best": self._best} | {f"member {number}": member for number, member in enumerate(self._finished)}
+        for name, model in named.items():
+            load_weights(model, parts[name], self.checkpoint)
