@@ -120,7 +120,7 @@ def test_slurm_through_the_local_executor_gives_the_same_runs(tmp_path):
         ('recipe = ["nope"]', "no recipe named"),
         (f"model.layers = {[1] * 101}\nmodel.head_width = {[1] * 50}", "exceed the limit"),
         ("seed = [1, 2]", "belong at the top"),
-        ('task = ["sums.csv"]', "cannot be swept"),
+        ('task = ["sums.csv"]', "sums.csv: no such file"),
         ("[", "not a TOML sweep"),
     ],
 )

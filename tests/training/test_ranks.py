@@ -7,15 +7,18 @@ import socket
 import subprocess
 import sys
 import time
+from random import Random
 
 import pytest
 import safetensors.torch
 import torch
+from example_rows import write_rows
 from helpers import TINY, as_flags
 from processes import COMMAND, Python
 
 import rulebound
 from rulebound.benchmarks.training import make_trainer
+from rulebound.reproductions.studies.machine_rules import FORMATS
 from rulebound.training.hardware import share_of
 from rulebound.training.ranks import Ranks
 
@@ -77,6 +80,18 @@ def test_two_ranks_train_what_one_does(launch, task, more, tmp_path):
     assert results["certificate"]["status"] == alone.results["certificate"]["status"]
     assert results["steps"] == 12 + 4 * (task == "addition")
     assert len(list(tmp_path.glob("two/*"))) == len(list(tmp_path.glob("one/*")))
+
+
+@pytest.mark.parametrize("flags", [["--approximate", "--set", "training.members=2", "--set", "model.dropout=0"], []])
+def test_two_ranks_learn_a_file_as_one_does(flags, command, tmp_path):
+    rows = write_rows(tmp_path / "dates.csv", FORMATS["dates"].rows(Random(0), 30))
+    calm = {"training.steps": 4, "training.optimiser": "adam", "training.learning_rate": 1e-4, "training.log_every": 1}
+    calm |= {"training.embedding_rate": 1e-4, "training.gate_rate": 0} | ({"data.beam": 1} if flags else {})
+    arguments = [rows, *flags, *as_flags(calm), "--json", "--out"]
+    outputs = [rank.communicate(timeout=120)[0] for rank in start_ranks(*[[*arguments, tmp_path / "two"]] * 2)]
+    results, alone = json.loads("".join(outputs)), json.loads(command("train", *arguments, tmp_path / "one").out)
+    assert (results["ranks"], results["verdict"]) == (2, alone["verdict"])
+    assert_alike(tmp_path / "one", tmp_path / "two")
 
 
 def test_after_one_rank_is_killed_resuming_finishes_the_run(tmp_path):

@@ -32,10 +32,10 @@ def search(
     prompts: Sequence[Sequence[int]],
     stop: int,
     limits: Sequence[int],
+    allowed: Allowed,
     *,
     width: int,
     margin: float,
-    allowed: Allowed,
     cached: bool = True,
 ) -> list[list[Beam]]:
     """For each prompt up to `width` answers, the best first. A beam is dropped when it falls `margin` behind another.

@@ -148,6 +148,7 @@ def _base(task: object, recipe: object, options: ExampleOptions, path: Path) -> 
     try:
         if isinstance(task, str) and isinstance(recipe, str) and Path(task).suffix and not is_imported(task):
             source = options.source(task, path.parent)
+            FromFile(source, {}).identity()  # refuses a missing file
             return source.recipe(recipe), source
         if not isinstance(task, str) or not isinstance(recipe, str) or task_type(task).from_file:
             raise RuleboundError('name a task or a file of examples, as in task = "addition" or task = "words.tsv".')

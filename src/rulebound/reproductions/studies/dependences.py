@@ -60,7 +60,7 @@ def dependences(options: Options) -> list[Table]:
 
 def _word(random: Random) -> Syllables:
     onsets, codas = [*"ptkbdgmnslv", "tr", "pr", "kl", "st", "str"], ["", "", "", "n", "s", "l", "nt"]
-    return [tuple(map(random.choice, (onsets, "aeiou", codas))) for _ in range(random.randint(2, 6))]  # type: ignore[misc]
+    return [(random.choice(onsets), random.choice("aeiou"), random.choice(codas)) for _ in range(random.randint(2, 6))]
 
 
 def _try(options: Options, job: tuple[str, int]) -> list[Any]:

@@ -26,9 +26,12 @@ _WHERE = (
 _PLAIN = "vanilla"
 _SIZES = ("low", "medium", "high")
 _OPTIONS = FileOptions(delimiter="tab", header=False)
-_PUBLISHED = {
-    "low": dict(ady=22, gre=21, ice=12, ita=19, khm=34, lav=55, mlt_latn=19, rum=10, slv=49, wel_sw=10),
-    "medium": dict(geo=0.0, hun=1.8, jpn_hira=5.2, fre=8.5, kor=16.3),
+_PUBLISHED: dict[str, dict[str, float]] = {
+    "low": {
+        **{"ady": 22, "gre": 21, "ice": 12, "ita": 19, "khm": 34},
+        **{"lav": 55, "mlt_latn": 19, "rum": 10, "slv": 49, "wel_sw": 10},
+    },
+    "medium": {"geo": 0.0, "hun": 1.8, "jpn_hira": 5.2, "fre": 8.5, "kor": 16.3},
 }
 """The word error of the task's baseline on the test files, in percent (Ashby et al. 2021)."""
 

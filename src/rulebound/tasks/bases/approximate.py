@@ -219,9 +219,7 @@ class Approximate(FileTask):
         prompts, shapes = zip(*map(self.encode, inputs), strict=True)
         limits = list(map(self.room, shapes))
         layout, width = self.layout, self.settings.beam
-        searched = search(
-            member, layout, prompts, BOUNDARY, limits, width=width, margin=_MARGIN, allowed=layout.allowed
-        )
+        searched = search(member, layout, prompts, BOUNDARY, limits, layout.allowed, width=width, margin=_MARGIN)
         found: list[dict[str, Guess]] = [{} for _ in inputs]
         for own, symbols, beams in zip(found, shapes, searched, strict=True):
             for guess in (self._guess(beam.tokens, symbols, beam.score) for beam in beams):
