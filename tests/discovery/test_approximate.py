@@ -107,13 +107,8 @@ def test_the_command_gives_confidences_and_errors(run, command, tmp_path):
     cells = command("predict", run.path, "pika", "--top", "2").out.rstrip("\n").split("\t")
     assert cells == [part for one in entry["top"] for part in (one["answer"], f"{one['confidence']:.3f}")]
     assert json.loads(command("predict", run.path, "pika", "--json").out)["answers"][0].keys() == entry.keys() - {"top"}
-    assert (
-        command("predict", run.path, "pa漢", "--strict").code,
-        command("predict", run.path, "a", "--top", "0").code,
-    ) == (
-        1,
-        2,
-    )
+    assert command("predict", run.path, "pa漢", "--strict").code == 1
+    assert command("predict", run.path, "a", "--top", "0").code == 2
     data = write_rows(tmp_path / "data.csv", [("piki", "p i k u"), ("piki", "p i k i"), ("tipi", "t i b i")])
     scores = json.loads(command("eval", run.path, "--data", data, "--json").out)["splits"]["data"]
     assert (scores["count"], scores["word_error"], scores["symbol_error"]) == (2, 0.5, 1 / 8)
@@ -139,14 +134,20 @@ def test_the_baseline_gets_the_steps_of_all_members():
     assert (plain.members, plain.steps) == (1, ours.members * ours.steps)
 
 
-def test_a_member_goes_back_to_its_best_weights_when_held_out_rows_get_worse():
-    rows = words(80)
-    dev = [(text, sounds.translate(str.maketrans("ptkaɛi", "tkpɛia"))) for text, sounds in words(100)[80:]]
-    found = hypothesis(rows, dev=dev, **{**SMALL, "training.members": 1, "training.steps": 60, "training.patience": 2})
+def test_a_member_goes_back_to_its_best_weights_when_held_out_rows_get_worse(monkeypatch):
+    step = Trainer.step
+
+    def spoiling(self, rate):
+        step(self, rate)
+        if self.progress.step > 18:
+            self.model.readout.weight.data *= 0.5
+
+    monkeypatch.setattr(Trainer, "step", spoiling)
+    found = hypothesis(words(80), **{**SMALL, "training.members": 1, "training.steps": 60, "training.patience": 2})
     trainer = MemberTrainer(found.recipe, found.task, 0, torch.device("cpu"), None)
     trainer.train()
     (stop,) = trainer.progress.stops
-    assert (stop.step, stop.step < 60) == (stop.kept + 12, True)
+    assert (stop.kept, stop.step) == (18, 30)
     trainer._score(found.task.member(0).held_out_batches())
     assert trainer.progress.checks[-1][1] == pytest.approx(min(stop.errors))
 
@@ -190,12 +191,8 @@ def test_the_study_reads_a_folder_or_says_where_to_get_it(tmp_path):
         (folder / f"rum_{part}.tsv").write_text("".join(f"{text}\t{sounds}\n" for text, sounds in rows))
     (table,) = rulebound.reproduce("pronunciation", data=tmp_path, out=tmp_path / "out", settings=BRIEF)["tables"]
     row = dict(zip(table["columns"], table["rows"][0], strict=True))
-    assert (row["language"], row["published"], row["plain: word error"], row["plain: fitted"]) == (
-        "rum",
-        10,
-        100,
-        False,
-    )
+    assert (row["language"], row["published"]) == ("rum", 10)
+    assert (row["plain: word error"], row["plain: fitted"]) == (100, False)
 
 
 @pytest.mark.parametrize(
