@@ -207,7 +207,7 @@ class Approximation(Hypothesis):
 def _settings(layout: ActionLayout, sizes: Sequence[tuple[int, int]], settings: ApproximateSettings) -> dict[str, Any]:
     """What follows from the number of rows and their lengths. Without a team, one model gets all members' steps."""
     members, dropout = next(size for most, *size in _SIZES if len(sizes) <= most)
-    steps = 50 * round(max(200, 600 * math.sqrt(len(sizes) / 800)) / 50)
+    steps = 50 * round(max(200, 550 * math.sqrt(len(sizes) / 800)) / 50)
     growth = 1 + max(math.ceil(written / (read + 1)) for read, written in sizes)
     longest = 2 * max(read for read, _ in sizes) + 3
     together = settings.both_directions

@@ -15,7 +15,7 @@ from rulebound.structure.format import MALFORMED, Symbols
 from rulebound.tasks.bases.approximate import Approximate, Guess
 
 CALIBRATION_KEY = "calibration"
-_ERRORS_LEFT = 0.42
+_ERRORS_LEFT, _FEWER_ERRORS_LEFT, _FEW_DOUBTED = 0.55, 0.4, 0.22
 _LEAST_THRESHOLD, _MOST_THRESHOLD = 0.5, 0.99
 _USUAL = (0.0, 1.0, -3.5)
 _PULL = 0.5
@@ -108,12 +108,18 @@ class Calibration(Settings):
 
 
 def _threshold(confidences: Sequence[float]) -> float:
-    """The lowest one above which the expected share of wrong answers is well under half of that among all."""
+    """One that about halves the expected share of wrong answers, and goes further while few answers are doubted."""
     ordered = sorted(confidences, reverse=True)
-    allowed = _ERRORS_LEFT * (1 - sum(ordered) / len(ordered))
+    further = min(_leaving(_FEWER_ERRORS_LEFT, ordered), ordered[-1 - int(_FEW_DOUBTED * len(ordered))])
+    return min(_MOST_THRESHOLD, max(_LEAST_THRESHOLD, _leaving(_ERRORS_LEFT, ordered), further))
+
+
+def _leaving(share: float, ordered: Sequence[float]) -> float:
+    """The lowest confidence from which on the expected error is at most this share of that of all answers."""
+    allowed = share * (1 - sum(ordered) / len(ordered))
     threshold, expected = _MOST_THRESHOLD, 0.0
     for count, confidence in enumerate(ordered, 1):
         expected += 1 - confidence
         if expected <= allowed * count:
             threshold = confidence
-    return min(_MOST_THRESHOLD, max(_LEAST_THRESHOLD, threshold))
+    return threshold

@@ -23,7 +23,10 @@ from rulebound.tasks.registry import is_imported, task_type
 from rulebound.training.recipe import DEFAULT, FREE_ON_RESUME, Recipe, bundled_recipe, flatten, read_recipe
 
 MAX_RUNS = 10_000
-_LATER_SETTINGS = {"model.attention": "softmax", "model.dropout": 0.0, "training.members": 1, "training.patience": 0}
+_LATER_SETTINGS = {
+    **{"model.attention": "softmax", "model.dropout": 0.0},
+    **{"training.members": 1, "training.patience": 0, "training.average": 0.0},
+}
 """Settings that the first release lacked. At these values they are left out of a digest, so its sweeps still resume."""
 
 

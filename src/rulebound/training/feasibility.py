@@ -28,9 +28,10 @@ def check_model(model: Transformer, task: Task) -> None:
 
 
 def check_members(task: Task, recipe: Recipe) -> None:
-    if task.is_exact and (recipe.training.members > 1 or recipe.training.patience):
-        raise RuleboundError("training.members and training.patience are for a file with --approximate.")
-    if not task.is_exact and (recipe.training.pool or not recipe.training.steps):
+    training = recipe.training
+    if task.is_exact and (training.members > 1 or training.patience or training.average):
+        raise RuleboundError("training.members, patience and average are for a file with --approximate.")
+    if not task.is_exact and (training.pool or not training.steps):
         raise RuleboundError("An approximate run needs training.steps of at least 1, and no training.pool.")
 
 

@@ -28,14 +28,15 @@ _CHECKS = 10
 class MemberTrainer(Trainer):
     """Each member starts from weights of its own, and has the recipe's whole schedule.
 
+    What is scored and kept is a moving average of its weights, over about the share `training.average` of the steps.
     Its held-out rows are scored ten times. After `training.patience` checks in a row that are worse than the best, the
-    member stops and goes back to that best. Otherwise it keeps its last weights, which had the lowest rate.
+    member stops and goes back to that best. Otherwise it keeps its last average.
     """
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._finished: list[Transformer] = []
-        self._best = copy.deepcopy(self.model)
+        self._best, self._average = copy.deepcopy(self.model), copy.deepcopy(self.model)
 
     def train(self, tensorboard_folder: Path | None = None) -> Certificate:
         super().train(tensorboard_folder)
@@ -58,6 +59,7 @@ class MemberTrainer(Trainer):
                 while (done := progress.step - start) < training.steps and not self._stalled():
                     self._reshape(start)
                     self.step(schedule(done, training.steps, training))
+                    self._follow(done)
                     if held_out and (done + 1) * _CHECKS // training.steps > done * _CHECKS // training.steps:
                         self._score(held_out)
                     advance(1)
@@ -66,17 +68,27 @@ class MemberTrainer(Trainer):
                 self._reshape(start)
                 self._keep(start)
 
+    @torch.no_grad()
+    def _follow(self, done: int) -> None:
+        """Early on the average is over fewer steps, so that the random start is soon forgotten."""
+        training = self.recipe.training
+        share = 1 / max(1, min(done / 2, training.average * training.steps))
+        for average, own in zip(self._average.parameters(), self.model.parameters(), strict=True):
+            average.lerp_(own, share)
+        for average, own in zip(self._average.buffers(), self.model.buffers(), strict=True):
+            average.copy_(own)
+
     def _score(self, held_out: list[Batch]) -> None:
         """Note the expected share of wrong tokens. Unlike the log loss, it is not ruled by a few exceptions."""
         wrong = []
-        with evaluating(self.model):
+        with evaluating(self._average):
             for coordinates, targets, _ in (moved(batch, self.device) for batch in held_out):
-                logits = self.model(coordinates, last=targets.shape[1])[targets != NO_TARGET]
+                logits = self._average(coordinates, last=targets.shape[1])[targets != NO_TARGET]
                 losses = functional.cross_entropy(2 * logits, targets[targets != NO_TARGET], reduction="none")
                 wrong.append(1 - (-losses).exp())
         error = self.ranks.mean(torch.cat(wrong).mean())
         if all(error < earlier for _, earlier in self.progress.checks):
-            self._best.load_state_dict(self.model.state_dict())
+            self._best.load_state_dict(self._average.state_dict())
         self.progress.checks.append((self.progress.step, error))
 
     def _stalled(self) -> bool:
@@ -86,10 +98,9 @@ class MemberTrainer(Trainer):
     def _keep(self, start: int) -> None:
         progress = self.progress
         self._check_finite()
-        self.ranks.align(self.model)
         kept = min(progress.checks, key=lambda check: check[1])[0] if self._stalled() else progress.step
         member = self._blank()
-        member.load_state_dict((self._best if self._stalled() else self.model).state_dict())
+        member.load_state_dict((self._best if self._stalled() else self._average).state_dict())
         self._finished.append(member)
         errors = [error for _, error in progress.checks]
         progress.stops.append(Stop(step=progress.step, kept=kept - start, errors=errors))
@@ -100,11 +111,11 @@ class MemberTrainer(Trainer):
 
     def _other_weights(self) -> dict[str, dict[str, Tensor]]:
         members = {f"member {number}": member.state_dict() for number, member in enumerate(self._finished)}
-        return {"best": self._best.state_dict(), **members}
+        return {"best": self._best.state_dict(), "average": self._average.state_dict(), **members}
 
     def _restore_other_weights(self, parts: dict[str, dict[str, Tensor]]) -> None:
         assert self.checkpoint is not None
         self._finished = [self._blank() for _ in self.progress.stops]
-        named = {"best": self._best} | {f"member {number}": member for number, member in enumerate(self._finished)}
-        for name, model in named.items():
+        named = {f"member {number}": member for number, member in enumerate(self._finished)}
+        for name, model in {"best": self._best, "average": self._average, **named}.items():
             load_weights(model, parts[name], self.checkpoint)

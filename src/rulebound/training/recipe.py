@@ -43,6 +43,7 @@ class TrainingSettings(Settings):
     batch_size: int = Field(default=32, ge=1, le=65536)
     members: int = Field(default=1, ge=1, le=100)
     patience: int = Field(default=0, ge=0, le=10)
+    average: Share = 0.0
     pool: int = Field(default=0, ge=0, le=10**7)
     tolerance: Share = 0.0
     optimiser: Literal["adam", "muon", "muon32"] = "adam"
