@@ -34,8 +34,12 @@ _USUAL_TOKENS = 40
 _MISTAKES_SHOWN, _SYMBOLS_SHOWN, _CHUNKS_SHOWN, _ROWS_COUNTED = 30, 200, 4, 5000
 _BANDS = (0.0, 0.5, 0.7, 0.9, 1.0)
 
-_SIZES = ((3000, 6, 0.2), (30_000, 4, 0.1), (math.inf, 2, 0.0))
-"""For up to so many rows, the members and the dropout."""
+_SIZES = ((2000, 6, 550, 0.2), (5000, 4, 475, 0.1), (30_000, 4, 475, 0.0), (math.inf, 2, 475, 0.0))
+"""For up to so many rows: the members, the steps of each as they would be for 800 rows, and the dropout."""
+
+_SHORT_SCHEDULE = 1000
+_HASTE = {"learning_rate": 0.01, "embedding_rate": 0.05, "muon_rate": 0.04, "final_rate": 0.3, "average": 0.2}
+"""A short schedule does best at high rates, whose noise a long average takes out. A longer one does worse with them."""
 
 
 class _Answered(NamedTuple):
@@ -206,17 +210,19 @@ class Approximation(Hypothesis):
 
 def _settings(layout: ActionLayout, sizes: Sequence[tuple[int, int]], settings: ApproximateSettings) -> dict[str, Any]:
     """What follows from the number of rows and their lengths. Without a team, one model gets all members' steps."""
-    members, dropout = next(size for most, *size in _SIZES if len(sizes) <= most)
-    steps = 50 * round(max(200, 550 * math.sqrt(len(sizes) / 800)) / 50)
+    members, pace, dropout = next(size for most, *size in _SIZES if len(sizes) <= most)
+    steps = 50 * round(max(200, pace * math.sqrt(len(sizes) / 800)) / 50)
     growth = 1 + max(math.ceil(written / (read + 1)) for read, written in sizes)
     longest = 2 * max(read for read, _ in sizes) + 3
     together = settings.both_directions
+    steps = steps if together else members * steps
     return {
+        **{f"training.{key}": value for key, value in _HASTE.items() if steps < _SHORT_SCHEDULE},
         "data.growth": growth,
         "model.dropout": dropout,
         "positions.size": layout.largest_id if layout.surroundings else longest + 2 * max(size[1] for size in sizes),
         "training.members": members if together else 1,
-        "training.steps": steps if together else members * steps,
+        "training.steps": steps,
         "training.batch_size": max(8, min(32, round(32 * _USUAL_TOKENS / fmean(map(sum, sizes))))),
     }
 

@@ -38,9 +38,10 @@ _PUBLISHED: dict[str, dict[str, float]] = {
 _OURS = ("word error", "doubted", "word error of the rest", "mean confidence", "CPU s")
 _THEIRS = ("word error", "right in training", "CPU s")
 _NOTE = (
-    "Figures are percentages of the test file's words. Both models train on the training file, stop by the "
-    "development file, and get the same steps in all. The seconds cover all of learning, but not the test. Where the "
-    "plain transformer gets under 95% of its training words right, it does not count as beaten."
+    "Figures are percentages of the test file's words. Both models train on the training file, with the same "
+    "steps in all. The development file calibrates both, and may stop ours early. The seconds cover all of "
+    "learning, but not the test. Where the plain transformer gets under 95% of its training words right, it does not "
+    "count as beaten."
 )
 
 
