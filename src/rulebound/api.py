@@ -79,7 +79,7 @@ def train(
     if not isinstance(source, type) and _is_examples(source):
         plan = None if layout is None else Path(layout)
         examples = Source(source, options, approximate, dev, plan, allow_noise, skip_bad_rows)
-        kind = f"-{recipe}" if recipe not in (None, DEFAULT) else "-approximate" * approximate
+        kind = f"-{recipe}" if recipe not in (None, DEFAULT) else "-approximate" if approximate else ""
         folder = Path("runs", f"{examples.path.stem}{kind}-{seed or 0}") if out is None else Path(out)
         if seed is None and resume and files.is_started(folder):
             seed = resumed_config(folder).seed
@@ -158,7 +158,7 @@ def evaluate(
     source: PathLike,
     lengths: Sequence[int] | None = None,
     *,
-    data: PathLike | None = None,
+    data: Examples | None = None,
     count: int | None = None,
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,

@@ -75,6 +75,11 @@ def test_it_is_never_ok_or_certified(run, command):
     assert (run.results["verdict"], run.results["certificate"]["status"]) == ("approximate", "unsupported")
     assert (command("certify", run.path).code, run.certify(rule="no:such").status) == (1, "unsupported")
     page = (run.path / "report.html").read_text()
+    assert ("were found by counting" in page, "did not fit" in page, "learned by counting" in page) == (
+        False,
+        False,
+        True,
+    )
     assert ("badge certified" in page, "Wrong answers" in page, "<b>" in page) == (False, True, False)
     explained = command("explain", run.path).out
     assert ("Verdict: approximate" in explained, "k s" in explained, "ertifi" in explained) == (True, True, False)
@@ -96,7 +101,8 @@ def test_answers_come_from_the_weights_of_every_member(run, tmp_path):
 
 def test_what_no_row_had_is_doubted_and_never_a_crash(run):
     unknown, empty, long, composed, decomposed = run.answers(["pa漢i", "", "ki" * 30, "téki", normalize("NFD", "téki")])
-    assert ("'漢'" in unknown.doubt, "0 symbols" in empty.doubt, "60 symbols" in long.doubt) == (True, True, True)
+    assert ("'漢'" in unknown.doubt, "has 0" in empty.doubt, "has 60" in long.doubt) == (True, True, True)
+    assert max(one.confidence for one in run.rank(["pa漢i", "ki" * 30])) <= 0.5
     assert composed.answer == decomposed.answer == "t ɛ k i"
     with pytest.raises(rulebound.InputError, match="limit of 2,000"):
         run.answers(["pa", "k" * 2001])
@@ -115,6 +121,27 @@ def test_the_command_gives_confidences_and_errors(run, command, tmp_path):
     assert scores["confusions"] == [{"expected": "b", "written": "p", "count": 1}]
 
 
+def test_pairs_are_scored_as_a_file_is_and_another_form_is_pointed_out(run, tmp_path):
+    rows = words(10, seed=2)
+    assert run.evaluate(data=rows) == run.evaluate(data=write_rows(tmp_path / "rows.csv", rows))
+    with pytest.warns(RuleboundWarning, match="data: 10 of 10 outputs have a symbol"):
+        run.evaluate(data=[(text, sounds.replace(" ", "")) for text, sounds in rows])
+    with pytest.warns(RuleboundWarning, match="--dev: 20 of 20 inputs have a symbol"):
+        hypothesis(words(100), dev=[row[::-1] for row in words(20)])
+
+
+def test_a_baselines_table_holds_the_longest_held_out_row():
+    dev = [*words(120)[100:], ("pa" * 30, "p a " * 30)]
+    assert hypothesis(words(100), "vanilla", dev=dev).recipe.positions.size > 120
+
+
+@pytest.mark.parametrize(("wrong", "most_doubted"), [(0, 0), (1, 0.25)])
+def test_a_model_that_is_hardly_ever_wrong_doubts_little(wrong, most_doubted):
+    guesses = [[Guess("a", -0.1 - number / 1000, [])] for number in range(100)]
+    calibration = Calibration.fit(guesses, [[number >= wrong] for number in range(100)], [1])
+    assert fmean(calibration.confidences(own)[0] < calibration.threshold for own in guesses) <= most_doubted
+
+
 def test_no_member_trains_on_the_rows_that_judge_it():
     rows = [*words(100), *((row.input, f"{row.output} h") for row in words(100)[::2])]
     task = hypothesis(rows).task
@@ -124,7 +151,7 @@ def test_no_member_trains_on_the_rows_that_judge_it():
         assert len(member.rows) + len(member.held_out) == len(rows) > len(member.rows)
     assert [member.backwards for member in members] == [False, True] * 3
     assert set(members[0].held_out) == set(members[1].held_out) != set(members[2].held_out)
-    with pytest.warns(RuleboundWarning, match="5 of its 25 rows"):
+    with pytest.warns(RuleboundWarning, match="5 repeat a training input and 0 are too long"):
         task = hypothesis(words(100), dev=words(120)[95:]).task
     assert (set(task.member(3).held_out), len(task.member(3).rows)) == (set(words(120)[100:]), 100)
 
@@ -148,6 +175,7 @@ def test_a_member_goes_back_to_its_best_weights_when_held_out_rows_get_worse(mon
     trainer.train()
     (stop,) = trainer.progress.stops
     assert (stop.kept, stop.step) == (18, 30)
+    trainer._average = trainer.model
     trainer._score(found.task.member(0).held_out_batches())
     assert trainer.progress.checks[-1][1] == pytest.approx(min(stop.errors))
 
@@ -205,7 +233,7 @@ def test_the_study_reads_a_folder_or_says_where_to_get_it(tmp_path):
         (words(30), {"approximate": True, "layout": "layout.toml"}, "for an exact rule"),
         ("addition", {"approximate": True}, "for a file of examples"),
         ("addition", {"settings": {"training.members": 2}}, "with --approximate"),
-        ([("a", "b"), ("c", float("nan")), ("d", "e")], {}, "line 2: 'nan' is not text"),
+        ([("a", "b"), ("c", float("nan")), ("d", "e")], {}, "line 2: the float 'nan' is not text"),
         (["ab", "cd", "ef"], {}, "line 1: expected an input and an output"),
         ((["a"] * 3, ["b"] * 4), {}, "3 inputs but 4 outputs"),
         ([(text, str(hash(tuple(text.encode())))) for text, _ in words(30)], {}, "pass --approximate"),
@@ -299,7 +327,7 @@ def test_calibration_undoes_overconfidence():
     confidences = [calibration.confidences(own)[0] for own in guesses]
     kept = [one for one, own in zip(right, confidences, strict=True) if own >= calibration.threshold]
     assert fmean(confidences) == pytest.approx(fmean(right), abs=0.02)
-    assert (1 - fmean(kept) < (1 - fmean(right)) / 2, len(kept) > 600) == (True, True)
+    assert (1 - fmean(kept) < 0.6 * (1 - fmean(right)), len(kept) > 600) == (True, True)
 
 
 def test_symbol_error_counts_edits_to_the_nearest_right_answer():

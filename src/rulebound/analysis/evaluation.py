@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rulebound.errors import InputError, RuleboundError, RuleboundWarning, quote
+from rulebound.example_files.pairs import Pairs, read_pairs
 from rulebound.example_files.reader import check_consistent, read_examples
 from rulebound.example_files.tables import FILE_FLAGS, FileOptions
 from rulebound.nn.transformer import Transformer, evaluating
@@ -28,14 +29,19 @@ MAX_SPLIT_SYMBOLS = 200_000_000
 
 
 class DataFile(NamedTuple):
+    """With `pairs`, the examples are in memory, and `path` only names them in messages."""
+
     path: Path
     options: FileOptions
+    pairs: Pairs | None = None
 
 
-def data_file(path: str | os.PathLike[str] | None, options: FileOptions) -> DataFile | None:
-    if path is None and options != FileOptions():
+def data_file(data: str | os.PathLike[str] | Pairs | None, options: FileOptions) -> DataFile | None:
+    if data is None and options != FileOptions():
         raise RuleboundError(f"{FILE_FLAGS} need --data.")
-    return None if path is None else DataFile(Path(path), options)
+    if isinstance(data, str | os.PathLike):
+        return DataFile(Path(data), options)
+    return None if data is None else DataFile(Path("data"), options, data)
 
 
 def draw_split(split: Split, count: int, seed: int) -> list[Example]:
@@ -78,7 +84,8 @@ def evaluate_as_asked(
         raise RuleboundError("--length: this task's problems have one size.")
     scores = {}
     if data is not None:
-        examples = task.read_file(data.path) or _read_rows(data, task)
+        examples = (task.read_file(data.path) if data.pairs is None else None) or _read_rows(data, task)
+        task.compare_rows(list(examples.values()), str(data.path))
         try:
             scores["data"] = _score(scorer, list(examples.values()))
         except InputError as error:
@@ -89,7 +96,10 @@ def evaluate_as_asked(
 
 
 def _read_rows(data: DataFile, task: Task) -> dict[str, Example]:
-    examples = read_examples(data.path, **data.options._asdict(), allow_empty=task.allows_empty_outputs)
+    if data.pairs is None:
+        examples = read_examples(data.path, **data.options._asdict(), allow_empty=task.allows_empty_outputs)
+    else:
+        examples = read_pairs(data.pairs, data.options, str(data.path))
     try:
         if task.is_exact:
             check_consistent(examples, data.path)

@@ -31,6 +31,10 @@ def predict(
     opened = rulebound.load(run, task=task, plugins=plugins)
     predictions: list[dict[str, Any]] = []
 
+    def shown(entry: dict[str, Any]) -> str:
+        """A model of a file may copy a line break from its input."""
+        return entry["answer"].replace("\n", "\\n") if opened.task.from_file else entry["answer"]
+
     def answer(texts: list[str]) -> Sequence[Line]:
         """The lines to print now."""
         found = _predictions(opened, texts, top)
@@ -41,10 +45,8 @@ def predict(
             if prediction["doubt"] is not None:
                 note(f"doubt about {quote(text)}: {prediction['doubt']}.")
         if top:
-            return [sum(((one["answer"], f"{one['confidence']:.3f}") for one in own["top"]), ()) for own in found]
-        lines = [own["answer"] for own in found]
-        # A machine may copy a line break from its input.
-        return [line.replace("\n", "\\n") for line in lines] if opened.task.from_file else lines
+            return [sum(((shown(one), f"{one['confidence']:.3f}") for one in own["top"]), ()) for own in found]
+        return list(map(shown, found))
 
     if inputs:
         for line in _answer_arguments(answer, inputs):

@@ -62,11 +62,13 @@ class Approximation(Hypothesis):
         sizes = [(len(layout.input.cut(row.input)), len(layout.output.cut(row.output))) for row in rows]
         self.lengths = [length for length, _ in sizes]
         self.dev = self._dev_rows(rows, layout)
-        found = {"data.rows_sha256": fingerprint([*rows, *self.dev]), **_settings(layout, sizes, settings)}
+        found = {"data.rows_sha256": fingerprint([*rows, *self.dev]), **_settings(sizes, settings)}
+        found["positions.size"] = _table_size(layout, [*rows, *self.dev])
         self.recipe = request.recipe.updated(found).updated(request.settings)
         task = self.task = Approximate(ApproximateSettings.parse(self.recipe.data, "--set", "data."))
         task.layout, task.relations, task.rows = layout, layout.relations(), rows
         task.folds = [self.dev] if self.dev else _folds(rows, task.team_of(self.recipe.training.members - 1) + 1)
+        task.compare_rows(self.dev, "--dev")
         self.recipe.check_structure(task)
 
     def _read(self, settings: ApproximateSettings) -> tuple[list[Example], tuple[Spelling, Spelling]]:
@@ -107,7 +109,8 @@ class Approximation(Hypothesis):
             return []
         trained, dev = {row.input for row in rows}, sorted(set(self.request.dev.values()))
         kept = [row for row in dev if row.input not in trained and not _is_long(row, layout.input, layout.output)]
-        left_out = f"{len(dev) - len(kept):,} of its {len(dev):,} rows are too long or repeat a training input"
+        seen = sum(row.input in trained for row in dev)
+        left_out = f"of its rows, {seen:,} repeat a training input and {len(dev) - len(kept) - seen:,} are too long"
         inputs = list(dict.fromkeys(row.input for row in kept))
         if len(inputs) < _FEWEST_HELD_OUT:
             raise RuleboundError(f"--dev: at least {_FEWEST_HELD_OUT} new inputs are needed, and {left_out}.")
@@ -172,10 +175,13 @@ class Approximation(Hypothesis):
             for side in (layout.input, layout.output)
         )
         lines = [f"Inputs have {inputs}, and outputs have {outputs}."]
+        if layout.input.spaced:
+            lines.append("A new word is an unknown symbol. To read characters, pass --set data.spaced_input=false.")
         if layout.points:
             lines.append("A pointer moves along the input. What each symbol writes was learned from the rows.")
+        vowels = " ".join(layout.input.vowels).replace("  ", "\N{OPEN BOX} ")
         if layout.surroundings and 0 < len(layout.input.vowels) <= _SYMBOLS_SHOWN // 5:
-            lines.append(f"These alternate with the other symbols, as vowels do: {' '.join(layout.input.vowels)}")
+            lines.append(f"These alternate with the other symbols, as vowels do: {vowels}")
         if members > 1:
             ways = ", of which every second reads backwards" * self.task.settings.both_directions
             lines.append(f"{members} models answer together{ways}.")
@@ -208,23 +214,31 @@ class Approximation(Hypothesis):
         return {symbol: counts[symbol].most_common(_CHUNKS_SHOWN) for symbol in sorted(common)}
 
 
-def _settings(layout: ActionLayout, sizes: Sequence[tuple[int, int]], settings: ApproximateSettings) -> dict[str, Any]:
+def _settings(sizes: Sequence[tuple[int, int]], settings: ApproximateSettings) -> dict[str, Any]:
     """What follows from the number of rows and their lengths. Without a team, one model gets all members' steps."""
     members, pace, dropout = next(size for most, *size in _SIZES if len(sizes) <= most)
     steps = 50 * round(max(200, pace * math.sqrt(len(sizes) / 800)) / 50)
     growth = 1 + max(math.ceil(written / (read + 1)) for read, written in sizes)
-    longest = 2 * max(read for read, _ in sizes) + 3
     together = settings.both_directions
     steps = steps if together else members * steps
     return {
         **{f"training.{key}": value for key, value in _HASTE.items() if steps < _SHORT_SCHEDULE},
         "data.growth": growth,
         "model.dropout": dropout,
-        "positions.size": layout.largest_id if layout.surroundings else longest + 2 * max(size[1] for size in sizes),
         "training.members": members if together else 1,
         "training.steps": steps,
         "training.batch_size": max(8, min(32, round(32 * _USUAL_TOKENS / fmean(map(sum, sizes))))),
     }
+
+
+def _table_size(layout: ActionLayout, rows: Sequence[Example]) -> int:
+    """A baseline's IDs grow with its row, so its table has room for twice the longest."""
+    if layout.surroundings:
+        return layout.largest_id
+    read, written = (
+        max(len(side.cut(row[at])) for row in rows) for at, side in enumerate((layout.input, layout.output))
+    )
+    return 2 * (read + written) + 3
 
 
 def _folds(rows: Sequence[Example], teams: int) -> list[list[Example]]:

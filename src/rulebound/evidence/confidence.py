@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
+from unicodedata import category, name
 
 import pydantic
 import safetensors.torch
@@ -16,7 +17,10 @@ from rulebound.tasks.bases.approximate import Approximate, Guess
 
 CALIBRATION_KEY = "calibration"
 _ERRORS_LEFT, _FEWER_ERRORS_LEFT, _FEW_DOUBTED = 0.55, 0.4, 0.22
-_LEAST_THRESHOLD, _MOST_THRESHOLD = 0.5, 0.99
+_LEAST_THRESHOLD, _HIGH_THRESHOLD, _MOST_THRESHOLD = 0.5, 0.9, 0.99
+_BEYOND_ROWS = 0.5
+"""No held-out row vouches for an input that is unlike all rows, so its confidences are cut to this share."""
+
 _USUAL = (0.0, 1.0, -3.5)
 _PULL = 0.5
 
@@ -73,7 +77,8 @@ class Calibration(Settings):
         optimiser.step(loss)
         sharpness, slope, none = values.tolist()
         fitted = cls(sharpness=math.exp(sharpness), slope=slope, none=none, shortest=min(lengths), longest=max(lengths))
-        threshold = _threshold([fitted.confidences(own)[0] for own in guesses])
+        flawless = all(own[0] for own in right)
+        threshold = _LEAST_THRESHOLD if flawless else _threshold([fitted.confidences(own)[0] for own in guesses])
         return fitted.model_copy(update={"threshold": threshold})
 
     def confidences(self, guesses: Sequence[Guess]) -> list[float]:
@@ -89,14 +94,22 @@ class Calibration(Settings):
         ]
 
     def ranking(self, task: Approximate, text: str, guesses: Sequence[Guess], top: int = 1) -> Ranking:
-        found = [Candidate(one.answer, own) for one, own in zip(guesses, self.confidences(guesses), strict=True)]
-        return Ranking(found[0].answer, self._doubt(task, task.encode(text)[1], found[0]), found[0][1], found[:top])
+        strange = self._why_strange(task, task.encode(text)[1])
+        pairs = zip(guesses, self.confidences(guesses), strict=True)
+        found = [Candidate(one.answer, own * _BEYOND_ROWS if strange else own) for one, own in pairs]
+        return Ranking(found[0].answer, strange or self._doubt(found[0]), found[0].confidence, found[:top])
 
-    def _doubt(self, task: Approximate, symbols: Symbols, best: Candidate) -> str | None:
+    def _why_strange(self, task: Approximate, symbols: Symbols) -> str | None:
         if unknown := next((symbol for symbol in symbols if symbol not in task.layout.input.known), None):
-            return f"no row has the symbol {quote(unknown)}"
+            named = (
+                f" ({name(unknown, '').lower()})" if category(unknown[0]).startswith("M") and not unknown[1:] else ""
+            )
+            return f"no row has the symbol {quote(unknown)}{named}"
         if not self.shortest <= len(symbols) <= self.longest:
-            return f"the input has {len(symbols):,} symbols, and the rows have {self.shortest:,} to {self.longest:,}"
+            return f"the rows have {self.shortest:,} to {self.longest:,} symbols, and the input has {len(symbols):,}"
+        return None
+
+    def _doubt(self, best: Candidate) -> str | None:
         if best.answer.endswith(MALFORMED):
             return "the model's answer is malformed"
         if best.confidence < self.threshold:
@@ -108,10 +121,10 @@ class Calibration(Settings):
 
 
 def _threshold(confidences: Sequence[float]) -> float:
-    """One that about halves the expected share of wrong answers, and goes further while few answers are doubted."""
+    """One that about halves the expected share of wrong answers. It goes further, or high, only while it doubts few."""
     ordered = sorted(confidences, reverse=True)
     further = min(_leaving(_FEWER_ERRORS_LEFT, ordered), ordered[-1 - int(_FEW_DOUBTED * len(ordered))])
-    return min(_MOST_THRESHOLD, max(_LEAST_THRESHOLD, _leaving(_ERRORS_LEFT, ordered), further))
+    return max(_LEAST_THRESHOLD, min(_leaving(_ERRORS_LEFT, ordered), _HIGH_THRESHOLD), min(further, _MOST_THRESHOLD))
 
 
 def _leaving(share: float, ordered: Sequence[float]) -> float:

@@ -12,6 +12,7 @@ from rulebound.example_files.tables import FileOptions, find_name
 from rulebound.structure.example import Example
 
 Pairs = Iterable[Any]
+_LISTS = " Give two columns as (inputs, outputs), several answers as several pairs, and symbols joined by spaces."
 
 
 def read_pairs(pairs: Pairs, options: FileOptions, source: str) -> dict[int, Example]:
@@ -25,7 +26,9 @@ def read_pairs(pairs: Pairs, options: FileOptions, source: str) -> dict[int, Exa
             raise RuleboundError(f"{source}, line {number}: expected an input and an output, not {quote(repr(row))}.")
         for cell in cells:
             if isinstance(cell, bool) or not isinstance(cell, str | Integral):
-                raise RuleboundError(f"{source}, line {number}: {quote(repr(cell))} is not text or a whole number.")
+                advice = _LISTS if isinstance(cell, Iterable) else ""
+                problem = f"the {type(cell).__name__} {quote(repr(cell))} is not text or a whole number"
+                raise RuleboundError(f"{source}, line {number}: {problem}.{advice}")
         examples[number] = Example(*(str(cell).strip() for cell in cells))
     check_count(len(examples), source)
     if not examples:

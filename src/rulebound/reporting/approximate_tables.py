@@ -14,10 +14,15 @@ def visible(symbol: str) -> str:
     return "\N{DOTTED CIRCLE}" * category(symbol[0]).startswith("M") + symbol.replace(" ", "\N{OPEN BOX}")
 
 
+def _written(chunk: str) -> str:
+    """Spaces between symbols stay as they are."""
+    return visible(chunk[0]) + chunk[1:] if chunk else _NOTHING
+
+
 def approximate_tables(found: Mapping[str, Any]) -> list[Table]:
     """What input symbols write, which output symbols are confused, and how well the confidence holds."""
     chunks = [
-        [visible(symbol), ", ".join(f"{chunk or _NOTHING} ({count:,})" for chunk, count in written)]
+        [visible(symbol), ", ".join(f"{_written(chunk)} ({count:,})" for chunk, count in written)]
         for symbol, written in found["chunks"].items()
     ]
     confusions = [

@@ -27,6 +27,9 @@ class Group:
 
     @property
     def underfitted(self) -> bool:
+        """An ensemble that stops by held-out rows is meant to leave some exceptions unlearned."""
+        if self.first.settings["training.patience"]:
+            return False
         return self.training_score is not None and not fits(self.first.metric, self.training_score)
 
     @property
@@ -67,7 +70,7 @@ def _label(record: Record, everyone: Sequence[Record]) -> str:
     task, name = record.settings["task"], record.settings["name"]
     namesakes = [other for other in everyone if (other.settings["task"], other.settings["name"]) == (task, name)]
     differences = [
-        f"{key}={json.dumps(value, ensure_ascii=False)}"
+        f"{key}={json.dumps(str(value)[:8] if key.endswith('sha256') else value, ensure_ascii=False)}"
         for key, value in _deciding(record).items()
         if any(other.settings.get(key) != value for other in namesakes)
     ]

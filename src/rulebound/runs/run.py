@@ -21,6 +21,7 @@ from rulebound.evidence.confidence import Calibration, Ranking
 from rulebound.evidence.forms import Forms
 from rulebound.evidence.machines import MachineEvidence
 from rulebound.evidence.record import Evidence
+from rulebound.example_files.pairs import Pairs
 from rulebound.example_files.tables import FileOptions
 from rulebound.files import parse_json, read_text
 from rulebound.nn.ensemble import joined
@@ -222,7 +223,7 @@ class Run:
         self,
         lengths: Sequence[int] | None = None,
         *,
-        data: str | os.PathLike[str] | None = None,
+        data: str | os.PathLike[str] | Pairs | None = None,
         count: int | None = None,
         seed: int = 0,
         settings: Mapping[str, Any] | None = None,
@@ -232,7 +233,7 @@ class Run:
         header: bool | None = None,
         sheet: str | None = None,
     ) -> evaluation.Scores:
-        """Scores by split: at these lengths (by default the recipe's), and on the examples in the file `data`.
+        """Scores by split: at these lengths (by default the recipe's), and on `data`: a file of examples, or pairs.
 
         `settings` replaces `data.*` keys, to test on other problems than the run's own.
         """

@@ -263,6 +263,9 @@ class Task(ABC):
         """Rows that a member does not train on, and by which it may stop."""
         return []
 
+    def compare_rows(self, examples: Sequence[Example], place: str) -> None:  # noqa: B027
+        """Warn if examples to score seem to be written in another way than those of training."""
+
     def keeping_rows(self, wanted: Callable[[Example], bool]) -> Self:
         """A copy that draws only the `wanted` rows, if its problems are the rows of a file."""
         return copy.copy(self)

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from random import Random
@@ -12,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rulebound.decoding.beam import search
-from rulebound.errors import RuleboundError, quote
+from rulebound.errors import RuleboundError, RuleboundWarning, quote
 from rulebound.nn.ensemble import members_of
 from rulebound.nn.transformer import Transformer
 from rulebound.settings import Settings
@@ -148,6 +149,17 @@ class Approximate(FileTask):
 
     def _can_write(self, example: Example) -> bool:
         return set(self.layout.output.cut(example.output)) <= self.layout.output.known
+
+    def compare_rows(self, examples: Sequence[Example], place: str) -> None:
+        for side, spelling in enumerate((self.layout.input, self.layout.output)):
+            strange = sum(not spelling.known.issuperset(spelling.cut(example[side])) for example in examples)
+            if 2 * strange > len(examples):
+                message = (
+                    f"{place}: {strange:,} of {len(examples):,} {Example._fields[side]}s have a symbol that training "
+                    f"never saw. Check that the columns and the spaces are as in the training rows."
+                )
+                warnings.warn(message, RuleboundWarning, stacklevel=1)
+                return
 
     def read(self, written: list[int], shape: Symbols) -> str:
         return self._guess(written, shape, 0.0).answer
