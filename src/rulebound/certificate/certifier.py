@@ -132,7 +132,7 @@ def collect_cases(
             positions, frame = contexts.frame(index, first.coordinates.positions()[-count:])
             for start in range(0, len(numbers), _WITNESSES_PER_BATCH):
                 some = numbers[start : start + _WITNESSES_PER_BATCH]
-                batch = task.batch([examples[number] for number in some])
+                batch = task.batch_at_once([examples[number] for number in some])
                 rows = torch.cat([frame + batch.coordinates.tokens[:, positions], batch.targets[..., None]], dim=-1)
                 for place, key in enumerate(row_bytes(rows.flatten(0, 1))):
                     distinct.setdefault(key, some[place // count])

@@ -1,5 +1,7 @@
 """The `rulebound` command: its subcommands, and how errors become exit codes."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -29,6 +31,8 @@ from rulebound.cli.output import note
 from rulebound.errors import RuleboundError, RuleboundWarning
 from rulebound.progress import show_progress
 from rulebound.version import __version__
+
+_OBJECTS_PER_COLLECTION = 200_000
 
 app = typer.Typer(
     help="Transformers that follow rules beyond their training data, with evidence.",
@@ -71,6 +75,10 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. SIGPIPE stays ignored meanwhile, or a write to a dead worker's pipe would end a whole sweep."""
+    if arguments is None:
+        # Importing torch makes a million objects that never die. Searching them for garbage costs two seconds.
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
+        atexit.register(gc.freeze)
     try:
         try:
             _run(arguments)

@@ -134,6 +134,10 @@ class Task(ABC):
         """A task can skip the detour through text here."""
         return self.batch(self.sample(random, count))
 
+    def batch_at_once(self, examples: Sequence[Example]) -> Batch:
+        """What `batch` gives, sooner if the task has a way."""
+        return self.batch(examples)
+
     def check(self, settings: ModelSettings) -> None:
         """Refuse a model that cannot answer this task."""
         if not settings.causal:

@@ -6,7 +6,6 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
-from importlib import import_module
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -40,6 +39,7 @@ from rulebound.training.tensorboard import Log, tensorboard_log
 
 _COUNTEREXAMPLES_PER_ROUND = 256
 _WATCHED_ROWS = 16
+_MOST_UNREAD = 1000
 
 
 class DivergedError(RuleboundError):
@@ -88,7 +88,6 @@ class Trainer:
         checkpoint: Path | None,
         ranks: Ranks | None = None,
     ) -> None:
-        import_module("torch._dynamo")  # the first optimiser would, and only a process's first run would pay for it
         self._clock = time.process_time()
         self.recipe = recipe
         self.task = task
@@ -106,22 +105,31 @@ class Trainer:
         self.batches = BatchSource(recipe, task, self.model, seed, device)
         self._objective = self.ranks.wrap(Objective(self.model, task, recipe.training.precision))
         self._log: Log = lambda entry: None
+        self._unread: list[Tensor] = []
+        self.certifier = Certifier(task)
+        self._begun = False
 
-    def train(self, tensorboard_folder: Path | None = None) -> Certificate:
-        """Train to the end, from the checkpoint if there is one, and return the final weights' certificate."""
+    def begin(self) -> None:
+        """Take up the checkpoint, if there is one. A second call does nothing."""
+        if self._begun:
+            return
+        self._begun = True
         if self.checkpoint is not None and self.checkpoint.exists():
             self._restore(self.checkpoint)
         self._rows = symbol_policy(self.recipe, self.task, self.model, self.seed, self.progress.step)
+
+    def train(self, tensorboard_folder: Path | None = None) -> Certificate:
+        """Train to the end, from the checkpoint if there is one, and return the final weights' certificate."""
+        self.begin()
         if self.ranks.mean(torch.tensor(float(self.progress.step), dtype=torch.float64)) != self.progress.step:
             raise RuleboundError(f"{self.checkpoint}: the ranks see different checkpoints. They need a shared folder.")
-        certifier = Certifier(self.task)
         rounds = self.progress.rounds
         with tensorboard_log(tensorboard_folder if self.ranks.leads else None, self.progress.step + 1) as self._log:
             while True:
                 with tuned(self.model, self.recipe.training):
                     self._train_stage()
                 self.ranks.align(self.model)
-                latest = Round.model_validate_json(self.ranks.decide(lambda: self._check(certifier).model_dump_json()))
+                latest = Round.model_validate_json(self.ranks.decide(lambda: self._check().model_dump_json()))
                 self._count_time()
                 if not latest.counterexamples or len(rounds) >= self.recipe.feedback.rounds:
                     return latest.certificate
@@ -129,8 +137,8 @@ class Trainer:
                     self.before_feedback = copy.deepcopy(self.model).cpu().eval()
                 rounds.append(latest)
 
-    def _check(self, certifier: Certifier) -> Round:
-        certificate, weak = certifier.check(copy.deepcopy(self.model).cpu())
+    def _check(self) -> Round:
+        certificate, weak = self.certifier.check(copy.deepcopy(self.model).cpu())
         short = [example for example in weak if self.task.fits_training(example)][:_COUNTEREXAMPLES_PER_ROUND]
         return Round(step=self.progress.step, certificate=certificate, counterexamples=short)
 
@@ -152,8 +160,9 @@ class Trainer:
         self._check_finite()
 
     def _check_finite(self) -> None:
+        self._read_losses()
         if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
-            raise self._diverged("the weights are no longer finite")
+            raise self._diverged("the weights are no longer finite", self.progress.step)
 
     def _reshape(self, start: int = 0) -> None:
         """Harden the prior when it is due, and move the attention's sharpness from 1 to the model's own."""
@@ -169,23 +178,34 @@ class Trainer:
                 module.sharpness = recipe.model.sharpness + remaining * (1 - recipe.model.sharpness)
 
     def step(self, rate: float, pool: Sequence[Example] = ()) -> None:
-        progress, training = self.progress, self.recipe.training
+        progress = self.progress
         batch, weight = share_of(self.batches.take(progress.step, pool), self.task, self.ranks)
         with seeded(self.device, Random(f"dropout/{self.seed}/{progress.step}/{self.ranks.rank}").getrandbits(63)):
             loss = self._objective(moved(batch, self.device))
         loss = loss if weight == 1 else loss * weight
-        value = self.ranks.mean(loss)
-        if not math.isfinite(value):
-            raise self._diverged(f"the loss is {'NaN' if math.isnan(value) else value}")
-        logged = not progress.step or (progress.step + 1) % training.log_every == 0
-        # Rows are measured before the step, so that a reset at its end does not hide what they had become.
-        watched = self._collapse() | self._persistence() if logged else {}
+        # Rows are measured before the update, so that a reset at its end does not hide what they had become.
+        self.record(loss, rate)
         self.optimiser.step(loss, rate, self._rows)
-        progress.step += 1
         progress.counterexamples_seen += self.batches.fed_rows(pool)
-        if logged:
-            progress.metrics.append({"step": progress.step, "loss": value, "rate": rate, **watched})
+
+    def record(self, loss: Tensor, rate: float) -> None:
+        """Count a step. Reading its loss would make the host wait for a card, so that is left until a step is logged."""
+        progress = self.progress
+        self._unread.append(loss.detach())
+        progress.step += 1
+        if progress.step == 1 or progress.step % self.recipe.training.log_every == 0:
+            entry = {"step": progress.step, "loss": self._read_losses()[-1], "rate": rate}
+            progress.metrics.append(entry | self._collapse() | self._persistence())
             self._log(progress.metrics[-1])
+        elif len(self._unread) >= _MOST_UNREAD:
+            self._read_losses()
+
+    def _read_losses(self) -> list[float]:
+        losses, self._unread = self.ranks.means(torch.stack(self._unread)) if self._unread else [], []
+        for done, value in enumerate(losses, self.progress.step - len(losses)):
+            if not math.isfinite(value):
+                raise self._diverged(f"the loss is {'NaN' if math.isnan(value) else value}", done)
+        return losses
 
     def _persistence(self) -> dict[str, float]:
         if self._wanted is None:
@@ -208,9 +228,9 @@ class Trainer:
             for name, value in measure_collapse(*(weight[one.start : one.stop] for one in (unseen, seen))).items()
         }
 
-    def _diverged(self, symptom: str) -> DivergedError:
+    def _diverged(self, symptom: str, step: int) -> DivergedError:
         return DivergedError(
-            f"Training diverged after step {self.progress.step}: {symptom}. "
+            f"Training diverged after step {step}: {symptom}. "
             f"Lower training.learning_rate and the other rates, and start again (train needs --overwrite)."
         )
 
@@ -225,6 +245,8 @@ class Trainer:
 
     def _save(self, checkpoint: Path) -> None:
         """Write one file with everything, so that no kill can leave the parts out of step."""
+        if self._unread and not torch.stack(self._unread).isfinite().all():
+            return  # the next log step will say so
         began = time.monotonic()
         self._count_time()
         parts = {"model": self.model.state_dict(), "optimiser": self.optimiser.tensors(), **self._other_weights()}

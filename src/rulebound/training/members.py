@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rulebound.certificate.certifier import Certificate, Certifier
+from rulebound.certificate.certifier import Certificate
 from rulebound.nn.ensemble import joined
 from rulebound.nn.transformer import Transformer, evaluating
 from rulebound.nn.weights import load_weights
@@ -41,7 +41,7 @@ class MemberTrainer(Trainer):
     def train(self, tensorboard_folder: Path | None = None) -> Certificate:
         super().train(tensorboard_folder)
         self.model = joined(self._finished)
-        return Certifier(self.task).check(self.model)[0]
+        return self.certifier.check(self.model)[0]
 
     def _train_stage(self) -> None:
         training, progress = self.recipe.training, self.progress

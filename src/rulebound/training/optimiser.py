@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
@@ -9,32 +10,39 @@ from torch import Tensor, nn
 from rulebound.nn.prior import Prior
 from rulebound.nn.symbols import SymbolRows
 from rulebound.nn.transformer import Transformer
-from rulebound.training.muon import Muon32
 from rulebound.training.recipe import TrainingSettings
+from rulebound.training.updates import AdamW, Muon32
+
+Part = AdamW | Muon32 | torch.optim.Optimizer
 
 
 class Optimiser:
-    """AdamW, with Muon on the blocks' matrices if asked for. Gates and norms never decay."""
+    """AdamW, with Muon on the blocks' matrices if asked for. Gates and norms never decay.
 
-    def __init__(self, model: Transformer, settings: TrainingSettings) -> None:
-        self.parameters = list(model.parameters())
+    `stacks` gives for each of the model's parameters that of several seeds, which is then updated in its place.
+    """
+
+    def __init__(self, model: Transformer, settings: TrainingSettings, stacks: Mapping[Tensor, Tensor] = {}) -> None:
+        self.parameters = [stacks.get(parameter, parameter) for parameter in model.parameters()]
+        self._stacked = bool(stacks)
         self.settings = settings
         in_blocks = set(model.blocks.parameters())
-        groups: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
+        groups: dict[tuple[float, float], list[Tensor]] = defaultdict(list)
         for_muon = []
         embedding_rate = settings.learning_rate if settings.embedding_rate is None else settings.embedding_rate
         for module in model.modules():
             for name, parameter in module.named_parameters(recurse=False):
+                own = stacks.get(parameter, parameter)
                 if isinstance(module, Prior) or (name == "null_score" and settings.fast_null):
-                    groups[settings.gate_rate, 0.0].append(parameter)
+                    groups[settings.gate_rate, 0.0].append(own)
                 elif isinstance(module, nn.Embedding):
-                    groups[embedding_rate, settings.embedding_decay].append(parameter)
+                    groups[embedding_rate, settings.embedding_decay].append(own)
                 elif parameter.ndim == 2 and parameter in in_blocks and settings.optimiser != "adam":
-                    for_muon.append(parameter)
+                    for_muon.append(own)
                 else:
-                    groups[settings.learning_rate, settings.weight_decay * (parameter.ndim > 1)].append(parameter)
+                    groups[settings.learning_rate, settings.weight_decay * (parameter.ndim > 1)].append(own)
         adam = [{"params": members, "lr": rate, "weight_decay": decay} for (rate, decay), members in groups.items()]
-        self.parts: list[torch.optim.Optimizer] = [torch.optim.AdamW(adam, betas=settings.betas, fused=True)]
+        self.parts: list[Part] = [AdamW(adam, settings.betas)]
         if for_muon:
             muon = torch.optim.Muon if settings.optimiser == "muon" else Muon32
             self.parts.append(muon(for_muon, lr=settings.muon_rate, weight_decay=settings.weight_decay, momentum=0.9))
@@ -47,30 +55,42 @@ class Optimiser:
         loss.backward()
         if rows is not None:
             rows.before_step()
-        nn.utils.clip_grad_norm_(self.parameters, self.settings.clip, foreach=clips_at_once(loss.device))
+        if self._stacked:
+            _clip_each_seed([one.grad for one in self.parameters if one.grad is not None], self.settings.clip)
+        else:
+            nn.utils.clip_grad_norm_(self.parameters, self.settings.clip, foreach=clips_at_once(loss.device))
         for part in self.parts:
             part.step()
-            part.zero_grad()
+        for parameter in self.parameters:
+            parameter.grad = None
         if rows is not None:
             rows.after_step()
 
     def tensors(self) -> dict[str, Tensor]:
         return {
-            f"{number}.{parameter}.{name}": value
+            f"{number}.{place}.{name}": value
             for number, part in enumerate(self.parts)
-            for parameter, state in part.state_dict()["state"].items()
-            for name, value in state.items()
+            for place, parameter in enumerate(_parameters(part))
+            for name, value in part.state[parameter].items()
         }
 
-    def load(self, tensors: dict[str, Tensor]) -> None:
-        states: list[dict[int, dict[str, Tensor]]] = [defaultdict(dict) for _ in self.parts]
+    def load(self, tensors: Mapping[str, Tensor]) -> None:
         for key, value in tensors.items():
-            number, parameter, name = key.split(".")
-            states[int(number)][int(parameter)][name] = value
-        peaks = [peak for _, peak in self._peaks]
-        for part, state in zip(self.parts, states, strict=True):
-            part.load_state_dict({**part.state_dict(), "state": dict(state)})
-        self._peaks = list(zip((group for part in self.parts for group in part.param_groups), peaks, strict=True))
+            number, place, name = key.split(".")
+            part = self.parts[int(number)]
+            parameter = _parameters(part)[int(place)]
+            part.state[parameter][name] = value.to(parameter.device, copy=True)
+
+
+def _parameters(part: Part) -> list[Tensor]:
+    return [parameter for group in part.param_groups for parameter in group["params"]]
+
+
+def _clip_each_seed(gradients: list[Tensor], limit: float) -> None:
+    norms = torch.stack([gradient.reshape(len(gradient), -1).norm(dim=1) for gradient in gradients]).norm(dim=0)
+    factors = (limit / (norms + 1e-6)).clamp(max=1)
+    for gradient in gradients:
+        gradient.mul_(factors.view(-1, *[1] * (gradient.ndim - 1)))
 
 
 def clips_at_once(device: torch.device) -> bool | None:

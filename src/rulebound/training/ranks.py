@@ -69,10 +69,13 @@ class Ranks:
         return outcome[1:]
 
     def mean(self, value: Tensor) -> float:
+        return self.means(value.reshape(1))[0]
+
+    def means(self, values: Tensor) -> list[float]:
         if self.size > 1:
-            value = value.detach().to(self.carrier, copy=True)
-            distributed.all_reduce(value)
-        return value.item() / self.size
+            values = values.detach().to(self.carrier, copy=True)
+            distributed.all_reduce(values)
+        return [value / self.size for value in values.tolist()]
 
     def align(self, model: nn.Module) -> None:
         """Take rank 0's weights, since unlike machines may round differently and then close different gates."""

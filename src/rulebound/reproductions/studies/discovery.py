@@ -5,7 +5,6 @@ import io
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple, TypeVar
@@ -145,7 +144,6 @@ def try_rule(rule: rules.Rule, trial: Trial, options: Options, certify: bool = F
 
     def measure() -> Outcome:
         rows, wrong_lines, tests = trial.draw(rule)
-        import_module("torch._dynamo")  # or the first trial of each process would pay for it
         resumed, began = folder.exists(), time.process_time()
         try:
             run = learn_rows(rows, folder, trial.seed, options, trial.noisy)

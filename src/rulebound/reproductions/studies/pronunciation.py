@@ -2,7 +2,6 @@
 
 import time
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -96,7 +95,6 @@ def _try(options: Options, job: _Job) -> Outcome:
     folder = options.folder / f"{job.training.parent.name}-{job.language}-{job.recipe}-{job.seed}"
 
     def measure() -> Outcome:
-        import_module("torch._dynamo")  # or the first run of each process would pay for it
         resumed, began = folder.exists(), time.process_time()
         source = Source(job.training, _OPTIONS, approximate=True, dev=job.file("dev"))
         request = source.request(job.recipe, options.settings, job.seed, options.device)

@@ -47,8 +47,10 @@ class ColumnTask(DrawnByLength, ShapedTask):
         return self.layout.format.vocabulary
 
     def draw_batch(self, random: Random, count: int) -> Batch:
-        """The same as `batch` gives, but problems of one shape are encoded together and located once."""
-        examples = self.sample(random, count)
+        return self.batch_at_once(self.sample(random, count))
+
+    def batch_at_once(self, examples: Sequence[Example]) -> Batch:
+        """Problems of one shape are encoded together and located once."""
         plain = type(self.layout) is ColumnLayout and type(self.layout.format) is Format
         if not plain or self._overridden(("batch", "locate", "encode", "target"), ColumnTask):
             return self.batch(examples)

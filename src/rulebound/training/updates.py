@@ -1,0 +1,82 @@
+"""AdamW and Muon, with as much of an optimiser's interface as the trainer needs.
+
+Making any `torch.optim.Optimizer` imports the compiler, which takes longer than a small model's training.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim.adamw import adamw
+
+_COEFFICIENTS = (3.4445, -4.7750, 2.0315)
+_ITERATIONS = 5
+_ADAM_STATE = ("exp_avg", "exp_avg_sq", "step")
+
+
+class AdamW:
+    """Torch's fused AdamW, through its functional form. Each group has `params`, `lr` and `weight_decay`."""
+
+    def __init__(self, groups: list[dict[str, Any]], betas: tuple[float, float]) -> None:
+        self.param_groups, self.betas = groups, betas
+        self.state: dict[Tensor, dict[str, Tensor]] = defaultdict(dict)
+
+    @torch.no_grad()
+    def step(self) -> None:
+        for group in self.param_groups:
+            used = [parameter for parameter in group["params"] if parameter.grad is not None]
+            for parameter in (parameter for parameter in used if not self.state[parameter]):
+                count = parameter.new_zeros((), dtype=torch.float32)
+                zeros = (torch.zeros_like(parameter), torch.zeros_like(parameter), count)
+                self.state[parameter].update(zip(_ADAM_STATE, zeros, strict=True))
+            means, squares, steps = ([self.state[parameter][name] for parameter in used] for name in _ADAM_STATE)
+            rates = {"lr": group["lr"], "weight_decay": group["weight_decay"]}
+            usual: dict[str, Any] = {"beta1": self.betas[0], "beta2": self.betas[1], "eps": 1e-8, "fused": True}
+            gradients = [parameter.grad for parameter in used]
+            adamw(used, gradients, means, squares, [], steps, **rates, **usual, amsgrad=False, maximize=False)
+
+
+class Muon32:
+    """The update of `torch.optim.Muon` with its defaults, but in float32: many CPUs only emulate its bfloat16.
+
+    Matrices of one shape are orthogonalised together. A parameter may be a stack of matrices.
+    """
+
+    def __init__(self, parameters: Iterable[Tensor], lr: float, weight_decay: float, momentum: float) -> None:
+        self.param_groups: list[dict[str, Any]] = [{"params": list(parameters), "lr": lr}]
+        self.weight_decay, self.momentum = weight_decay, momentum
+        self.state: dict[Tensor, dict[str, Tensor]] = defaultdict(dict)
+
+    @torch.no_grad()
+    def step(self) -> None:
+        (group,) = self.param_groups
+        shapes = defaultdict(list)
+        for parameter in (parameter for parameter in group["params"] if parameter.grad is not None):
+            state = self.state[parameter]
+            if not state:
+                state["momentum_buffer"] = torch.zeros_like(parameter)
+            average = state["momentum_buffer"].lerp_(parameter.grad, 1 - self.momentum)
+            direction = parameter.grad.lerp(average, self.momentum)
+            tall = parameter.shape[-2] > parameter.shape[-1]
+            wide = direction.mT if tall else direction
+            shapes[wide.shape].append((parameter, tall, wide))
+        for members in shapes.values():
+            directions = torch.stack([direction for _, _, direction in members])
+            updates = _orthogonalised(directions.flatten(0, -3)).view_as(directions)
+            for (parameter, tall, _), update in zip(members, updates, strict=True):
+                rate = group["lr"] * max(1, parameter.shape[-2] / parameter.shape[-1]) ** 0.5
+                parameter.mul_(1 - group["lr"] * self.weight_decay)
+                parameter.add_(update.mT if tall else update, alpha=-rate)
+
+
+def _orthogonalised(matrices: Tensor) -> Tensor:
+    """Newton-Schulz iterations, which bring every singular value of each wide matrix near 1."""
+    linear, cubic, quintic = _COEFFICIENTS
+    matrices = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    for _ in range(_ITERATIONS):
+        gram = torch.bmm(matrices, matrices.mT)
+        polynomial = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
+        matrices = torch.baddbmm(matrices, polynomial, matrices, beta=linear)
+    return matrices
