@@ -317,6 +317,7 @@ def reproduce(
     settings: Mapping[str, Any] | None = None,
     device: str = "cpu",
     jobs: int = 1,
+    stack: int = 1,
     slurm: PathLike | None = None,
     data: PathLike | None = None,
     plugins: Plugins | None = None,
@@ -331,7 +332,8 @@ def reproduce(
     load_plugins(plugins)
     folder = Path("runs", f"reproduce-{name}{'-full' * full}") if out is None else Path(out)
     cluster = None if slurm is None else read_sweep(Path(slurm)).slurm
-    options = Options(full, seeds, folder, settings or {}, device, jobs, cluster, None if data is None else Path(data))
+    source = None if data is None else Path(data)
+    options = Options(full, seeds, folder, settings or {}, device, jobs, cluster, source, stack)
     return reproductions.reproduce(name, options)
 
 
@@ -341,6 +343,7 @@ def sweep(
     out: PathLike | None = None,
     jobs: int = 1,
     slurm: bool = False,
+    stack: int = 1,
     device: str = "cpu",
     task: str | type[Task] | None = None,
     plugins: Plugins | None = None,
@@ -348,10 +351,11 @@ def sweep(
     """Train the grid of settings and seeds in a TOML file. Finished runs in `out` are kept, and others resumed.
 
     The result has `runs`, each with its `error` or `figures`; `arms`, with each figure's `median`, `min` and `max`; the
-    number that `failed`; and the paths of the `table` and the `report`. `task` is a task of your own.
+    number that `failed`; and the paths of the `table` and the `report`. `task` is a task of your own. Up to
+    `stack` seeds of a recipe train in each step.
     """
     folder = Path("runs", f"sweep-{Path(file).stem}") if out is None else Path(out)
-    return sweeps.sweep(Path(file), folder, device, jobs, slurm, task, load_plugins(plugins))
+    return sweeps.sweep(Path(file), folder, device, jobs, slurm, task, load_plugins(plugins), stack)
 
 
 def export(

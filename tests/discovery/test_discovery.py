@@ -19,8 +19,8 @@ from rulebound.reproductions.studies.discovery import corrupt
 from rulebound.reproductions.studies.rules import RULES
 from rulebound.structure.coordinates import NO_TARGET, PADDING
 from rulebound.tasks.bases.discovered import Discovered
-from rulebound.training.updates import Muon32
 from rulebound.training.pool import as_coordinates, collect_contexts
+from rulebound.training.updates import Muon32
 
 QUICK = ("--set", "training.steps=60")
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 import rulebound
-from rulebound.cli.options import AsJson, Assignments, Device, Jobs, PluginNames, parse_settings
+from rulebound.cli.options import AsJson, Assignments, Device, Jobs, PluginNames, Stack, parse_settings
 from rulebound.cli.output import say, say_json, say_table
 from rulebound.reproductions.claim import Claim
 from rulebound.reproductions.claims.registry import CLAIMS
@@ -19,6 +19,7 @@ def reproduce(
     assignments: Assignments = None,
     device: Device = "cpu",
     jobs: Jobs = 1,
+    stack: Stack = 1,
     slurm: Annotated[Path | None, typer.Option(help="Submit the runs, with this TOML file's table slurm.")] = None,
     data: Annotated[Path | None, typer.Option(help="For pronunciation: the folder of the shared task's data.")] = None,
     plugins: PluginNames = None,
@@ -41,6 +42,7 @@ def reproduce(
         settings=settings,
         device=device,
         jobs=jobs,
+        stack=stack,
         slurm=slurm,
         data=data,
         plugins=plugins,

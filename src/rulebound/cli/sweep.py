@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 import rulebound
-from rulebound.cli.options import AsJson, Device, Jobs, PluginNames, TaskName
+from rulebound.cli.options import AsJson, Device, Jobs, PluginNames, Stack, TaskName
 from rulebound.cli.output import note, say, say_json, say_table
 
 
@@ -12,6 +12,7 @@ def sweep(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A TOML file with a task, seeds and a grid.")],
     out: Annotated[Path | None, typer.Option(help="The runs' folder. [default: runs/sweep-FILE]")] = None,
     jobs: Jobs = 1,
+    stack: Stack = 1,
     slurm: Annotated[bool, typer.Option("--slurm", help="Submit the runs to SLURM, and wait for them.")] = False,
     device: Device = "cpu",
     task: TaskName = None,
@@ -22,7 +23,9 @@ def sweep(
     from rulebound.sweeps.sweep import summary
 
     try:
-        result = rulebound.sweep(file, out=out, jobs=jobs, slurm=slurm, device=device, task=task, plugins=plugins)
+        result = rulebound.sweep(
+            file, out=out, jobs=jobs, stack=stack, slurm=slurm, device=device, task=task, plugins=plugins
+        )
     except KeyboardInterrupt:
         note("Interrupted. Repeat the command to go on.")
         raise typer.Exit(130) from None

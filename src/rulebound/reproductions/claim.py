@@ -52,3 +52,4 @@ class Options:
     jobs: int
     slurm: Mapping[str, Any] | None = None
     data: Path | None = None
+    stack: int = 1

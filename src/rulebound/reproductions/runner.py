@@ -106,7 +106,8 @@ def _train_groups(groups: Mapping[str, list[tuple[str, Recipe, int]]], options: 
     ]
     cluster = None if options.slurm is None else Cluster(options.slurm, options.folder / LOGS)
     runs = {}
-    for job, outcome in zip(jobs, train_all(jobs, options.device, options.jobs, cluster), strict=True):
+    outcomes = train_all(jobs, options.device, options.jobs, cluster, stack=options.stack)
+    for job, outcome in zip(jobs, outcomes, strict=True):
         if isinstance(outcome, Failure):
             raise RuleboundError(f"The run {job.folder.name} failed: {outcome.reason}")
         runs[job.folder] = outcome

@@ -40,6 +40,7 @@ class Making:
         self.trainer = trainer
         self.folder = folder
         self.place = place
+        trainer.checkpoint = place / files.CHECKPOINT
         self.finished = bool(trainer.ranks.decide(lambda: "finished" * files.is_finished(place)))
 
     def train(self) -> Transformer:
@@ -47,7 +48,6 @@ class Making:
         trainer, place = self.trainer, self.place
         if not files.is_started(place):
             raise RuleboundError(f"{self.folder}: rank {trainer.ranks.rank} cannot see this run. Use a shared folder.")
-        trainer.checkpoint = place / files.CHECKPOINT
         tensorboard = place / files.TENSORBOARD if trainer.recipe.training.tensorboard else None
         try:
             self._certificate = trainer.train(tensorboard)

@@ -19,6 +19,7 @@ from rulebound.runs import folder as files
 from rulebound.runs.folder import Config
 from rulebound.runs.run import Run
 from rulebound.runs.train_run import train_run
+from rulebound.runs.train_stack import MAX_STACK, train_stack
 from rulebound.sweeps.grid import FromFile, Point, points, read_sweep
 from rulebound.sweeps.summary import figures_of, spread
 from rulebound.sweeps.workers import Cluster, Failure, try_all
@@ -55,13 +56,16 @@ def train_all(
     cluster: Cluster | None,
     task: str | type[Task] | None = None,
     plugins: Sequence[str] = (),
+    stack: int = 1,
 ) -> list[Run | Failure]:
-    """Start or resume every run that is not finished.
+    """Start or resume every run that is not finished, up to `stack` seeds of a recipe together.
 
     Other processes import the `task`, the `plugins`, and each module that registered a name which a recipe uses.
     """
     if launched_ranks() > 1:
         raise RuleboundError("torchrun is for one run of train. For many runs, use --jobs or --slurm.")
+    if not isinstance(stack, int) or not 1 <= stack <= MAX_STACK:
+        raise RuleboundError(f"--stack must be from 1 to {MAX_STACK}, not {stack!r}.")
     if cluster is None:
         find_device(device)
     if cluster is not None or processes > 1:
@@ -70,18 +74,45 @@ def train_all(
     # Finished runs are still checked against their settings, but that needs no other process.
     finished = [order for order in orders if (order.folder / files.RESULTS).exists()]
     waiting = [order for order in orders if not (order.folder / files.RESULTS).exists()]
+    alone, stacks = _stacks(finished, 1), _stacks(waiting, stack)
     outcomes = [
-        *try_all(partial(_train, "cpu", task, ()), finished, 1),
-        *try_all(partial(_train, device, task, plugins), waiting, processes, cluster),
+        *try_all(partial(_train, "cpu", task, ()), alone, 1),
+        *try_all(partial(_train, device, task, plugins), stacks, processes, cluster),
     ]
-    failures = {order.folder: outcome for order, outcome in zip(finished + waiting, outcomes, strict=True)}
+    failures = {
+        order.folder: outcome if isinstance(outcome, Failure) else outcome.get(order.folder)
+        for members, outcome in zip(alone + stacks, outcomes, strict=True)
+        for order in members
+    }
     return [failures[job.folder] or Run(job.folder) for job in jobs]
 
 
-def _train(device: str, task: str | type[Task] | None, plugins: Sequence[str], order: _Order) -> None:
+def _stacks(orders: Sequence[_Order], size: int) -> list[list[_Order]]:
+    """Neighbours with one recipe, in groups. Runs from a file stay alone, since their settings come from its rows."""
+    stacks: list[list[_Order]] = []
+    for order in orders:
+        if stacks and len(stacks[-1]) < size and order.file is None and stacks[-1][0].recipe == order.recipe:
+            stacks[-1].append(order)
+        else:
+            stacks.append([order])
+    return stacks
+
+
+def _train(
+    device: str, task: str | type[Task] | None, plugins: Sequence[str], orders: Sequence[_Order]
+) -> dict[Path, Failure]:
     load_plugins(plugins)
     if task is not None:
         import_task(task)
+    if len(orders) == 1:
+        _train_alone(device, orders[0])
+        return {}
+    recipe = Recipe.parse(orders[0].recipe, "The run's settings")
+    errors = train_stack({order.folder: Config.new(recipe, order.seed) for order in orders}, device)
+    return {folder: Failure(str(error)) for folder, error in errors.items()}
+
+
+def _train_alone(device: str, order: _Order) -> None:
     finished = (order.folder / files.RESULTS).exists()
     try:
         if order.file is None:
@@ -105,6 +136,7 @@ def sweep(
     slurm: bool,
     task: str | type[Task] | None,
     plugins: Sequence[str],
+    stack: int = 1,
 ) -> dict[str, Any]:
     from rulebound.reporting.page import render_report  # only reports should pay for loading matplotlib
 
@@ -120,7 +152,7 @@ def sweep(
         for point, seed in pairs
     ]
     cluster = Cluster(content.slurm, folder / LOGS) if slurm else None
-    outcomes = train_all(jobs, device, processes, cluster, task, plugins)
+    outcomes = train_all(jobs, device, processes, cluster, task, plugins, stack)
     rows = [_row(point, job, outcome) for (point, _), job, outcome in zip(pairs, jobs, outcomes, strict=True)]
     arms = [_arm(point, [row for row in rows if row["arm"] == point.name]) for point in grid]
     _check_table(folder / TABLE)

@@ -339,11 +339,14 @@ class Task(ABC):
 
 
 def next_token_loss(model: Transformer, batch: Batch) -> Tensor:
-    logits = model(batch.coordinates, last=batch.targets.shape[1])
+    return token_loss(model(batch.coordinates, last=batch.targets.shape[1]), batch.targets, batch.tolerance)
+
+
+def token_loss(logits: Tensor, targets: Tensor, tolerance: float) -> Tensor:
     scores = logits.flatten(0, 1).log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
-    if batch.tolerance:
-        scores = ((scores.exp() + batch.tolerance) / (1 + batch.tolerance)).log()
-    return nn.functional.nll_loss(scores, batch.targets.flatten(), ignore_index=NO_TARGET)
+    if tolerance:
+        scores = ((scores.exp() + tolerance) / (1 + tolerance)).log()
+    return nn.functional.nll_loss(scores, targets.flatten(), ignore_index=NO_TARGET)
 
 
 @contextmanager

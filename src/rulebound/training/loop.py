@@ -107,11 +107,13 @@ class Trainer:
         self._log: Log = lambda entry: None
         self._unread: list[Tensor] = []
         self.certifier = Certifier(task)
+        self.time_share = 1.0
         self._begun = False
 
     def begin(self) -> None:
-        """Take up the checkpoint, if there is one. A second call does nothing."""
+        """Take up the checkpoint, if there is one. A second call only drops the time that has not been counted."""
         if self._begun:
+            self._clock = time.process_time()
             return
         self._begun = True
         if self.checkpoint is not None and self.checkpoint.exists():
@@ -130,7 +132,7 @@ class Trainer:
                     self._train_stage()
                 self.ranks.align(self.model)
                 latest = Round.model_validate_json(self.ranks.decide(lambda: self._check().model_dump_json()))
-                self._count_time()
+                self.count_time()
                 if not latest.counterexamples or len(rounds) >= self.recipe.feedback.rounds:
                     return latest.certificate
                 if not rounds:
@@ -152,11 +154,11 @@ class Trainer:
         with track(f"Feedback round {len(progress.rounds)}" if pool else "Training", steps) as advance:
             advance(progress.step - start)
             while progress.step < start + steps:
-                self._reshape()
+                self.reshape()
                 self.step(scale * schedule(progress.step - start, steps, training), pool)
                 advance(1)
-                self._save_if_due()
-        self._reshape()
+                self.save_if_due()
+        self.reshape()
         self._check_finite()
 
     def _check_finite(self) -> None:
@@ -164,7 +166,7 @@ class Trainer:
         if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
             raise self._diverged("the weights are no longer finite", self.progress.step)
 
-    def _reshape(self, start: int = 0) -> None:
+    def reshape(self, start: int = 0) -> None:
         """Harden the prior when it is due, and move the attention's sharpness from 1 to the model's own."""
         recipe, prior = self.recipe, self.model.prior
         done = (self.progress.step - start) / recipe.training.steps if recipe.training.steps else 1.0
@@ -189,7 +191,7 @@ class Trainer:
         progress.counterexamples_seen += self.batches.fed_rows(pool)
 
     def record(self, loss: Tensor, rate: float) -> None:
-        """Count a step. Reading its loss would make the host wait for a card, so that is left until a step is logged."""
+        """Count a step. Reading its loss would make the host wait for a card, so only a log step does that."""
         progress = self.progress
         self._unread.append(loss.detach())
         progress.step += 1
@@ -234,27 +236,34 @@ class Trainer:
             f"Lower training.learning_rate and the other rates, and start again (train needs --overwrite)."
         )
 
-    def _count_time(self) -> None:
+    def count_time(self) -> None:
         now = time.process_time()
-        self.progress.cpu_seconds += now - self._clock
+        self.progress.cpu_seconds += self.time_share * (now - self._clock)
         self._clock = now
 
-    def _save_if_due(self) -> None:
-        if self.checkpoint is not None and self.ranks.leads and time.monotonic() >= self._save_after:
-            self._save(self.checkpoint)
+    def is_save_due(self) -> bool:
+        return self.checkpoint is not None and self.ranks.leads and time.monotonic() >= self._save_after
 
-    def _save(self, checkpoint: Path) -> None:
+    def save_if_due(self) -> None:
+        if self.is_save_due():
+            self.save()
+
+    def save(self) -> None:
         """Write one file with everything, so that no kill can leave the parts out of step."""
+        assert self.checkpoint is not None
         if self._unread and not torch.stack(self._unread).isfinite().all():
             return  # the next log step will say so
         began = time.monotonic()
-        self._count_time()
+        self.count_time()
         parts = {"model": self.model.state_dict(), "optimiser": self.optimiser.tensors(), **self._other_weights()}
         tensors = {f"{part}/{name}": tensor.cpu() for part, named in parts.items() for name, tensor in named.items()}
-        write_atomically(checkpoint, safetensors.torch.save(tensors, {"progress": self.progress.model_dump_json()}))
+        content = safetensors.torch.save(tensors, {"progress": self.progress.model_dump_json()})
+        write_atomically(self.checkpoint, content)
         # However large the model, saving takes at most about a twentieth of the time. Zero seconds means every step.
         interval = self.recipe.training.checkpoint_seconds
-        self._save_after = time.monotonic() + (interval and max(interval, 20 * (time.monotonic() - began)))
+        self._save_after = time.monotonic() + (
+            interval and max(interval, 20 * (time.monotonic() - began) / self.time_share)
+        )
 
     def _restore(self, checkpoint: Path) -> None:
         tensors, metadata = read_tensors(checkpoint)

@@ -57,15 +57,15 @@ class MemberTrainer(Trainer):
                 held_out = task.held_out_batches() if training.patience else []
                 advance(progress.step - start)
                 while (done := progress.step - start) < training.steps and not self._stalled():
-                    self._reshape(start)
+                    self.reshape(start)
                     self.step(schedule(done, training.steps, training))
                     self._follow(done)
                     if held_out and (done + 1) * _CHECKS // training.steps > done * _CHECKS // training.steps:
                         self._score(held_out)
                     advance(1)
-                    self._save_if_due()
+                    self.save_if_due()
                 advance(training.steps - done)
-                self._reshape(start)
+                self.reshape(start)
                 self._keep(start)
 
     @torch.no_grad()
