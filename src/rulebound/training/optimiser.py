@@ -49,16 +49,20 @@ class Optimiser:
         self._peaks = [(group, group["lr"]) for part in self.parts for group in part.param_groups]
 
     def step(self, loss: Tensor, rate: float, rows: SymbolRows | None = None) -> None:
-        """One update, at `rate` times each group's peak learning rate."""
+        loss.backward()
+        self.update(rate, rows)
+
+    def update(self, rate: float, rows: SymbolRows | None = None) -> None:
+        """Use up the gradients, at `rate` times each group's peak learning rate."""
         for group, peak in self._peaks:
             group["lr"] = peak * rate
-        loss.backward()
         if rows is not None:
             rows.before_step()
         if self._stacked:
             _clip_each_seed([one.grad for one in self.parameters if one.grad is not None], self.settings.clip)
         else:
-            nn.utils.clip_grad_norm_(self.parameters, self.settings.clip, foreach=clips_at_once(loss.device))
+            at_once = clips_at_once(self.parameters[0].device)
+            nn.utils.clip_grad_norm_(self.parameters, self.settings.clip, foreach=at_once)
         for part in self.parts:
             part.step()
         for parameter in self.parameters:

@@ -21,6 +21,9 @@ from rulebound.training.optimiser import Optimiser, schedule
 
 Tensors = dict[str, Tensor]
 
+_SEEDS_AT_ONCE_ON_CPU = 4
+"""Seeds whose rows are about as long need little padding, and a few of them still fit the cache."""
+
 
 def why_not_stacked(trainer: Trainer) -> str | None:
     """Why seeds of this trainer's recipe are not known to learn in a stack as they do alone, or None if they are."""
@@ -91,19 +94,29 @@ class Stack:
         self._each(Trainer.reshape)
         lead = self._alive()[0]
         batches = [trainer.batches.take(number) for trainer in self.trainers]
+        order = sorted(range(len(batches)), key=lambda place: batches[place].coordinates.length)
+        size = _SEEDS_AT_ONCE_ON_CPU if lead.device.type == "cpu" else len(order)
+        losses = {}
+        for places in (order[start : start + size] for start in range(0, len(order), size)):
+            some = self._losses(lead, places, [batches[place] for place in places])
+            some.sum().backward()
+            losses |= {self.trainers[place]: loss for place, loss in zip(places, some.detach(), strict=True)}
+        self._each(lambda trainer: trainer.record(losses[trainer], rate))
+        self._optimiser.update(rate)
+
+    def _losses(self, lead: Trainer, places: list[int], batches: Sequence[Batch]) -> Tensor:
         like, tensors = _stacked(lead, batches)
 
         def loss(weights: Tensors, own: Tensors) -> Tensor:
             logits = torch.func.functional_call(lead.model, weights, (_prepared(like, own),))
             return token_loss(logits, own["targets"], batches[0].tolerance)
 
+        chosen = torch.tensor(places, device=lead.device)
+        weights = {name: stacked.index_select(0, chosen) for name, stacked in self._weights.items()}
         lowered = self.training.precision == "bfloat16"
         # The fused kernels of attention have no rule for `vmap`.
         with sdpa_kernel(SDPBackend.MATH), torch.autocast(lead.device.type, torch.bfloat16, enabled=lowered):
-            losses = torch.vmap(loss)(self._weights, {name: one.to(lead.device) for name, one in tensors.items()})
-        own = dict(zip(self.trainers, losses.detach(), strict=True))
-        self._each(lambda trainer: trainer.record(own[trainer], rate))
-        self._optimiser.step(losses.sum(), rate)
+            return torch.vmap(loss)(weights, {name: one.to(lead.device) for name, one in tensors.items()})
 
     def _alive(self) -> list[Trainer]:
         return [trainer for place, trainer in enumerate(self.trainers) if place not in self.errors]
