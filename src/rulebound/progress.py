@@ -36,6 +36,12 @@ def show_progress() -> Iterator[None]:
         _display.reset(token)
 
 
+def announce(text: str) -> None:
+    """Say one line, wherever progress is shown."""
+    if _display.get() is not None and leads():
+        print(printable(text), file=sys.stderr)
+
+
 @contextmanager
 def track(description: str, total: int) -> Iterator[Callable[[int], None]]:
     """Announce `total` units of work, and yield the function that counts finished ones."""

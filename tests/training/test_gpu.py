@@ -26,9 +26,9 @@ def test_the_first_losses_are_those_of_the_cpu(task, precision):
     assert losses[1] == pytest.approx(losses[0], rel=1e-3 if precision == "float32" else 0.05)
 
 
-def test_auto_takes_the_card_and_the_run_opens_on_the_cpu(tmp_path):
+def test_a_run_from_the_card_opens_on_the_cpu(tmp_path):
     settings = {**TINY, "training.steps": 600, "feedback.rounds": 10, "training.checkpoint_seconds": 0.5}
-    run = rulebound.train("addition", out=tmp_path, device="auto", settings=settings)
+    run = rulebound.train("addition", out=tmp_path, device=DEVICE, settings=settings)
     assert run.results["device"] == DEVICE
     assert run.certify().certified
 

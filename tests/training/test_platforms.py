@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,13 +15,17 @@ import torch
 from PIL import Image
 from torch.utils._foreach_utils import _get_foreach_kernels_supported_devices
 
+import rulebound
 from rulebound import RuleboundError
 from rulebound.sweeps import workers
 from rulebound.sweeps.workers import Cluster, try_all
 from rulebound.tasks.images.data_sets import pixels, read_image_set
-from rulebound.training.loop import Trainer
+from rulebound.training import devices
+from rulebound.training.loop import DivergedError, Trainer
 from rulebound.training.optimiser import clips_at_once
+from rulebound.training.ranks import Ranks
 from rulebound.training.recipe import bundled_recipe
+from rulebound.training.updates import AdamW
 
 
 @pytest.mark.parametrize("name", ["mps", "cuda", "xla"])
@@ -57,6 +62,48 @@ def test_a_step_needs_no_float64_on_the_device(task):
     trainer.step = only_step
     with pytest.raises(StopIteration):
         trainer.train()
+
+
+@pytest.mark.parametrize(
+    ("has_card", "name", "chosen"),
+    [(True, "default", "cpu"), (True, "coupled-full", "cuda"), (False, "coupled-full", "cpu")],
+)
+def test_auto_takes_a_card_only_for_large_steps_and_says_so(has_card, name, chosen, monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: has_card)
+    monkeypatch.setattr(devices, "find_device", torch.device)
+    recipe = bundled_recipe("addition", name)
+    with rulebound.show_progress():
+        assert devices.choose_device("auto", recipe, recipe.make_task()).type == chosen
+    assert f"auto chose {chosen}" in capsys.readouterr().err
+
+
+def test_a_loss_is_read_at_log_steps_only_and_divergence_still_names_its_step(tmp_path, monkeypatch):
+    recipe = bundled_recipe("addition").updated({"training.log_every": 5}).completed()
+    trainer = Trainer(recipe, recipe.make_task(), 0, torch.device("cpu"), tmp_path / "checkpoint")
+    means, reads = Ranks.means, []
+    monkeypatch.setattr(Ranks, "means", lambda ranks, values: reads.append(len(values)) or means(ranks, values))
+    for _ in range(7):
+        trainer.step(0.1)
+    trainer.model.readout.weight.data[0] = torch.nan
+    trainer.step(0.1)
+    trainer.save()
+    trainer.step(0.1)
+    with pytest.raises(DivergedError, match="after step 7: the loss is NaN"):
+        trainer.step(0.1)
+    assert (reads, trainer.checkpoint.exists()) == ([1, 4, 5], False)
+
+
+def test_adamw_makes_the_updates_of_torchs_class():
+    results = []
+    for kind in (partial(torch.optim.AdamW, fused=True), AdamW):
+        torch.manual_seed(0)
+        used, unused = (torch.nn.Parameter(torch.randn(4, 3)) for _ in range(2))
+        optimiser = kind([{"params": [used, unused], "lr": 0.1, "weight_decay": 0.3}], betas=(0.8, 0.9))
+        for _ in range(3):
+            used.grad = torch.randn_like(used)
+            optimiser.step()
+        results.append([used, unused, optimiser.state[used]])
+    torch.testing.assert_close(*results, atol=0, rtol=0)
 
 
 @pytest.mark.skipif(not hasattr(signal, "SIGPIPE"), reason="needs SIGPIPE")

@@ -11,6 +11,7 @@ from typing import Any
 from rulebound.benchmarks.attention import attention, prior
 from rulebound.benchmarks.pointer import pointer
 from rulebound.benchmarks.psl import programs
+from rulebound.benchmarks.stacking import stacking
 from rulebound.benchmarks.timing import peak_mib, timed
 from rulebound.benchmarks.training import compiling, decoding_beside_peers, target, training
 from rulebound.decoding.greedy import decode_cached
@@ -68,6 +69,7 @@ BENCHMARKS: dict[str, Callable[[], dict[str, Any]]] = {
     "training": training,
     "target": target,
     "compile": compiling,
+    "stack": stacking,
     "decoding": decoding,
     "pointer": pointer,
     "peer-decoding": lambda: {"100 digits": decoding_beside_peers()},

@@ -7,7 +7,7 @@ import rulebound
 from rulebound.cli.options import AsJson
 from rulebound.cli.output import say, say_json, say_table
 
-_NAMES = "training, target, compile, decoding, pointer, peer-decoding, attention, prior, psl or audit"
+_NAMES = "training, target, compile, stack, decoding, pointer, peer-decoding, attention, prior, psl or audit"
 
 
 def bench(

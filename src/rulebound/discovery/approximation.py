@@ -216,7 +216,7 @@ class Approximation(Hypothesis):
 
 def _settings(sizes: Sequence[tuple[int, int]], settings: ApproximateSettings) -> dict[str, Any]:
     """What follows from the number of rows and their lengths. Without a team, one model gets all members' steps."""
-    members, pace, dropout = next(size for most, *size in _SIZES if len(sizes) <= most)
+    _, members, pace, dropout = next(size for size in _SIZES if len(sizes) <= size[0])
     steps = 50 * round(max(200, pace * math.sqrt(len(sizes) / 800)) / 50)
     growth = 1 + max(math.ceil(written / (read + 1)) for read, written in sizes)
     together = settings.both_directions

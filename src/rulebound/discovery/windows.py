@@ -27,7 +27,7 @@ from rulebound.runs.train_run import Files
 from rulebound.runs.verdict import Verdict
 from rulebound.structure.example import Example
 from rulebound.tasks.bases.discovered import Discovered, DiscoveredSettings
-from rulebound.training.devices import find_device
+from rulebound.training.devices import choose_device
 from rulebound.training.loop import Trainer
 from rulebound.training.pool import collect_contexts
 from rulebound.training.recipe import Recipe
@@ -216,7 +216,8 @@ class Windows(Hypothesis):
 
     def _train(self, recipe: Recipe, rows: Sequence[Example]) -> Transformer:
         seed = Random(f"twin/{self.request.seed}").getrandbits(62)
-        trainer = Trainer(recipe, self._task(recipe, rows), seed, find_device(self.request.device), None)
+        task = self._task(recipe, rows)
+        trainer = Trainer(recipe, task, seed, choose_device(self.request.device, recipe, task), None)
         trainer.train()
         return trainer.model.cpu().eval()
 

@@ -22,7 +22,7 @@ from rulebound.runs.run import Run
 from rulebound.runs.verdict import Verdict
 from rulebound.runs.window_certificate import window_certificate
 from rulebound.tasks.task import Task
-from rulebound.training.devices import find_device, threads
+from rulebound.training.devices import choose_device, threads
 from rulebound.training.feasibility import check_evaluation, check_members, check_model
 from rulebound.training.loop import DivergedError, Trainer
 from rulebound.training.members import MemberTrainer
@@ -105,7 +105,7 @@ def making(
     task = task or config.make_task("The run's settings")
     if recipe.training.tensorboard:
         check_tensorboard()
-    found = find_device(device)
+    found = choose_device(device, recipe, task)
     ranks = Ranks.join(found) if together else Ranks()
     with ranks.watching(), ExitStack() as held:
         _check_ranks(ranks, config, folder)

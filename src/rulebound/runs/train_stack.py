@@ -43,7 +43,7 @@ def train_stack(configs: Mapping[Path, Config], device: str) -> dict[Path, Ruleb
             run.trainer.certifier = next(iter(runs.values()))[0].trainer.certifier  # contexts depend on no weight
             if not run.finished and run.trainer.progress.step < recipe.training.steps:
                 by_step[run.trainer.progress.step].append(run)
-        diverged = {}
+        diverged: dict[Path, RuleboundError] = {}
         for group in (group for group in by_step.values() if len(group) > 1):
             if reason := why_not_stacked(group[0].trainer):
                 message = f"--stack: the seeds of {recipe.task} ({recipe.name}) train one by one, since {reason}."

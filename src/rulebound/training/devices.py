@@ -3,11 +3,43 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from random import Random
+from statistics import fmean
 
 import torch
 
 from rulebound.errors import RuleboundError, quote
 from rulebound.launch import launched_ranks
+from rulebound.progress import announce
+from rulebound.tasks.task import Task
+from rulebound.training.recipe import Recipe
+
+_WORK_FOR_A_CARD = 30_000_000
+"""Weights times tokens in a step. Below this a card's time goes on launching kernels, and a CPU is done sooner."""
+
+_SAMPLED_BATCHES = 5
+
+
+def choose_device(name: str, recipe: Recipe, task: Task) -> torch.device:
+    """As `find_device`, but `auto` takes a card only for steps that are large enough to gain, and says so."""
+    if name != "auto":
+        return find_device(name)
+    if not torch.cuda.is_available():
+        name, reason = "cpu", "there is no CUDA card"
+    elif _tokens(recipe, task) * recipe.block_weights < _WORK_FOR_A_CARD:
+        name, reason = "cpu", "steps this small are slower on a card"
+    else:
+        name, reason = "cuda", "the steps are large enough to gain from it"
+    announce(f"--device auto chose {name}, since {reason}.")
+    return find_device(name)
+
+
+def _tokens(recipe: Recipe, task: Task) -> float:
+    """Those of a usual step. Of a pool's contexts only the queries pass through the whole layer."""
+    if recipe.training.pool:
+        return recipe.training.batch_size
+    lengths = (task.draw_batch(Random(seed), 2).coordinates.length for seed in range(_SAMPLED_BATCHES))
+    return recipe.training.batch_size * fmean(lengths)
 
 
 def find_device(name: str) -> torch.device:

@@ -75,8 +75,8 @@ class MemberTrainer(Trainer):
         share = 1 / max(1, min(done / 2, training.average * training.steps))
         for average, own in zip(self._average.parameters(), self.model.parameters(), strict=True):
             average.lerp_(own, share)
-        for average, own in zip(self._average.buffers(), self.model.buffers(), strict=True):
-            average.copy_(own)
+        for kept, latest in zip(self._average.buffers(), self.model.buffers(), strict=True):
+            kept.copy_(latest)
 
     def _score(self, held_out: list[Batch]) -> None:
         """Note the expected share of wrong tokens. Unlike the log loss, it is not ruled by a few exceptions."""

@@ -98,19 +98,22 @@ class Recipe(Settings):
 
     @model_validator(mode="after")
     def _check_size(self) -> Self:
-        model = self.model
-        rows = model.layers * (4 * model.heads * model.head_width + 3 * model.feed_forward * model.feed_forward_layers)
-        rows += self.positions.size if self.positions.kind.has_table else 0
-        if rows * model.width > MAX_PARAMETERS:
-            raise ValueError(
-                f"a model of about {rows * model.width:,} parameters exceeds the limit of {MAX_PARAMETERS:,}"
-            )
+        count = self.block_weights + self.positions.size * self.positions.kind.has_table * self.model.width
+        if count > MAX_PARAMETERS:
+            raise ValueError(f"a model of about {count:,} parameters exceeds the limit of {MAX_PARAMETERS:,}")
         if self.training.pool and not self.sees_windows:
             raise ValueError(
                 "training.pool needs one layer, a prior and no position scheme; set it to 0, or compare schemes and "
                 "depths from the recipe coupled or vanilla"
             )
         return self
+
+    @property
+    def block_weights(self) -> int:
+        """About how many weights each token passes through."""
+        model = self.model
+        rows = 4 * model.heads * model.head_width + 3 * model.feed_forward * model.feed_forward_layers
+        return model.layers * rows * model.width
 
     @property
     def sees_windows(self) -> bool:

@@ -21,7 +21,7 @@ from rulebound.training.optimiser import Optimiser, schedule
 
 Tensors = dict[str, Tensor]
 
-_SEEDS_AT_ONCE_ON_CPU = 4
+_SEEDS_AT_ONCE_ON_CPU = 8
 """Seeds whose rows are about as long need little padding, and a few of them still fit the cache."""
 
 
@@ -96,7 +96,7 @@ class Stack:
         batches = [trainer.batches.take(number) for trainer in self.trainers]
         order = sorted(range(len(batches)), key=lambda place: batches[place].coordinates.length)
         size = _SEEDS_AT_ONCE_ON_CPU if lead.device.type == "cpu" else len(order)
-        losses = {}
+        losses: dict[Trainer, Tensor] = {}
         for places in (order[start : start + size] for start in range(0, len(order), size)):
             some = self._losses(lead, places, [batches[place] for place in places])
             some.sum().backward()
@@ -175,5 +175,6 @@ def _padded(parts: Sequence[Tensor], filling: int) -> Tensor:
     rows, *sizes = map(max, zip(*(part.shape for part in parts), strict=True))
     stacked = parts[0].new_full((len(parts), rows, *sizes), filling)
     for place, part in enumerate(parts):
-        stacked[place, :, *(slice(size - own, None) for size, own in zip(sizes, part.shape[1:], strict=True))] = part
+        ends = [slice(size - own, None) for size, own in zip(sizes, part.shape[1:], strict=True)]
+        stacked[place][(slice(None), *ends)] = part
     return stacked
