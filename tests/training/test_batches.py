@@ -1,9 +1,11 @@
 """The batch source, and the random numbers of a step."""
 
+import multiprocessing
+
 import pytest
 import torch
 
-from rulebound import RuleboundError
+from rulebound import Example, RuleboundError
 from rulebound.training import batches
 from rulebound.training.loop import Trainer
 from rulebound.training.ranks import Ranks
@@ -74,3 +76,18 @@ def test_dropout_differs_between_steps_and_between_ranks():
         trainer.step(1.0)
     assert len(set(drawn)) == 4
     assert drawn[:2] == drawn[4:]
+
+
+def test_workers_draw_the_same_batches_and_end_with_training():
+    before = set(multiprocessing.active_children())
+    assert losses(make({"training.workers": 2})) == losses(make())
+    assert set(multiprocessing.active_children()) <= before
+
+
+def test_workers_follow_a_jump_and_feedback_and_pass_on_an_error():
+    source, fed = make({"training.workers": 1}).batches, [Example("12", "21")]
+    for step, counterexamples in ((0, []), (1, []), (5, []), (6, fed)):
+        assert source.take(step, counterexamples).targets.equal(source.draw(step, counterexamples).targets)
+    with pytest.raises(RuleboundError, match=r"^Training step 8: .*'x'"):
+        source.take(7, [Example("x", "x")] * 2)
+    source.close()

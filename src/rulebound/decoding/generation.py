@@ -50,11 +50,10 @@ def prepared_batches(
         raise RuleboundError(HINTS_NEED_COLUMNS)
     if len(limits) != len(prompts) or min(limits, default=1) < 1 or not all(map(len, prompts)):
         raise RuleboundError("decoding needs prompts of at least one token, and for each a limit of at least 1.")
-    device = next(model.parameters()).device
     for batch in _batches([len(prompt) for prompt in prompts], limits, mixed):
         rows = [prompts[number] for number in batch]
         capacity = max(len(prompts[number]) + limits[number] - 1 for number in batch)
-        coordinates = with_room(layout, rows, capacity).to(device)
+        coordinates = with_room(layout, rows, capacity).to(model.device)
         if model.positions is not None:
             model.positions.ids(coordinates[:, : max(map(len, rows))])  # refuses a prompt that is beyond the table
         yield batch, coordinates

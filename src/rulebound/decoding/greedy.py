@@ -119,6 +119,6 @@ def decode_cached(
     """
     count, length = coordinates.tokens.shape
     if runs_in_steps(model):
-        decoder = CachedDecoder(model, coordinates, [prompt_length] * count, layout or locate, sparse)
+        decoder = CachedDecoder(model, coordinates.to(model.device), [prompt_length] * count, layout or locate, sparse)
         return decoder.write(stop, [length - prompt_length + 1] * count)
     return decode_plain(model, coordinates, prompt_length, stop, locate=locate if layout is None else layout.locate)

@@ -34,6 +34,12 @@ def unknown_parts(model: nn.Module) -> dict[str, str]:
     return unknown
 
 
+def has_foreign_part(model: Transformer) -> bool:
+    """Whether any module is unknown, or the position scheme is not a bundled one."""
+    scheme = model.positions
+    return bool(unknown_parts(model)) or (scheme is not None and not type(scheme).__module__.startswith("rulebound."))
+
+
 def runs_in_steps(model: nn.Module) -> bool:
     """Whether it is known that a new token leaves all that was computed for earlier ones as it was."""
     relations = [relation for module in model.modules() if isinstance(module, Prior) for relation in module.relations]

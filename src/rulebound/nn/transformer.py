@@ -151,6 +151,10 @@ class Transformer(nn.Module):
         self.readout = readout
 
     @property
+    def device(self) -> torch.device:
+        return next(self.blocks.parameters()).device
+
+    @property
     def hints(self) -> Hints:
         """The index hints that this model reads and writes. Those of most models change nothing."""
         return NO_HINTS if self.positions is None or self.positions.hints is None else self.positions.hints
@@ -160,9 +164,12 @@ class Transformer(nn.Module):
     ) -> Float[Tensor, "batch queries ..."]:
         """Outputs for every position, or for the `last` few.
 
-        By default a hardened prior takes the sparse path once that pays; `sparse` forces the choice.
+        By default a hardened prior takes the sparse path once that pays; `sparse` forces the choice. A model on a card
+        answers a batch on the CPU with outputs on the CPU.
         """
         if not isinstance(coordinates, Prepared):
+            if not torch.compiler.is_compiling() and coordinates.tokens.is_cpu and self.device.type != "cpu":
+                return self.forward(coordinates.to(self.device), last=last, sparse=sparse).cpu()
             return self.compute(self.prepare(coordinates, last=last, sparse=sparse))
         if last is not None or sparse is not None:
             raise RuleboundError("This batch is prepared already. Give `last` and `sparse` to `prepare`.")
@@ -200,18 +207,22 @@ class Transformer(nn.Module):
             entering, final = (stream[:, 0] for stream in cache.streams.extend(entering[:, None], final[:, None]))
         return Streams(prepared.coordinates, entering, final, prepared.first, self.settings.causal)
 
-    def prepare(self, coordinates: Coordinates, *, last: int | None = None, sparse: bool | None = None) -> Prepared:
+    def prepare(
+        self, coordinates: Coordinates, *, last: int | None = None, sparse: bool | None = None, alike: bool = False
+    ) -> Prepared:
         """Work out the position IDs and each layer's pattern, by whichever shortcuts are exact for this batch.
 
-        The result depends on no trained weight, but must be made again once the prior has been hardened.
+        The result depends on no trained weight, but must be made again once the prior has been hardened. With
+        `alike` the caller promises that all rows have the same segments and levels, and no value is read.
         """
-        tracing = torch.compiler.is_compiling()
-        if last == 1 and sparse is None and not tracing and (prepared := self._last_by_kinds(coordinates)) is not None:
+        reads = not alike and not torch.compiler.is_compiling()
+        if last == 1 and sparse is None and reads and (prepared := self._last_by_kinds(coordinates)) is not None:
             return prepared
         if self.positions is not None and coordinates.position_ids is None:
             coordinates = replace(coordinates, position_ids=self.positions.ids(coordinates))
-        indexes = [] if tracing else self.key_indexes(coordinates, sparse, complete=True)
-        shared = not tracing and not indexes and self._share_pattern(coordinates)
+        indexes = self.key_indexes(coordinates, sparse, complete=True) if reads else []
+        shared = reads and not indexes and self._share_pattern(coordinates)
+        shared |= alike and (self.prior is None or self.prior.reads_layout_only)
         related = coordinates[:1, :] if shared else coordinates
         wanted = 0 if last is None else coordinates.length - last
         layers: list[LayerPattern] = []
@@ -219,7 +230,7 @@ class Transformer(nn.Module):
             if not layers or indexes or first:
                 pattern = self.pattern(related, coordinates.positions(first), indexes[layer] if indexes else None)
             layers.append(LayerPattern(slice(first, None), pattern))
-        shared_ids = not tracing and not indexes and self.shares_ids(coordinates)
+        shared_ids = reads and not indexes and self.shares_ids(coordinates)
         return Prepared(coordinates, tuple(layers), wanted, shared_ids=shared_ids)
 
     def shares_ids(self, coordinates: Coordinates) -> bool:

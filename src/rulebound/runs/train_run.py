@@ -1,5 +1,6 @@
 """Making a run: training in a claimed folder, then scoring the model and writing the run's files."""
 
+import copy
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -11,6 +12,7 @@ import torch
 from rulebound.analysis import evaluation
 from rulebound.certificate.certifier import Certificate
 from rulebound.certificate.validity import withdraw_if_contradicted, withdraw_if_unvouched
+from rulebound.decoding.contexts import why_no_contexts
 from rulebound.errors import RuleboundError
 from rulebound.files import clear_partials, remove_atomically, write_atomically, write_json
 from rulebound.nn.transformer import Transformer
@@ -183,6 +185,9 @@ def _finish(
     write_atomically(folder / files.WEIGHTS, safetensors.torch.save(model.state_dict()))
 
     def scores(model: Transformer) -> evaluation.Scores:
+        # Where decoding remembers contexts, it runs the model so little that a card would only add delay.
+        if recipe.evaluation.on_device and why_no_contexts(model) is not None:
+            model = copy.deepcopy(model).to(trainer.device)
         return evaluation.evaluate(model, trainer.task, recipe.evaluation.lengths, recipe.evaluation.count)
 
     feedback = None

@@ -26,6 +26,7 @@ MAX_RUNS = 10_000
 _LATER_SETTINGS = {
     **{"model.attention": "softmax", "model.dropout": 0.0},
     **{"training.members": 1, "training.patience": 0, "training.average": 0.0},
+    **{"training.draw": "host", "evaluation.on_device": False},
 }
 """Settings that the first release lacked. At these values they are left out of a digest, so its sweeps still resume."""
 

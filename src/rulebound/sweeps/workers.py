@@ -1,10 +1,7 @@
 """Running jobs side by side, on local processes or on SLURM, so that one failure stops no other."""
 
 import multiprocessing
-import os
 import shutil
-import signal
-import threading
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
@@ -15,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from rulebound.errors import RuleboundError, missing_extra
+from rulebound.launch import follow_parent
 from rulebound.progress import track
 
 Job = TypeVar("Job")
@@ -89,7 +87,7 @@ def _on_processes(work: Callable[[Job], Any], jobs: Sequence[Job], processes: in
         while waiting or busy:
             while waiting and len(busy) < processes:
                 used = bool(idle)
-                pool = idle.pop() if used else ProcessPoolExecutor(1, context, _follow_parent)
+                pool = idle.pop() if used else ProcessPoolExecutor(1, context, follow_parent)
                 number, job = waiting.pop()
                 try:
                     busy[pool.submit(_attempt, work, job)] = number, pool
@@ -111,19 +109,6 @@ def _on_processes(work: Callable[[Job], Any], jobs: Sequence[Job], processes: in
                 child.kill()
         for pool in idle:
             pool.shutdown()
-
-
-def _follow_parent() -> None:
-    """End with the parent, or an orphan would keep its run locked against the next attempt."""
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-
-    def watch() -> None:
-        parent.join()
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
 
 
 class _Requeued:

@@ -85,6 +85,19 @@ class Codec(Protocol):
     def read(self, written: list[int], shape: Any) -> str: ...
 
 
+class TensorSource(Protocol):
+    """A task's training problems as whole rows of tokens, drawn on a generator's device. A batch has one length."""
+
+    @property
+    def longest(self) -> int: ...
+
+    def draw_length(self, random: Random) -> int: ...
+
+    def draw(self, random: Random, length: int) -> Example: ...
+
+    def draw_rows(self, generator: torch.Generator, count: int, length: int) -> Tensor: ...
+
+
 class Task(ABC):
     """Draws examples, turns them into batches, and says how a model is scored and how it answers.
 
@@ -282,6 +295,10 @@ class Task(ABC):
 
     def as_codec(self) -> Codec | None:
         """The way from text to tokens and back, for a model that is decoded by other code than `predict`."""
+        return None
+
+    def as_tensor_source(self) -> TensorSource | None:
+        """The way to draw training problems on a device, if one is known to draw those of `sample`."""
         return None
 
     def answer_limit(self, text: str) -> int:

@@ -1,9 +1,10 @@
 """The one source of a step's batch: what is in it, and when it is drawn."""
 
+import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from random import Random
 
 import torch
@@ -12,6 +13,8 @@ from rulebound.errors import InputError, RuleboundError
 from rulebound.nn.transformer import Transformer
 from rulebound.structure.example import Example
 from rulebound.tasks.task import Batch, Task
+from rulebound.training.device_batches import DeviceBatches
+from rulebound.training.drawing_workers import drawn_by_workers
 from rulebound.training.hardware import pinned
 from rulebound.training.pool import Pool, draw_contexts
 from rulebound.training.recipe import Recipe
@@ -35,7 +38,10 @@ class BatchSource:
         self.model = model
         self.seed = seed
         self.device = device
+        self._on_device = DeviceBatches(recipe, task, model, device) if recipe.training.draw == "device" else None
         self._thread = ThreadPoolExecutor(1) if draws_in_thread(device) else None
+        self._workers: Iterator[Batch | RuleboundError] = iter(())
+        self._workers_at: tuple[int, int] | None = None
         # Counterexamples are only ever added, so their number tells one round of feedback from another.
         self._coming: dict[tuple[int, int], Future[Batch]] = {}
         self._fed_pools: dict[int, Pool] = {}
@@ -47,6 +53,10 @@ class BatchSource:
         between steps takes twice as long, on cold caches.
         """
         known, fed = self._coming, len(counterexamples)
+        if self._on_device is not None and not fed:
+            return self.draw(step)
+        if self.recipe.training.workers and not self.recipe.training.pool:
+            return self._from_workers(step, counterexamples)
         if self._thread is None and (step, fed) in known:
             return known.pop((step, fed)).result()
         first = known.get((step, fed)) or self._begin(step, counterexamples)
@@ -59,6 +69,23 @@ class BatchSource:
         }
         return first.result()
 
+    def close(self) -> None:
+        """End the worker processes. A later `take` starts new ones."""
+        self._workers, self._workers_at = iter(()), None
+
+    def _from_workers(self, step: int, counterexamples: Sequence[Example]) -> Batch:
+        if self._workers_at != (step, len(counterexamples)):
+            self.close()
+            model = copy.deepcopy(self.model).cpu()
+            source = BatchSource(self.recipe, self.task, model, self.seed, torch.device("cpu"))
+            self._workers = drawn_by_workers(
+                partial(source.draw, counterexamples=counterexamples), step, self.recipe.training.workers
+            )
+        self._workers_at = (step + 1, len(counterexamples))
+        if isinstance(batch := next(self._workers), RuleboundError):
+            raise batch
+        return pinned(batch, self.device)
+
     def _begin(self, step: int, counterexamples: Sequence[Example]) -> Future[Batch]:
         if self._thread is not None:
             return self._thread.submit(lambda: pinned(self.draw(step, counterexamples), self.device))
@@ -70,10 +97,13 @@ class BatchSource:
         return drawn
 
     def draw(self, step: int, counterexamples: Sequence[Example] = ()) -> Batch:
-        """A step's whole batch, on the CPU."""
+        """A step's whole batch, on the CPU unless it is drawn on the device."""
         training = self.recipe.training
         random = Random(f"train/{self.seed}/{step}")
+        tolerance = training.tolerance * (step >= _TOLERANT_FROM * training.steps)
         try:
+            if self._on_device is not None and not counterexamples:
+                return self._on_device.draw(random)._replace(tolerance=tolerance)
             coordinates, targets, _ = self._problems(random, counterexamples)
             if self.model.positions is not None:
                 generator = torch.Generator().manual_seed(random.getrandbits(63))
@@ -82,7 +112,7 @@ class BatchSource:
         except RuleboundError as error:
             reason = error.reason if isinstance(error, InputError) else error
             raise RuleboundError(f"Training step {step + 1}: {reason}") from None
-        return Batch(coordinates, targets, training.tolerance * (step >= _TOLERANT_FROM * training.steps))
+        return Batch(coordinates, targets, tolerance)
 
     def fed_rows(self, counterexamples: Sequence[Example]) -> int:
         """How many rows of a batch come from the counterexamples."""

@@ -52,16 +52,16 @@ def seeded(device: torch.device, seed: int) -> Iterator[None]:
 
 def pinned(batch: Batch, device: torch.device) -> Batch:
     """The batch in memory from which it can be copied to this device while the device works."""
-    return _mapped(batch, lambda tensor: tensor.contiguous().pin_memory()) if device.type == "cuda" else batch
+    return mapped(batch, lambda tensor: tensor.contiguous().pin_memory()) if device.type == "cuda" else batch
 
 
 def moved(batch: Batch, device: torch.device) -> Batch:
     if device.type == "cpu":
         return batch
-    return _mapped(batch, lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"))
+    return mapped(batch, lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"))
 
 
-def _mapped(batch: Batch, change: Callable[[Tensor], Tensor]) -> Batch:
+def mapped(batch: Batch, change: Callable[[Tensor], Tensor]) -> Batch:
     tensors = {name: change(value) for name, value in vars(batch.coordinates).items() if isinstance(value, Tensor)}
     return Batch(replace(batch.coordinates, **tensors), change(batch.targets), batch.tolerance)  # type: ignore[arg-type]
 
@@ -72,7 +72,7 @@ def tuned(model: Transformer, settings: TrainingSettings) -> Iterator[None]:
     parts = [module for module in model.modules() if isinstance(module, RMSNorm | Attention)]
     for part in parts:
         part.fused = not settings.compile
-    if settings.compile:
+    if settings.compile and settings.draw == "host":  # `FixedSteps` compiles more than the blocks
         for block in model.blocks:
             block.compile(dynamic=True)
     try:

@@ -5,6 +5,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 from random import Random
@@ -31,6 +32,7 @@ from rulebound.structure.example import Example
 from rulebound.tasks.task import Task
 from rulebound.training.batches import BatchSource
 from rulebound.training.build_model import build_model, symbol_policy, wanted_pairs
+from rulebound.training.fixed_steps import FixedSteps
 from rulebound.training.hardware import Objective, moved, seeded, share_of, tuned
 from rulebound.training.optimiser import Optimiser, schedule
 from rulebound.training.ranks import Ranks
@@ -104,6 +106,10 @@ class Trainer:
         self._wanted = wanted_pairs(recipe, task, seed)
         self.batches = BatchSource(recipe, task, self.model, seed, device)
         self._objective = self.ranks.wrap(Objective(self.model, task, recipe.training.precision))
+        self._fixed = FixedSteps(self.model, recipe.training, device) if recipe.training.draw == "device" else None
+        if self._fixed is not None and self.ranks.size > 1:
+            raise RuleboundError('training.draw: several ranks share a batch that the host draws. Set it to "host".')
+        self._steady, self._hardened_from = True, -1
         self._log: Log = lambda entry: None
         self._unread: list[Tensor] = []
         self.certifier = Certifier(task)
@@ -128,7 +134,7 @@ class Trainer:
         rounds = self.progress.rounds
         with tensorboard_log(tensorboard_folder if self.ranks.leads else None, self.progress.step + 1) as self._log:
             while True:
-                with tuned(self.model, self.recipe.training):
+                with tuned(self.model, self.recipe.training), closing(self.batches):
                     self._train_stage()
                 self.ranks.align(self.model)
                 latest = Round.model_validate_json(self.ranks.decide(lambda: self._check().model_dump_json()))
@@ -170,11 +176,14 @@ class Trainer:
         """Harden the prior when it is due, and move the attention's sharpness from 1 to the model's own."""
         recipe, prior = self.recipe, self.model.prior
         done = (self.progress.step - start) / recipe.training.steps if recipe.training.steps else 1.0
-        if recipe.prior.harden and done >= recipe.prior.harden_at and prior is not None and not prior.hardened:
-            self.ranks.align(self.model)
-            prior.harden_()
+        if recipe.prior.harden and done >= recipe.prior.harden_at and prior is not None and self._hardened_from != start:
+            self._hardened_from = start  # or every step would ask a card whether its prior is hardened
+            if not prior.hardened:
+                self.ranks.align(self.model)
+                prior.harden_()
         begin, end = recipe.training.sharpen
         remaining = 0.0 if done >= end else 1.0 if done <= begin else (end - done) / (end - begin)
+        self._steady = remaining in (0, 1) or recipe.model.sharpness == 1
         for module in self.model.modules():
             if isinstance(module, Attention):
                 module.sharpness = recipe.model.sharpness + remaining * (1 - recipe.model.sharpness)
@@ -182,12 +191,16 @@ class Trainer:
     def step(self, rate: float, pool: Sequence[Example] = ()) -> None:
         progress = self.progress
         batch, weight = share_of(self.batches.take(progress.step, pool), self.task, self.ranks)
-        with seeded(self.device, Random(f"dropout/{self.seed}/{progress.step}/{self.ranks.rank}").getrandbits(63)):
-            loss = self._objective(moved(batch, self.device))
-        loss = loss if weight == 1 else loss * weight
+        if self._fixed is not None and not pool:
+            loss = self._fixed.backward(batch, self._steady)
+        else:
+            with seeded(self.device, Random(f"dropout/{self.seed}/{progress.step}/{self.ranks.rank}").getrandbits(63)):
+                loss = self._objective(moved(batch, self.device))
+            loss = loss if weight == 1 else loss * weight
+            loss.backward()
         # Rows are measured before the update, so that a reset at its end does not hide what they had become.
         self.record(loss, rate)
-        self.optimiser.step(loss, rate, self._rows)
+        self.optimiser.update(rate, self._rows)
         progress.counterexamples_seen += self.batches.fed_rows(pool)
 
     def record(self, loss: Tensor, rate: float) -> None:

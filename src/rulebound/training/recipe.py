@@ -21,7 +21,7 @@ from rulebound.tasks.task import Task
 DEFAULT = "default"
 MAX_PARAMETERS = 2_000_000_000
 _BUNDLED = Path(__file__).parent.parent / "recipes"
-FREE_ON_RESUME = ("description", "training.compile", "training.tensorboard")
+FREE_ON_RESUME = ("description", "training.compile", "training.graphs", "training.workers", "training.tensorboard")
 
 Rate = Annotated[float, Field(ge=0, le=1e30)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -63,6 +63,9 @@ class TrainingSettings(Settings):
     sharpen: tuple[Share, Share] = (0.0, 0.0)
     precision: Literal["float32", "bfloat16"] = "float32"
     compile: bool = False
+    draw: Literal["host", "device"] = "host"
+    graphs: bool = False
+    workers: int = Field(default=0, ge=0, le=64)
     tensorboard: bool = False
     threads: int = Field(default=1, ge=1, le=1024)
     log_every: int = Field(default=10, ge=1)
@@ -79,6 +82,7 @@ class FeedbackSettings(Settings):
 class EvaluationSettings(Settings):
     lengths: tuple[Annotated[int, Field(ge=1, le=1_000_000)], ...] = (10, 20, 50, 100)
     count: int = Field(default=100, ge=1, le=1_000_000)
+    on_device: bool = False
 
 
 class Recipe(Settings):
@@ -106,6 +110,8 @@ class Recipe(Settings):
                 "training.pool needs one layer, a prior and no position scheme; set it to 0, or compare schemes and "
                 "depths from the recipe coupled or vanilla"
             )
+        if self.training.graphs and self.training.draw != "device":
+            raise ValueError('training.graphs needs batches of fixed shapes; set training.draw to "device"')
         return self
 
     @property

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from rulebound.decoding.parts import unknown_parts
+from rulebound.decoding.parts import has_foreign_part
 from rulebound.nn.prepared import LayerPattern, Prepared
 from rulebound.nn.prior import MaskPrior
 from rulebound.nn.readouts import Readout
@@ -28,16 +28,16 @@ _SEEDS_AT_ONCE_ON_CPU = 8
 def why_not_stacked(trainer: Trainer) -> str | None:
     """Why seeds of this trainer's recipe are not known to learn in a stack as they do alone, or None if they are."""
     model, recipe, training = trainer.model, trainer.recipe, trainer.recipe.training
-    foreign = model.positions is not None and not type(model.positions).__module__.startswith("rulebound.")
     reasons = {
         "its task has a loss of its own": type(trainer.task).loss is not GenerativeTask.loss,
-        "its model has a part of your own": foreign or bool(unknown_parts(model)),
+        "its model has a part of your own": has_foreign_part(model),
         "its readout looks at the whole sequence": isinstance(model.readout, Readout),
         "its prior is a full mask": isinstance(model.prior, MaskPrior),
         "it has dropout": recipe.model.dropout > 0,
         "it has rows of arbitrary symbols": bool(trainer.task.symbol_rows(model)[0]),
         "its optimiser is muon, and not muon32": training.optimiser == "muon",
         "it is compiled, or logs to TensorBoard": training.compile or training.tensorboard,
+        "each seed would start worker processes of its own": training.workers > 0,
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
 

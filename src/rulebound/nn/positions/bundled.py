@@ -72,7 +72,7 @@ class CoupledRope(Rope):
     def draw(
         self, ids: Int[Tensor, "batch length levels"], generator: torch.Generator
     ) -> Int[Tensor, "batch length levels"]:
-        return ids * torch.randint(1, _ROPE_FACTORS + 1, (len(ids), 1, 1), generator=generator)
+        return ids * torch.randint(1, _ROPE_FACTORS + 1, (len(ids), 1, 1), generator=generator, device=ids.device)
 
 
 class _DistanceScheme(PositionScheme):

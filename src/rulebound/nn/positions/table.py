@@ -42,7 +42,7 @@ class TableScheme(PositionScheme):
         highest = ids.amax(1, keepdim=True)
         shift = torch.zeros_like(highest)
         if self.settings.cyclic:
-            shift = torch.randint(size, highest.shape, generator=generator)
+            shift = torch.randint(size, highest.shape, generator=generator, device=generator.device)
         elif self.settings.starts_at_random:
             # Drawing from a wider range and clamping trains the first and last rows, which few starts would reach.
             margin = self.settings.start_margin
@@ -73,4 +73,4 @@ class TableScheme(PositionScheme):
 
 
 def _below(limits: Tensor, shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
-    return torch.randint(2**40, shape, generator=generator) % limits
+    return torch.randint(2**40, shape, generator=generator, device=generator.device) % limits

@@ -5,6 +5,8 @@ from random import Random
 from string import digits
 
 import pydantic
+import torch
+from torch import Tensor
 
 from rulebound.nn.transformer import Transformer
 from rulebound.settings import Settings
@@ -13,12 +15,13 @@ from rulebound.structure.format import Answer, Field, Format
 from rulebound.structure.layouts.columns import ColumnLayout
 from rulebound.structure.relation import KeyIn, Offset
 from rulebound.tasks.arithmetic.constructions import construct_addition
+from rulebound.tasks.arithmetic.digit_tensors import DigitRows, carried, integers, numbers, uniform
 from rulebound.tasks.arithmetic.numbers import DIGITS, add, random_digits, random_number
 from rulebound.tasks.bases.columns import ColumnTask, formatted
 from rulebound.tasks.bases.lengths import Draw
 from rulebound.tasks.bases.shaped import FormatSettings
 from rulebound.tasks.machine import Column, Machine
-from rulebound.tasks.task import Split
+from rulebound.tasks.task import Split, TensorSource
 
 _TO_NINE = str.maketrans(digits, digits[::-1])
 
@@ -73,6 +76,22 @@ class Addition(ColumnTask):
             pairs = zip(longer.translate(_TO_NINE), shorter.zfill(length), strict=True)
             shorter = "".join(forced if random.random() < rate else digit for forced, digit in pairs)
         return _in_either_order(random, longer, shorter)
+
+    def as_tensor_source(self) -> TensorSource | None:
+        return None if self.settings.padding == "none" else DigitRows.of(self, self._draw_digits)
+
+    def _draw_digits(self, generator: torch.Generator, count: int, length: int) -> Sequence[Tensor]:
+        """What `draw` gives, for many rows at once."""
+        if self.settings.leading_zeros:
+            longer = integers(generator, 0, 10, count, length)
+        else:
+            longer = numbers(generator, count, length, length)
+        shorter = numbers(generator, count, length, integers(generator, 2, 2 * length + 1, count) // 2)
+        if self.settings.chain_share:
+            rate = uniform(generator, count) * (uniform(generator, count) < self.settings.chain_share)
+            shorter = torch.where(uniform(generator, count, length) < rate, 9 - longer, shorter)
+        first, sums = longer.where(uniform(generator, count) < 0.5, shorter), longer + shorter
+        return first, sums - first, carried(torch.nn.functional.pad(sums, (1, 0)), most=18)
 
     def families(self) -> dict[str, Draw]:
         return {"length": _equal_lengths, "carry-chain": _carry_chain, "nines": _nines, "uneven": _uneven}

@@ -35,9 +35,7 @@ class DrawnByLength(Task):
         return {"length": self.draw}
 
     def sample(self, random: Random, count: int) -> list[Example]:
-        # One length a batch needs no padding. These weights give the longer of two uniformly drawn lengths.
-        lengths = range(1, self.settings.max_length + 1)
-        length = random.choices(lengths, [2 * length - 1 for length in lengths])[0]
+        length = training_length(random, self.settings.max_length)  # one length a batch needs no padding
         return [self.draw(random, length) for _ in range(count)]
 
     def splits(self, lengths: Sequence[int]) -> list[Split]:
@@ -47,6 +45,12 @@ class DrawnByLength(Task):
                 Split(f"{family}-{length}", partial(_repeat, draw, length), family, length) for length in lengths
             ]
         return splits
+
+
+def training_length(random: Random, longest: int) -> int:
+    """The longer of two uniformly drawn lengths."""
+    lengths = range(1, longest + 1)
+    return random.choices(lengths, [2 * length - 1 for length in lengths])[0]
 
 
 def _repeat(draw: Draw, length: int, random: Random, count: int) -> list[Example]:

@@ -5,12 +5,17 @@ from itertools import accumulate
 from operator import xor
 from random import Random
 
+import torch
+from torch import Tensor
+
 from rulebound.nn.transformer import Transformer
 from rulebound.structure.example import Example
 from rulebound.structure.format import BOUNDARY, Answer, Field, Format
 from rulebound.structure.layouts.columns import ColumnLayout
+from rulebound.tasks.arithmetic.digit_tensors import DigitRows, integers
 from rulebound.tasks.bases.columns import ColumnTask
 from rulebound.tasks.machine import Column, Machine
+from rulebound.tasks.task import TensorSource
 
 _BITS = ("0", "1")
 
@@ -18,6 +23,11 @@ _BITS = ("0", "1")
 def _flip(parity: int, column: Column) -> tuple[int, str]:
     parity ^= column[0] == "1"
     return parity, _BITS[parity]
+
+
+def _draw_digits(generator: torch.Generator, count: int, length: int) -> Sequence[Tensor]:
+    bits = integers(generator, 0, 2, count, length)
+    return bits, bits.cumsum(1) % 2
 
 
 class Parity(ColumnTask):
@@ -32,6 +42,9 @@ class Parity(ColumnTask):
     def draw(self, random: Random, length: int) -> Example:
         bits = "".join(random.choices(_BITS, k=length))
         return Example(bits, _BITS[bits.count("1") % 2])
+
+    def as_tensor_source(self) -> TensorSource | None:
+        return DigitRows.of(self, _draw_digits)
 
     def target(self, example: Example, shape: tuple[int, ...]) -> list[int]:
         format = self.layout.format
