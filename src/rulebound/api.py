@@ -386,13 +386,15 @@ def export(
     return export_run(opened, opened.path / files.EXPORT if out is None else Path(out), overwrite)
 
 
-def bench(name: str | None = None, *, data: PathLike | None = None) -> dict[str, Any]:
-    """Run one benchmark, or all, on one thread. Returns figures by benchmark and case.
+def bench(name: str | None = None, *, data: PathLike | None = None, device: str = "cpu") -> dict[str, Any]:
+    """Run one benchmark, or all, on one thread or on a CUDA `device`. Returns figures by benchmark and case.
 
     `data` is a file of one-shot templatic problems for the benchmark `psl`.
     """
     if data is not None and name != "psl":
         raise RuleboundError("--data is for the benchmark psl.")
+    if device != "cpu":
+        return benchmarks.run_on_card(name, device)
     path = None if data is None else Path(data)
     return benchmarks.run_benchmarks() if name is None else {name: benchmarks.run_benchmark(name, path)}
 

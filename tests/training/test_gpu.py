@@ -7,6 +7,7 @@ from helpers import TINY
 import rulebound
 from rulebound.benchmarks.training import make_trainer
 from rulebound.training.loop import Trainer
+from rulebound.training.stack import Stack
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 DEVICE = "cuda"
@@ -66,3 +67,47 @@ def test_training_on_a_gpu_follows_the_cpu(tmp_path, recipe):
         for device in ("cpu", "cuda")
     )
     assert gpu.metrics[-1]["loss"] == pytest.approx(cpu.metrics[-1]["loss"], rel=0.05)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("recipe", ["default", "coupled"])
+def test_replayed_steps_give_the_losses_of_plain_ones(recipe, precision, compiled):
+    settings = {"training.draw": "device", "training.steps": 30, "training.log_every": 1, "training.clip": 0.1}
+    tuned = {"training.graphs": True, "training.compile": compiled, "training.precision": precision}
+    trainers = [make_trainer("addition", recipe, own, device=DEVICE) for own in (settings, settings | tuned)]
+    for trainer in trainers:
+        trainer._train_stage()
+    plain, replayed = ([entry["loss"] for entry in trainer.progress.metrics] for trainer in trainers)
+    assert replayed == pytest.approx(plain, rel=0.01 if precision == "float32" else 0.1)
+
+
+def test_the_host_does_not_wait_between_log_steps():
+    settings = {"training.draw": "device", "training.graphs": True, "training.log_every": 1000}
+    trainer = make_trainer("addition", "coupled", settings, device=DEVICE)
+    for _ in range(20):
+        trainer.step(0.01)
+    trainer.progress.step = 1
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        for _ in range(19):
+            trainer.step(0.01)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert torch.stack(trainer._unread).isfinite().all()
+
+
+def test_workers_feed_a_card_and_it_scores_as_the_cpu_does(tmp_path):
+    settings = {**TINY, "training.workers": 2, "evaluation.on_device": True}
+    run = rulebound.train("multiplication", recipe="coupled", out=tmp_path, device=DEVICE, settings=settings)
+    assert run.evaluate() == run.results["splits"]
+
+
+def test_stacked_seeds_give_the_losses_that_they_give_alone():
+    settings = {"training.steps": 5, "training.log_every": 1}
+    alone, stacked = ([make_trainer("addition", "default", settings, seed, DEVICE) for seed in (0, 1)] for _ in range(2))
+    Stack(stacked).train()
+    for one, other in zip(alone, stacked, strict=True):
+        one._train_stage()
+        expected = [entry["loss"] for entry in one.progress.metrics]
+        assert [entry["loss"] for entry in other.progress.metrics] == pytest.approx(expected, rel=1e-3)

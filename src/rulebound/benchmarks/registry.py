@@ -8,7 +8,10 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
+import torch
+
 from rulebound.benchmarks.attention import attention, prior
+from rulebound.benchmarks.card import ON_A_CARD
 from rulebound.benchmarks.pointer import pointer
 from rulebound.benchmarks.psl import programs
 from rulebound.benchmarks.stacking import stacking
@@ -21,7 +24,7 @@ from rulebound.runs.train_run import train_run
 from rulebound.settings import suggest
 from rulebound.structure.format import BOUNDARY
 from rulebound.tasks.arithmetic.addition import Addition
-from rulebound.training.devices import threads
+from rulebound.training.devices import find_device, threads
 from rulebound.training.recipe import bundled_recipe
 
 
@@ -91,7 +94,19 @@ def run_benchmarks() -> dict[str, Any]:
     return results
 
 
+def run_on_card(name: str | None, device: str) -> dict[str, Any]:
+    if name is not None and name not in ON_A_CARD:
+        raise RuleboundError(f"--device: the benchmarks for a card are {', '.join(ON_A_CARD)}, and not {quote(name)}.")
+    card = find_device(device)
+    if card.type != "cuda":
+        raise RuleboundError(f"--device: benchmarks run on cpu or on a CUDA card, and not on {quote(device)}.")
+    results = {one: ON_A_CARD[one](card) for one in ([name] if name else ON_A_CARD)}
+    return {"hardware": {"card": {"name": torch.cuda.get_device_name(card), "torch": torch.__version__}}} | results
+
+
 def run_benchmark(name: str, data: Path | None = None) -> dict[str, Any]:
+    if name in ON_A_CARD.keys() - BENCHMARKS.keys():
+        raise RuleboundError(f"The benchmark {name} needs --device cuda.")
     if name not in BENCHMARKS:
         raise RuleboundError(f"There is no benchmark named {quote(name)}.{suggest(name, BENCHMARKS)}")
     with threads(1):

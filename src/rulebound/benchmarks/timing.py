@@ -13,8 +13,8 @@ Key = TypeVar("Key")
 Result = TypeVar("Result")
 
 
-def timed(cases: Mapping[Key, Callable[[], Result]], rounds: int = 3) -> tuple[dict[Key, float], dict[Key, Result]]:
-    """Each case's CPU seconds per call, as the median of a few rounds, and its result.
+def timed(cases: Mapping[Key, Callable[[], Result]], rounds: int = 3, clock: Callable[[], float] = time.process_time) -> tuple[dict[Key, float], dict[Key, Result]]:
+    """Each case's seconds per call, by default of the CPU, as the median of a few rounds, and its result.
 
     The cases take turns, and a quick one is repeated for a second, so that a busy machine slows them all alike.
     """
@@ -22,11 +22,11 @@ def timed(cases: Mapping[Key, Callable[[], Result]], rounds: int = 3) -> tuple[d
     results = {}
     for _ in range(rounds):
         for key, work in cases.items():
-            start, calls = time.process_time(), 0
-            while not calls or time.process_time() - start < 1:
+            start, calls = clock(), 0
+            while not calls or clock() - start < 1:
                 results[key] = work()
                 calls += 1
-            times[key].append((time.process_time() - start) / calls)
+            times[key].append((clock() - start) / calls)
     return {key: median(seconds) for key, seconds in times.items()}, results
 
 

@@ -41,9 +41,9 @@ _NARROW = {
 _TARGET, _BUDGET, _CHECK_EVERY, _RATES, _SEEDS = 0.95, 3000, 50, (0.003, 0.01), (100, 101, 102)
 
 
-def make_trainer(task: str, recipe: str, settings: dict[str, Any], seed: int = 0) -> Trainer:
+def make_trainer(task: str, recipe: str, settings: dict[str, Any], seed: int = 0, device: torch.device | str = "cpu") -> Trainer:
     chosen = bundled_recipe(task, recipe).updated(settings).completed()
-    return Trainer(chosen, chosen.make_task(), seed, torch.device("cpu"), None)
+    return Trainer(chosen, chosen.make_task(), seed, torch.device(device), None)
 
 
 def own_step(trainer: Trainer, number: int, rate: float) -> None:
@@ -55,17 +55,19 @@ def _arms(trainer: Trainer) -> dict[str, tuple[Any, Step]]:
     """Every model with its step. All get the same batches from our generator, the same loss, and fused AdamW."""
     recipe = trainer.recipe
     peers = make_peers(recipe.model, len(trainer.task.vocabulary), recipe.positions.size + 1, trainer.seed)
-    steps = {name: (peer, _peer_step(peer, trainer)) for name, peer in peers.items()}
+    steps = {name: (peer, peer_step(peer, trainer)) for name, peer in peers.items()}
     return {OURS: (trainer.model, partial(own_step, trainer)), **steps}
 
 
-def _peer_step(peer: Any, trainer: Trainer) -> Step:
+def peer_step(peer: Any, trainer: Trainer) -> Step:
     training, parameters = trainer.recipe.training, list(peer.parameters())
     optimiser = torch.optim.AdamW(parameters, betas=training.betas, weight_decay=0.0, fused=True)
 
     def step(number: int, rate: float) -> None:
         optimiser.param_groups[0]["lr"] = rate * training.learning_rate
-        next_token_loss(peer, trainer.batches.take(number + 1, ())).backward()
+        with torch.autocast(trainer.device.type, torch.bfloat16, enabled=training.precision == "bfloat16"):
+            loss = next_token_loss(peer, trainer.batches.take(number + 1, ()))
+        loss.backward()
         torch.nn.utils.clip_grad_norm_(parameters, training.clip, foreach=True)
         optimiser.step()
         optimiser.zero_grad()

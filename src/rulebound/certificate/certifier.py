@@ -143,10 +143,14 @@ def collect_cases(
 
 @dataclass
 class Certifier:
-    """Certifies models of one task. It keeps the contexts it has enumerated, which depend on no weight."""
+    """Certifies models of one task. It keeps the contexts it has enumerated, which depend on no weight.
+
+    If `deferred`, it enumerates nothing, and only says whether a model is supported.
+    """
 
     task: Task
     max_contexts: int = MAX_CONTEXTS
+    deferred: bool = False
     _known: dict[Hashable, tuple[list[Example], bool, Cases]] = field(default_factory=dict)
 
     def check(self, model: Transformer) -> tuple[Certificate, list[Example]]:
@@ -174,6 +178,10 @@ class Certifier:
         if self.task.from_file and self.task.machine is None:
             reason = "Training did not check the weights against the inferred rule. Run `rulebound certify` for that."
             return {"status": "unsupported", "reason": reason}, []
+        if self.deferred:
+            supported_window(model, self.task)
+            reason = "Training does not check this task's many contexts. `rulebound certify` tries a sample of them."
+            return {"status": "inconclusive", "reason": reason}, []
         witnesses, complete, cases = self.enumerate(model)
         margins, rounding = margins_in(model, self.task.layout.segment_names, cases)
         required = required_margin(rounding)

@@ -14,9 +14,10 @@ def bench(
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", help=f"{_NAMES}. Without one, run them all.")] = None,
     data: Annotated[Path | None, typer.Option(help="For psl: a file of one-shot templatic problems.")] = None,
     as_json: AsJson = False,
+    device: Annotated[str, typer.Option(help="cpu, or cuda for training, schedule and stack.")] = "cpu",
 ) -> None:
     """Time the fast paths against their references and other libraries."""
-    results = rulebound.bench(name, data=data)
+    results = rulebound.bench(name, data=data, device=device)
     if as_json:
         say_json(results)
         return

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rulebound.errors import RuleboundError
-from rulebound.nn.kernels import BLOCK, BlockAttention
+from rulebound.nn.kernels import BLOCK, BlockAttention, softmax_axis
 from rulebound.nn.positions.distances import rotate
 from rulebound.plugins import Registry
 
@@ -212,6 +212,8 @@ def normalise(scores: Float[Tensor, "batch heads queries slots"], null_score: Te
     else:
         # The lowest finite score gets all the weight in a fully masked row, and exactly none in any other.
         sink = scores.new_full((*scores.shape[:-1], 1), torch.finfo(scores.dtype).min)
+    if softmax_axis(scores) == 0:
+        return torch.cat([scores.movedim(-1, 0), sink.movedim(-1, 0)]).softmax(0)[:-1].movedim(0, -1)
     return torch.cat([scores, sink], dim=-1).softmax(-1)[..., :-1]
 
 

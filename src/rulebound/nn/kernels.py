@@ -1,4 +1,4 @@
-"""Hand-written gradients for training on a CPU. They agree with the plain ones, but have no second derivatives."""
+"""Faster forms for a CPU. They agree with the plain ones, but hand-written gradients have no second derivatives."""
 
 from typing import Any
 
@@ -6,6 +6,12 @@ import torch
 from torch import Tensor, nn
 
 BLOCK = 64
+_LANES = 16
+
+
+def softmax_axis(scores: Tensor) -> int:
+    """Where to put the last axis for a softmax. Along rows shorter than a CPU's vector it is eight times slower."""
+    return 0 if scores.is_cpu and not torch.compiler.is_compiling() and scores.shape[-1] < _LANES else -1
 
 
 class RMSNorm(nn.RMSNorm):

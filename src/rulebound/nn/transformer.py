@@ -17,7 +17,7 @@ from rulebound.nn.prepared import Cache, LayerPattern, Prepared
 from rulebound.nn.prior import MaskPrior, Prior
 from rulebound.nn.readouts import Readout, Streams
 from rulebound.nn.settings import ModelSettings as ModelSettings
-from rulebound.structure.coordinates import Coordinates
+from rulebound.structure.coordinates import Coordinates, rows_alike
 from rulebound.structure.hints import NO_HINTS, Hints
 from rulebound.structure.pattern import SPARSE_GAIN, KeyIndex, Pattern, dense_pattern
 from rulebound.structure.relation import Other
@@ -42,6 +42,9 @@ class TokenEmbedder(nn.Module):
 
 
 class FeedForward(nn.Module):
+    fused = False
+    """A trainer may set this. Two products then give the gates and the values, whose gradients need no joining."""
+
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
         self.activation = settings.activation
@@ -50,6 +53,10 @@ class FeedForward(nn.Module):
         self.down = linear(settings.feed_forward, settings.width)
 
     def forward(self, hidden: Float[Tensor, "*batch width"]) -> Float[Tensor, "*batch width"]:
+        if self.fused and self.activation == "geglu" and type(self.up) is nn.Linear and hidden.is_cpu:
+            normed = self.norm(hidden)
+            gate, inner = (functional.linear(normed, half) for half in self.up.weight.chunk(2))
+            return self.down(functional.gelu(gate) * inner)
         inner = self.up(self.norm(hidden))
         if self.activation == "geglu":
             gate, inner = inner.chunk(2, dim=-1)
@@ -238,7 +245,7 @@ class Transformer(nn.Module):
         scheme = self.positions
         if scheme is None or not scheme.stepwise or type(scheme).score_bias is Positions.score_bias:
             return False
-        return _rows_alike(scheme.ids(coordinates))
+        return rows_alike(scheme.ids(coordinates))
 
     def first_queries(self, start: int, wanted: int) -> list[int]:
         """The first position that each layer must update, if tokens enter from `start` on.
@@ -254,8 +261,8 @@ class Transformer(nn.Module):
     def _share_pattern(self, coordinates: Coordinates) -> bool:
         """Whether all rows have one pattern, as problems of one length do, so that one bias serves them all."""
         if self.prior is None:
-            return _rows_alike(coordinates.segments)
-        return self.prior.reads_layout_only and _rows_alike(coordinates.segments) and _rows_alike(coordinates.levels)
+            return rows_alike(coordinates.segments)
+        return self.prior.reads_layout_only and coordinates.rows_share_layout()
 
     def _last_by_kinds(self, coordinates: Coordinates) -> Prepared | None:
         """The last outputs of one layer over many short rows, embedding each pair of a token and a segment once."""
@@ -356,10 +363,6 @@ def every_kind(
     """One row that holds each token in each of the first `segments`, at position `segment * vocabulary + token`."""
     kinds = torch.arange(vocabulary * segments, device=device)[None]
     return Coordinates(kinds % vocabulary, kinds // vocabulary, kinds.new_zeros(*kinds.shape, 0), names, ())
-
-
-def _rows_alike(values: Tensor) -> bool:
-    return torch.equal(values, values[:1].expand_as(values))
 
 
 def _dropped(hidden: Tensor, rate: float, training: bool) -> Tensor:

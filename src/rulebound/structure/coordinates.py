@@ -80,6 +80,9 @@ class Coordinates:
             features=None if self.features is None else self.features.to(device),
         )
 
+    def rows_share_layout(self) -> bool:
+        return rows_alike(self.segments) and rows_alike(self.levels)
+
     def is_symbol(self) -> Bool[Tensor, "batch length"]:
         """Whether a token is neither a mark nor padding."""
         symbolic = [name not in MARK_SEGMENTS and not name.endswith(" mark") for name in self.segment_names]
@@ -127,6 +130,10 @@ class Points:
             positions = self.positions.expand(values.shape[0], -1, -1)
             self._gathered[key] = values.gather(1, positions.flatten(1)).view(positions.shape)
         return self._gathered[key]
+
+
+def rows_alike(values: Tensor) -> bool:
+    return torch.equal(values, values[:1].expand_as(values))
 
 
 def find_name(what: str, name: str, names: tuple[str, ...]) -> int:

@@ -28,11 +28,10 @@ class RowEncoder:
             or format.answer.spaced
             or format.prefix
             or format.suffix
-            or any(field.size for field in format.fields)
             or any(symbol.isspace() or symbol in marks for symbol in symbols)
         )
         if self.applies:
-            groups = (f"({_any_of(field.symbols)}+)" for field in format.fields)
+            groups = (f"({_any_of(field.symbols)}{{{field.size or '1,'}}})" for field in format.fields)
             ends = map(re.escape, (*format.separators, ""))
             self._input = re.compile("".join(group + end for group, end in zip(groups, ends, strict=True)))
             self._outputs = re.compile(f"{_any_of(format.answer.symbols)}*")

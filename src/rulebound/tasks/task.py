@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from rulebound.errors import InputError, RuleboundError, quote
+from rulebound.nn.kernels import softmax_axis
 from rulebound.nn.transformer import ModelSettings, Transformer
 from rulebound.settings import Settings
 from rulebound.structure.coordinates import NO_TARGET, Coordinates
@@ -122,6 +123,9 @@ class Task(ABC):
     is_exact: ClassVar[bool] = True
     """Whether the answers are meant to follow a rule without exceptions. If not, several models may answer together."""
 
+    defers_certificate: ClassVar[bool] = False
+    """Whether training leaves the certificate to `certify`, since it is known to take long and to prove nothing."""
+
     allows_empty_outputs: ClassVar[bool] = False
     """Whether a file's row without an output is an example, and not a forgotten label."""
 
@@ -193,6 +197,10 @@ class Task(ABC):
 
     @abstractmethod
     def loss(self, model: Transformer, batch: Batch) -> Tensor: ...
+
+    def has_token_loss(self) -> bool:
+        """Whether `loss` is known to be `next_token_loss`."""
+        return False
 
     def loss_terms(self, batch: Batch) -> int:
         """How many terms `loss` is the mean of. Ranks that share a batch weight their parts by it."""
@@ -360,7 +368,8 @@ def next_token_loss(model: Transformer, batch: Batch) -> Tensor:
 
 
 def token_loss(logits: Tensor, targets: Tensor, tolerance: float) -> Tensor:
-    scores = logits.flatten(0, 1).log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
+    axis, precision = softmax_axis(logits), torch.promote_types(logits.dtype, torch.float32)
+    scores = logits.flatten(0, 1).transpose(axis, -1).log_softmax(axis, dtype=precision).transpose(axis, -1)
     if tolerance:
         scores = ((scores.exp() + tolerance) / (1 + tolerance)).log()
     return nn.functional.nll_loss(scores, targets.flatten(), ignore_index=NO_TARGET)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from rulebound.errors import RuleboundError, first_line
 from rulebound.nn.attention import Attention
 from rulebound.nn.kernels import RMSNorm
-from rulebound.nn.transformer import Transformer
+from rulebound.nn.transformer import FeedForward, Transformer
 from rulebound.tasks.task import Batch, Task
 from rulebound.training.ranks import Ranks
 from rulebound.training.recipe import TrainingSettings
@@ -69,7 +69,7 @@ def mapped(batch: Batch, change: Callable[[Tensor], Tensor]) -> Batch:
 @contextmanager
 def tuned(model: Transformer, settings: TrainingSettings) -> Iterator[None]:
     """Use the kernels that are for training only, so that certificates and scores come from the plain model."""
-    parts = [module for module in model.modules() if isinstance(module, RMSNorm | Attention)]
+    parts = [module for module in model.modules() if isinstance(module, RMSNorm | Attention | FeedForward)]
     for part in parts:
         part.fused = not settings.compile
     if settings.compile and settings.draw == "host":  # `FixedSteps` compiles more than the blocks

@@ -112,7 +112,7 @@ class Trainer:
         self._steady, self._hardened_from = True, -1
         self._log: Log = lambda entry: None
         self._unread: list[Tensor] = []
-        self.certifier = Certifier(task)
+        self.certifier = Certifier(task, deferred=task.defers_certificate and not recipe.feedback.rounds)
         self.time_share = 1.0
         self._begun = False
 

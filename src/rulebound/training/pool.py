@@ -1,6 +1,7 @@
 """The distinct contexts in a pool of problems, on which a one-layer model trains in place of whole problems."""
 
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -58,30 +59,42 @@ def collect_contexts(task: Task, examples: Sequence[Example], blind: bool) -> Di
         if relation.reads is None or POSITION in relation.reads:
             needs = "may need" if relation.reads is None else "needs"
             raise RuleboundError(f"training.pool: {quote(relation.label)} {needs} the whole sequence. Set it to 0.")
-    ordered = sorted(examples, key=lambda example: -len(example.input) - len(example.output))
-    chunks = []
-    start = 0
-    while start < len(ordered):
-        end = start + max(1, _SYMBOLS_PER_CHUNK // sum(map(len, ordered[start])))
-        chunks.append(_distinct(*_cut(task, task.batch(ordered[start:end]), blind)))
-        start = end
+    chunks = [_distinct(*_cut(task, task.batch_at_once(chunk), blind)) for chunk in _chunks(examples)]
     cells = _stacked([windows.cells for windows, _ in chunks])
     targets, counts = (torch.cat([windows[part] for windows, _ in chunks]) for part in (1, 2))
     return _distinct(DistinctContexts(cells, targets, counts), np.concatenate([codes for _, codes in chunks]))[0]
+
+
+def _chunks(examples: Sequence[Example]) -> Iterator[list[Example]]:
+    """The longest first. Where inputs of one length fill a chunk they are kept apart, as they often share a layout."""
+    counts = Counter(len(example.input) for example in examples)
+    groups = defaultdict(list)
+    for example in sorted(examples, key=lambda example: -len(example.input) - len(example.output)):
+        length = len(example.input)
+        groups[length if counts[length] * length >= _SYMBOLS_PER_CHUNK else None].append(example)
+    for ordered in groups.values():
+        start = 0
+        while start < len(ordered):
+            end = start + max(1, _SYMBOLS_PER_CHUNK // sum(map(len, ordered[start])))
+            yield ordered[start:end]
+            start = end
 
 
 def _cut(task: Task, batch: Batch, blind: bool) -> tuple[DistinctContexts, np.ndarray]:
     """Every window of a batch, and a hash of what the model can tell of each."""
     whole = batch.coordinates
     masked = len(task.relations)
-    index = KeyIndex(task.relations, [True] * masked, whole, causal=True, complete=True)
+    shared = all(relation.reads_layout_only for relation in task.relations) and whole.rows_share_layout()
+    index = KeyIndex(task.relations, [True] * masked, whole[:1, :] if shared else whole, causal=True, complete=True)
     if index.width > _MAX_KEYS:
         raise RuleboundError(f"training.pool: a query has more than {_MAX_KEYS} related keys. Set it to 0.")
     queries = whole.positions(whole.length - batch.targets.shape[1])
     found, keys = index.pattern(queries[None])
     assert keys is not None
     rows, columns = (batch.targets != NO_TARGET).nonzero().T
-    found, keys, targets = (values[rows, columns] for values in (found, keys, batch.targets))
+    found, keys, targets = (
+        values.expand(len(batch.targets), *values.shape[1:])[rows, columns] for values in (found, keys, batch.targets)
+    )
     queries = queries[columns]
     places = torch.cat([keys, queries[:, None]], 1)
     cells = torch.cat([whole.tokens[..., None], whole.segments[..., None], whole.levels], -1)[rows[:, None], places]
@@ -113,7 +126,8 @@ def _distinct(windows: DistinctContexts, codes: np.ndarray) -> tuple[DistinctCon
 def _stacked(parts: Sequence[Tensor]) -> Tensor:
     """Contexts of several sizes, padded on the left."""
     size = max(part.shape[1] for part in parts)
-    padded = [torch.nn.functional.pad(part, (0, 0, size - part.shape[1], 0)) for part in parts]
-    for cells, part in zip(padded, parts, strict=True):
-        cells[:, : size - part.shape[1], 1] = PADDING
-    return torch.cat(padded)
+    stacked = parts[0].new_zeros(sum(map(len, parts)), size, parts[0].shape[2])
+    stacked[..., 1] = PADDING
+    for cells, part in zip(stacked.split(list(map(len, parts))), parts, strict=True):
+        cells[:, size - part.shape[1] :] = part
+    return stacked

@@ -45,6 +45,7 @@ class Nx2(ColumnTask):
     settings_type = ReversalSettings
     settings: ReversalSettings
     family = "coupling"
+    defers_certificate = True
     machine: Machine | None = Machine((0, 0, 0, 0), _multiply_column)
     # The carry can reach 98. Three lower digits of A fix it to within 1, and the last digit written settles the rest.
     relations = (

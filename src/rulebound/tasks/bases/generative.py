@@ -87,6 +87,9 @@ class GenerativeTask(Task):
     def loss(self, model: Transformer, batch: Batch) -> Tensor:
         return next_token_loss(model, batch)
 
+    def has_token_loss(self) -> bool:
+        return type(self).loss is GenerativeTask.loss and "loss" not in vars(self)
+
     def write(self, model: Transformer, inputs: Sequence[str]) -> Iterator[Written]:
         """Check all inputs, and decode each greedily until the closing token, or until its room is used up."""
         encoded = for_each(self.encode, inputs)
