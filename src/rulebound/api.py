@@ -12,7 +12,6 @@ from typing import Any
 
 from rulebound import psl
 from rulebound.analysis.evaluation import Scores, data_file, draw_split
-from rulebound.benchmarks import registry as benchmarks
 from rulebound.discovery.pipeline import learn
 from rulebound.discovery.sources import Examples, Source
 from rulebound.errors import RuleboundError, quote
@@ -391,6 +390,8 @@ def bench(name: str | None = None, *, data: PathLike | None = None, device: str 
 
     `data` is a file of one-shot templatic problems for the benchmark `psl`.
     """
+    from rulebound.benchmarks import registry as benchmarks  # no other command should pay for loading them
+
     if data is not None and name != "psl":
         raise RuleboundError("--data is for the benchmark psl.")
     if device != "cpu":

@@ -4,11 +4,11 @@ from random import Random
 import pytest
 import torch
 from helpers import Scramble, any_relations, bounded_relations, formats, random_model
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from rulebound import Answer, ColumnLayout, Field, Format, KeyAt, KeyIn, Offset, Prior, Relation, RuleboundError
-from rulebound.decoding import cached, remembering
+from rulebound.decoding import cached, forcing, remembering
 from rulebound.decoding.contexts import Contexts
 from rulebound.decoding.greedy import decode, decode_cached, decode_plain
 from rulebound.decoding.remembering import RememberingDecoder
@@ -16,6 +16,7 @@ from rulebound.nn.transformer import TokenEmbedder
 from rulebound.structure.coordinates import Points
 from rulebound.structure.format import BOUNDARY
 from rulebound.tasks.arithmetic.addition import Addition
+from rulebound.tasks.bases import columns
 from rulebound.training.pool import collect_contexts
 
 NEVER = -1  # random models would often stop at once
@@ -44,6 +45,41 @@ def test_all_ways_of_decoding_agree(format, relations, layers, stop, stretch, se
         assert decode_cached(model, *arguments, sparse=True) == expected
         assert decode(model, *arguments) == expected
         assert decode(model, *arguments, waves=True) == expected
+
+
+@given(formats(), st.lists(bounded_relations, min_size=1, max_size=4), st.integers(1, 2), st.integers(0, 99))
+def test_teacher_forcing_accepts_what_decoding_writes_and_nothing_else(format, relations, layers, seed):
+    task, random = Scramble(format), Random(seed)
+    model = random_model(task, relations, seed, layers=layers)
+    (group,) = task.prompts([task.draw(random, 12).input] * 4)
+    written = torch.tensor(decode_plain(model, group.coordinates, group.prompt_length, NEVER))
+    for row in (1, 3):
+        place = random.randrange(written.shape[1])
+        written[row, place] = (written[row, place] + 1) % len(task.vocabulary)
+    tokens = torch.cat([group.coordinates.tokens[:, : group.prompt_length], written[:, :-1]], 1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(forcing, "_ENTRIES_PER_STRETCH", random.choice([1, 2**21]))
+        right = forcing.would_write(model, replace(group.coordinates, tokens=tokens), written)
+    assume(right is not None)
+    assert right.tolist() == [True, False, True, False]
+
+
+def test_long_problems_score_as_if_all_were_decoded(adder, monkeypatch):
+    task, random, decoded = Addition(), Random(0), []
+    examples = [task.families()["length"](random, 60) for _ in range(20)]
+    examples[2::4] = [one._replace(output=str(int(one.output) + 10**30)) for one in examples[2::4]]
+    decode_all = RememberingDecoder.decode
+
+    def counting(self, *arguments):
+        decoded.append(len(self.coordinates.tokens))
+        return decode_all(self, *arguments)
+
+    monkeypatch.setattr(RememberingDecoder, "decode", counting)
+    assert task.score(adder.model, examples) == {"exact_match": 0.75}
+    assert decoded == [5]
+    monkeypatch.setattr(columns, "would_write", lambda *_: torch.ones(20, dtype=torch.bool))
+    assert task.score(adder.model, examples) == {"exact_match": 0.75}
+    assert decoded == [5, 5, 20]
 
 
 def test_an_untrained_hardened_model_decodes_alike_at_length():

@@ -247,7 +247,7 @@ def test_wrong_labels_are_named_and_tolerated_only_when_asked(tmp_path, command,
     [
         (rows_of("copy", 15), "different examples"),
         (rows_of("copy", 60), "A window needs"),
-        (rows_of("sorting", 300), "only nearby symbols"),
+        (rows_of("sorting", 1000), "only nearby symbols"),
         ([(row.input, row.input * 3) for row in rows_of("copy")], "cannot be lined up"),
     ],
     ids=["very few", "few", "sorting", "long"],

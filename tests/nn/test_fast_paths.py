@@ -15,12 +15,14 @@ import rulebound
 from rulebound import Example, Offset, RuleboundError, Transformer
 from rulebound.benchmarks import training as training_benchmark
 from rulebound.benchmarks.timing import peak_mib
-from rulebound.nn.attention import attend_plainly
+from rulebound.nn import kernels
+from rulebound.nn.attention import attend_plainly, normalise
 from rulebound.nn.kernels import BlockAttention, RMSNorm
+from rulebound.nn.transformer import FeedForward
 from rulebound.structure.rows import RowEncoder
 from rulebound.tasks.arithmetic.addition import Addition
 from rulebound.tasks.registry import TASKS
-from rulebound.training import batches, loop
+from rulebound.training import batches, loop, pool
 from rulebound.training.recipe import bundled_recipe
 
 TRAINABLE = [name for name in TASKS if name not in ("gotu", "gotu-f2", "gotu-f3", "gotu-f4")]
@@ -93,10 +95,38 @@ def test_odd_rows_are_left_to_the_plain_encoder(row):
     assert RowEncoder(Addition.layout).encode([("1+1", "2"), row]) is None
 
 
-def test_seeded_losses_are_those_of_the_plain_paths(monkeypatch):
+@pytest.mark.parametrize("null_key", [False, True])
+def test_a_short_softmax_is_the_plain_one(null_key, monkeypatch):
+    gates, null = torch.randn(3, 2, 5, 7).requires_grad_(), torch.randn(2) if null_key else None
+    closed = torch.rand(gates.shape) < torch.linspace(0, 1, 5)[:, None]
+    found = gradients(normalise(gates.masked_fill(closed, -torch.inf), null), gates)
+    monkeypatch.setattr(kernels, "_LANES", 0)
+    torch.testing.assert_close(found, gradients(normalise(gates.masked_fill(closed, -torch.inf), null), gates))
+
+
+@pytest.mark.parametrize("name", ["multiplication-nx2", "reverse"])
+def test_a_pool_of_rows_that_share_a_layout_is_the_plain_one(name, monkeypatch):
+    task = bundled_recipe(name).make_task()
+    examples = task.pool(Random(0), 400)
+    model = random_model(task, task.relations, 0)
+
+    def contents():
+        cells, targets, counts = pool.collect_contexts(task, examples, blind=False)
+        return model(pool.as_coordinates(cells.long(), task), last=1), targets, counts
+
+    with monkeypatch.context() as patch:
+        patch.setattr(pool, "_SYMBOLS_PER_CHUNK", 200)
+        found = contents()
+    monkeypatch.setattr(rulebound.Coordinates, "rows_share_layout", lambda _: False)
+    monkeypatch.setattr(RowEncoder, "encode", lambda *_: None)
+    torch.testing.assert_close(found, contents())
+
+
+@pytest.mark.parametrize("longest", [3, 100])
+def test_seeded_losses_are_those_of_the_plain_paths(longest, monkeypatch):
     def losses():
         trainer = training_benchmark.make_trainer(
-            "addition", "default", {"training.log_every": 1, "data.max_length": 100}
+            "addition", "default", {"training.log_every": 1, "data.max_length": longest}
         )
         with loop.tuned(trainer.model, trainer.recipe.training):
             for _ in range(20):
@@ -106,6 +136,8 @@ def test_seeded_losses_are_those_of_the_plain_paths(monkeypatch):
     fast = losses()
     monkeypatch.setattr(RMSNorm, "forward", torch.nn.RMSNorm.forward)
     monkeypatch.setattr(BlockAttention, "apply", attend_plainly)
+    monkeypatch.setattr(FeedForward, "fused", property(lambda _: False, lambda *_: None))
+    monkeypatch.setattr(kernels, "_LANES", 0)
     monkeypatch.setattr(Addition, "draw_batch", rulebound.Task.draw_batch)
     monkeypatch.setattr(Transformer, "_share_pattern", lambda *_: False)
     assert fast == pytest.approx(losses(), rel=1e-4)

@@ -1,6 +1,6 @@
 """The one transformer: an embedder, blocks of attention and feed-forward layers, and a readout."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import cast
@@ -23,6 +23,7 @@ from rulebound.structure.pattern import SPARSE_GAIN, KeyIndex, Pattern, dense_pa
 from rulebound.structure.relation import Other
 
 _EVERY_KEY = (Other(),)
+_KNOWN_PAIRS = 2**20
 
 
 class TokenEmbedder(nn.Module):
@@ -156,6 +157,8 @@ class Transformer(nn.Module):
         )
         self.norm = settings.make_norm() if settings.final_norm else nn.Identity()
         self.readout = readout
+        self.known_patterns: dict[Hashable, Pattern] | None = None
+        """A trainer may set this, to keep the patterns that rows share from one step to the next."""
 
     @property
     def device(self) -> torch.device:
@@ -234,11 +237,21 @@ class Transformer(nn.Module):
         wanted = 0 if last is None else coordinates.length - last
         layers: list[LayerPattern] = []
         for layer, first in enumerate(self.first_queries(0, wanted)):
-            if not layers or indexes or first:
+            if shared and reads and self.known_patterns is not None and related.tokens.is_cpu:
+                pattern = self._known_pattern(related, first, self.known_patterns)
+            elif not layers or indexes or first:
                 pattern = self.pattern(related, coordinates.positions(first), indexes[layer] if indexes else None)
             layers.append(LayerPattern(slice(first, None), pattern))
         shared_ids = reads and not indexes and self.shares_ids(coordinates)
         return Prepared(coordinates, tuple(layers), wanted, shared_ids=shared_ids)
+
+    def _known_pattern(self, row: Coordinates, first: int, known: dict[Hashable, Pattern]) -> Pattern:
+        key = (first, row.segments.numpy().tobytes(), row.levels.numpy().tobytes())
+        if key not in known:
+            if (len(known) + 1) * row.length**2 > _KNOWN_PAIRS:
+                known.clear()
+            known[key] = self.pattern(row, row.positions(first), None)
+        return known[key]
 
     def shares_ids(self, coordinates: Coordinates) -> bool:
         """Whether the position scheme adds to the scores, and one row's dense bias serves all rows."""

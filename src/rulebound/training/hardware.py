@@ -72,6 +72,7 @@ def tuned(model: Transformer, settings: TrainingSettings) -> Iterator[None]:
     parts = [module for module in model.modules() if isinstance(module, RMSNorm | Attention | FeedForward)]
     for part in parts:
         part.fused = not settings.compile
+    model.known_patterns = {}
     if settings.compile and settings.draw == "host":  # `FixedSteps` compiles more than the blocks
         for block in model.blocks:
             block.compile(dynamic=True)
@@ -83,6 +84,7 @@ def tuned(model: Transformer, settings: TrainingSettings) -> Iterator[None]:
         reason = first_line(error)
         raise RuleboundError(f"training.compile: {reason} Set it to false, and pass --resume.") from error
     finally:
+        model.known_patterns = None
         for part in parts:
             part.fused = False
         for block in model.blocks:

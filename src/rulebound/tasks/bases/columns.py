@@ -6,6 +6,7 @@ from random import Random
 
 from torch import Tensor
 
+from rulebound.decoding.forcing import would_write
 from rulebound.errors import RuleboundError
 from rulebound.nn.transformer import Transformer
 from rulebound.structure.coordinates import Coordinates
@@ -21,6 +22,12 @@ from rulebound.tasks.task import Batch, for_each
 
 TASK_STEPS = ("encode", "locate", "batch", "room", "place", "places_ahead", "prompts", "write", "read", "predict")
 """The way from text to tokens and back. A task may override `target`, which is held against the machine's trace."""
+
+_FORCED_FROM, _MOST_FORCED = 100, 2_000_000
+"""The characters in one input, and in all, between which scoring takes teacher forcing for decoding."""
+
+_DECODED = 5
+"""So many problems are decoded all the same. If they score otherwise, all are."""
 
 
 class ColumnTask(DrawnByLength, ShapedTask):
@@ -51,13 +58,16 @@ class ColumnTask(DrawnByLength, ShapedTask):
 
     def batch_at_once(self, examples: Sequence[Example]) -> Batch:
         """Problems of one shape are encoded together and located once."""
+        return self._of_one_shape(examples) or self.batch(examples)
+
+    def _of_one_shape(self, examples: Sequence[Example]) -> Batch | None:
         plain = type(self.layout) is ColumnLayout and type(self.layout.format) is Format
         if not plain or self._overridden(("batch", "locate", "encode", "target"), ColumnTask):
-            return self.batch(examples)
+            return None
         if self._row_encoder is None or self._row_encoder.layout is not self.layout:
             self._row_encoder = RowEncoder(self.layout)
         encoded = self._row_encoder.batch(examples)
-        return self.batch(examples) if encoded is None else Batch(*encoded)
+        return None if encoded is None else Batch(*encoded)
 
     def length_of(self, text: str) -> int:
         return max(map(len, self.layout.format.split(text)))
@@ -117,10 +127,28 @@ class ColumnTask(DrawnByLength, ShapedTask):
 
     def score(self, model: Transformer, examples: Sequence[Example]) -> dict[str, float]:
         for_each(self.layout.format.check_answer, [example.output for example in examples])
+        right = self._forced(model, examples)
+        if right is not None and super().score(model, examples[:_DECODED]) == _share(right[:_DECODED]):
+            return _share(right)
         return super().score(model, examples)
+
+    def _forced(self, model: Transformer, examples: Sequence[Example]) -> list[bool] | None:
+        """Which of many long problems the model gets right, if teacher forcing is known to tell."""
+        sizes = [len(example.input) for example in examples]
+        if len(sizes) <= _DECODED or min(sizes) < _FORCED_FROM or sum(sizes) > _MOST_FORCED:
+            return None
+        if self._overridden((*TASK_STEPS, "matches", "exact_match"), ColumnTask) or self.layout.format.answer.scratchpad:
+            return None
+        batch = self._of_one_shape(examples)
+        right = None if batch is None else would_write(model, batch.coordinates, batch.targets)
+        return None if right is None else right.tolist()
 
     def matches(self, answer: str, example: Example) -> bool:
         return answer == self.layout.format.trim(example.output)
+
+
+def _share(right: Sequence[bool]) -> dict[str, float]:
+    return {"exact_match": sum(right) / len(right)}
 
 
 def formatted(format: Format, reversal: str | None, padding: str | None = None) -> Format:
