@@ -35,8 +35,8 @@ def step(device: torch.device, settings: Settings = {}, side: int = 8192) -> dic
     for suffix, trainer in (("_eager", eager), ("_compiled", fast)):
         recipe = trainer.recipe
         for name, peer in make_peers(recipe.model, len(trainer.task.vocabulary), recipe.positions.size + 1).items():
-            for block in peer.blocks if recipe.training.compile else ():
-                block.compile(dynamic=False)
+            if recipe.training.compile:
+                peer.compile(dynamic=False)
             peers[name + suffix] = peer_step(peer.to(device), trainer)
     cases: dict[str, Callable[[], object]] = {
         name: partial(repeated, work, _STEPS) for name, work in (steps | peers).items()

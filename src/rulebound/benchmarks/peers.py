@@ -17,8 +17,6 @@ from rulebound.structure.coordinates import Coordinates
 class Peer(nn.Module, ABC):
     """Each has fused attention and norms, no dropout, and reads out only the positions that are asked for."""
 
-    blocks: list[nn.Module]
-
     def __init__(self, settings: ModelSettings, vocabulary: int) -> None:
         super().__init__()
         self.readout = nn.Linear(settings.width, vocabulary, bias=False)
@@ -62,7 +60,6 @@ class XTransformer(Peer):
         self.inner = TransformerWrapper(
             num_tokens=vocabulary, max_seq_len=ids, attn_layers=layers, return_only_embed=True
         )
-        self.blocks = [layers]
         self.inner.pos_emb.max_seq_len = sys.maxsize  # it would refuse more tokens than IDs, though tokens share them
 
     def hidden(self, tokens: Tensor, ids: Tensor, cache: Any, caching: bool) -> tuple[Tensor, Any]:
@@ -84,7 +81,6 @@ class HuggingFace(Peer):
         plain: dict[str, Any] = dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), 0.0)
         plain |= {"activation_function": "gelu", "bos_token_id": 0, "eos_token_id": 0, "attn_implementation": "sdpa"}
         self.inner = GPT2Model(GPT2Config(**sizes, **plain, initializer_range=settings.width**-0.5))
-        self.blocks = list(self.inner.h)
         self._cache_name = "cache" if "cache" in inspect.signature(self.inner.forward).parameters else "past_key_values"
 
     def hidden(self, tokens: Tensor, ids: Tensor, cache: Any, caching: bool) -> tuple[Tensor, Any]:

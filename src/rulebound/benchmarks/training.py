@@ -116,8 +116,9 @@ def _throughput(trainer: Trainer, steps: int) -> dict[str, Any]:
 
 
 def compiling() -> dict[str, Any]:
-    """Width 64 with `training.compile`, beside each model compiled and not. It needs a C++ compiler."""
-    return {f"width 64, {digits} digits": _compiled({**_NARROW, "data.max_length": digits}) for digits in (10, 30)}
+    """Width 64 on batches of fixed shapes, with each whole model compiled and not. It needs a C++ compiler."""
+    settings = {**_NARROW, "training.draw": "device"}
+    return {f"width 64, {digits} digits": _compiled({**settings, "data.max_length": digits}) for digits in (10, 30)}
 
 
 def _compiled(settings: dict[str, Any]) -> dict[str, Any]:
@@ -129,8 +130,7 @@ def _compiled(settings: dict[str, Any]) -> dict[str, Any]:
     with tuned(plain.model, plain.recipe.training), tuned(fast.model, fast.recipe.training):
         for name, (model, _) in arms.items():
             if isinstance(model, Peer) and name.endswith("_compiled"):
-                for block in model.blocks:
-                    block.compile(dynamic=True)
+                model.compile(dynamic=False)
             cases[name]()
         seconds, _ = timed(cases, 5)
         memory = {f"{name}_peak_mib": peak_mib(case) for name, case in cases.items()}

@@ -51,6 +51,7 @@ class Stack:
     def __init__(self, trainers: Sequence[Trainer]) -> None:
         self.trainers, self.training = trainers, trainers[0].recipe.training
         self.errors: dict[int, DivergedError] = {}
+        trainers[0].model.known_patterns = {}
         self._parts = [dict([*one.model.named_parameters(), *one.model.named_buffers()]) for one in trainers]
         self._weights: Tensors = {}
         for name, first in self._parts[0].items():
@@ -85,7 +86,7 @@ class Stack:
         self._hand_back_state()
         for trainer, parts in zip(self.trainers, self._parts, strict=True):
             trainer.count_time()
-            trainer.time_share = 1.0
+            trainer.time_share, trainer.model.known_patterns = 1.0, None
             for tensor in parts.values():
                 tensor.data = tensor.data.clone()
 
