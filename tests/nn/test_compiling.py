@@ -1,13 +1,17 @@
 """The checks run in a process of their own, because the shape checker that pytest installs cannot be traced."""
 
+from functools import partial
 from random import Random
+from unittest.mock import patch
 
 import pytest
 import torch
 from helpers import random_model
 from processes import Python
+from torch._dynamo.testing import CompileCounterWithBackend
 
 from rulebound import Example, MaskPrior, Other, Prior, RuleboundError
+from rulebound.benchmarks.training import make_trainer
 from rulebound.nn.positions.schemes import SCHEMES, Positions, PositionSettings
 from rulebound.nn.readouts import CopyHead
 from rulebound.tasks.arithmetic.addition import Addition
@@ -58,6 +62,21 @@ def check_full_mask_and_copy_head():
     assert_compiles(model.double())
 
 
+def check_fixed_steps_in_bfloat16():
+    """Each step is one graph, and a sharpness that moves makes no further ones."""
+    settings = {"training.draw": "device", "training.precision": "bfloat16", "training.log_every": 1}
+    settings |= {"training.steps": 20, "data.max_length": 1, "training.sharpen": [0.2, 0.9], "model.feed_forward": 0}
+    torch.compiler.reset()
+    counter, losses = CompileCounterWithBackend(BACKEND), []
+    with patch.object(torch, "compile", partial(torch.compile, backend=counter, fullgraph=True)):
+        for compiled in (False, True):
+            trainer = make_trainer("addition", "coupled", settings | {"training.compile": compiled})
+            trainer.train()
+            losses.append([entry["loss"] for entry in trainer.progress.metrics])
+    assert counter.frame_count == 2
+    assert losses[1] == pytest.approx(losses[0], rel=0.05)
+
+
 def test_forward_compiles_as_one_graph():
     printed, _ = Python(f"import runpy; runpy.run_path({__file__!r}, run_name='__main__')").succeed()
     assert {"rope", "alibi", "fire", "abacus", "coupled"} < set(printed.split())
@@ -71,3 +90,4 @@ if __name__ == "__main__":
     check_prior_and_its_gradient()
     check_hardened_prior_and_prepared_batch()
     check_full_mask_and_copy_head()
+    check_fixed_steps_in_bfloat16()

@@ -12,6 +12,7 @@ from stand_in_card import CARD, card
 import rulebound
 from rulebound import Example, RuleboundError
 from rulebound.analysis.evaluation import evaluate
+from rulebound.benchmarks import card as on_card
 from rulebound.benchmarks.training import make_trainer
 from rulebound.structure.coordinates import NO_TARGET, PADDING
 from rulebound.tasks.arithmetic.addition import Addition
@@ -213,3 +214,24 @@ def test_scores_on_a_card_are_those_of_the_cpu(name, recipe, settings, monkeypat
         trainer.model.to(CARD)
         assert results() == expected
     assert stand_in.reads
+
+
+def test_the_benchmarks_for_a_card_run_small_on_a_cpu(monkeypatch):
+    pytest.importorskip("x_transformers")
+    monkeypatch.setattr(on_card, "_STEPS", 2)
+    monkeypatch.setattr(on_card, "timed", lambda cases, clock: (dict.fromkeys(cases, 1.0), {}))
+    cpu, settings = torch.device("cpu"), SMALL | {"model.head_width": 4, "training.compile": False}
+    (step,) = on_card.step(cpu, settings, side=8).values()
+    assert len([name for name in step if name.endswith("_ms_per_step")]) == 7
+    assert step["share_of_matrix_product_rate"] > 0
+    assert on_card.whole_schedule(cpu, settings | {"training.steps": 3})["coupled-full"]["steps"] == 3
+    assert list(on_card.stack(cpu, seeds=2)) == ["2 seeds"]
+
+
+@pytest.mark.parametrize(
+    ("name", "device", "message"),
+    [("psl", "cuda", "for a card are"), ("schedule", "cpu", "needs --device"), ("stack", "cpu:0", "a CUDA card")],
+)
+def test_a_benchmark_on_the_wrong_device_is_refused(name, device, message):
+    with pytest.raises(RuleboundError, match=message):
+        rulebound.bench(name, device=device)
