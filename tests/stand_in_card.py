@@ -57,7 +57,9 @@ class Card(TorchFunctionMode):
             return function(*arguments, **options)
         masks = name in _INDEXING and any(one.dtype == torch.bool for one in tensors[1:])
         self.reads += [name] * (name in _READS or masks)
-        if name == "cpu" or (name == "to" and torch.device("cpu") in [one for one in arguments[1:2] if one is not None]):
+        if name == "cpu" or (
+            name == "to" and torch.device("cpu") in [one for one in arguments[1:2] if one is not None]
+        ):
             return arguments[0].clone()
         if name in _INDEXING:  # an index may be on the CPU
             tensors = [arguments[0], *(one for one in tensors[1:] if on_card(one))]

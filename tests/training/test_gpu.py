@@ -105,7 +105,9 @@ def test_workers_feed_a_card_and_it_scores_as_the_cpu_does(tmp_path):
 
 def test_stacked_seeds_give_the_losses_that_they_give_alone():
     settings = {"training.steps": 5, "training.log_every": 1}
-    alone, stacked = ([make_trainer("addition", "default", settings, seed, DEVICE) for seed in (0, 1)] for _ in range(2))
+    alone, stacked = (
+        [make_trainer("addition", "default", settings, seed, DEVICE) for seed in (0, 1)] for _ in range(2)
+    )
     Stack(stacked).train()
     for one, other in zip(alone, stacked, strict=True):
         one._train_stage()

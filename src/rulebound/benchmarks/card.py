@@ -14,18 +14,16 @@ from rulebound.benchmarks.training import OURS, make_trainer, own_step, peer_ste
 from rulebound.training.hardware import tuned
 from rulebound.training.stack import Stack
 
-Settings = Mapping[str, Any]
-
 _EAGER = {"training.draw": "device", "training.precision": "bfloat16", "training.log_every": 100}
 _STEPS = 50
 """Enough for every fixed shape to come up, in about its share."""
 
 
-def _tuned(settings: Settings) -> dict[str, Any]:
+def _tuned(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {**_EAGER, "training.compile": True, "training.graphs": True, **settings}
 
 
-def step(device: torch.device, settings: Settings = {}, side: int = 8192) -> dict[str, Any]:
+def step(device: torch.device, settings: Mapping[str, Any] = {}, side: int = 8192) -> dict[str, Any]:
     """Whole steps of `coupled-full`. The peers run in bfloat16 on batches that are drawn on the card, as ours are."""
     make = partial(make_trainer, "addition", "coupled-full", device=device)
     eager, fast = make({**_EAGER, **settings}), make(_tuned(settings))
@@ -57,7 +55,7 @@ def step(device: torch.device, settings: Settings = {}, side: int = 8192) -> dic
     }
 
 
-def whole_schedule(device: torch.device, settings: Settings = {}) -> dict[str, Any]:
+def whole_schedule(device: torch.device, settings: Mapping[str, Any] = {}) -> dict[str, Any]:
     """All steps of `coupled-full`, with compiling and capturing. `reproduce addition --full` has its accuracy."""
     began = _clock(device)
     trainer = make_trainer("addition", "coupled-full", _tuned(settings), device=device)
@@ -66,7 +64,7 @@ def whole_schedule(device: torch.device, settings: Settings = {}) -> dict[str, A
     return {"coupled-full": figures | {"last_loss": trainer.progress.metrics[-1]["loss"]}}
 
 
-def stack(device: torch.device, settings: Settings = {}, seeds: int = 64) -> dict[str, Any]:
+def stack(device: torch.device, settings: Mapping[str, Any] = {}, seeds: int = 64) -> dict[str, Any]:
     """Steps of the default adder: many seeds in a stack, over one seed alone on the same card."""
     alone, *others = (make_trainer("addition", "default", dict(settings), seed, device) for seed in range(seeds + 1))
     steps = {"one": partial(own_step, alone), "stacked": Stack(others).step}

@@ -13,7 +13,9 @@ Key = TypeVar("Key")
 Result = TypeVar("Result")
 
 
-def timed(cases: Mapping[Key, Callable[[], Result]], rounds: int = 3, clock: Callable[[], float] = time.process_time) -> tuple[dict[Key, float], dict[Key, Result]]:
+def timed(
+    cases: Mapping[Key, Callable[[], Result]], rounds: int = 3, clock: Callable[[], float] = time.process_time
+) -> tuple[dict[Key, float], dict[Key, Result]]:
     """Each case's seconds per call, by default of the CPU, as the median of a few rounds, and its result.
 
     The cases take turns, and a quick one is repeated for a second, so that a busy machine slows them all alike.

@@ -41,7 +41,9 @@ _NARROW = {
 _TARGET, _BUDGET, _CHECK_EVERY, _RATES, _SEEDS = 0.95, 3000, 50, (0.003, 0.01), (100, 101, 102)
 
 
-def make_trainer(task: str, recipe: str, settings: dict[str, Any], seed: int = 0, device: torch.device | str = "cpu") -> Trainer:
+def make_trainer(
+    task: str, recipe: str, settings: dict[str, Any], seed: int = 0, device: torch.device | str = "cpu"
+) -> Trainer:
     chosen = bundled_recipe(task, recipe).updated(settings).completed()
     return Trainer(chosen, chosen.make_task(), seed, torch.device(device), None)
 

@@ -78,9 +78,7 @@ def can_capture(device: torch.device) -> bool:
     return device.type == "cuda"
 
 
-def capture(
-    work: Callable[[], Outputs], device: torch.device, memory: object
-) -> tuple[Callable[[], Outputs], object]:
+def capture(work: Callable[[], Outputs], device: torch.device, memory: object) -> tuple[Callable[[], Outputs], object]:
     """A function that repeats the kernels of `work`, and the pool of memory that they use. `work` changes no state."""
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.device(device):

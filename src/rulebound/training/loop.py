@@ -176,7 +176,12 @@ class Trainer:
         """Harden the prior when it is due, and move the attention's sharpness from 1 to the model's own."""
         recipe, prior = self.recipe, self.model.prior
         done = (self.progress.step - start) / recipe.training.steps if recipe.training.steps else 1.0
-        if recipe.prior.harden and done >= recipe.prior.harden_at and prior is not None and self._hardened_from != start:
+        if (
+            recipe.prior.harden
+            and done >= recipe.prior.harden_at
+            and prior is not None
+            and self._hardened_from != start
+        ):
             self._hardened_from = start  # or every step would ask a card whether its prior is hardened
             if not prior.hardened:
                 self.ranks.align(self.model)

@@ -19,7 +19,9 @@ def uniform(generator: torch.Generator, rows: int, columns: int = 1) -> Float[Te
     return torch.rand(rows, columns, generator=generator, device=generator.device)
 
 
-def integers(generator: torch.Generator, low: int, end: int, rows: int, columns: int = 1) -> Int[Tensor, "rows columns"]:
+def integers(
+    generator: torch.Generator, low: int, end: int, rows: int, columns: int = 1
+) -> Int[Tensor, "rows columns"]:
     return torch.randint(low, end, (rows, columns), generator=generator, device=generator.device)
 
 
