@@ -13,7 +13,6 @@ from rulebound.version import __version__
 if TYPE_CHECKING:
     from rulebound.analysis.collapse import measure_collapse
     from rulebound.api import (
-        audit,
         bench,
         data,
         evaluate,
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
         export,
         list_tasks,
         load,
-        repair,
         report,
         reproduce,
         sweep,
@@ -38,9 +36,11 @@ if TYPE_CHECKING:
     from rulebound.pretrained.adapters import load_adapter as load_adapter
     from rulebound.pretrained.adapters import save_adapter as save_adapter
     from rulebound.pretrained.attaching import attach as attach
+    from rulebound.pretrained.attaching import detach as detach
     from rulebound.pretrained.callbacks import SymbolCallback as SymbolCallback
     from rulebound.pretrained.collating import Collator as Collator
-    from rulebound.pretrained.spreading import add_symbols as add_symbols
+    from rulebound.pretrained.new_symbols import add_symbols as add_symbols
+    from rulebound.pretrained_api import audit, repair
     from rulebound.progress import show_progress
     from rulebound.reporting.explorer import explore
     from rulebound.runs.run import Prediction, Run
@@ -129,18 +129,19 @@ _HOMES = {
     "certificate.certifier": ("Certificate",),
     "analysis.collapse": ("measure_collapse",),
     "api": (
-        *("audit", "bench", "data", "evaluate", "explain", "export", "list_tasks"),
-        *("load", "repair", "report", "reproduce", "sweep", "train"),
+        *("bench", "data", "evaluate", "explain", "export", "list_tasks"),
+        *("load", "report", "reproduce", "sweep", "train"),
     ),
     "nn.attention": ("Attention",),
     "nn.prior": ("MaskPrior", "Prior"),
     "nn.symbols": ("SymbolRows",),
     "nn.transformer": ("ModelSettings", "Transformer"),
+    "pretrained_api": ("audit", "repair"),
     "pretrained.adapters": ("load_adapter", "save_adapter"),
-    "pretrained.attaching": ("attach",),
+    "pretrained.attaching": ("attach", "detach"),
     "pretrained.callbacks": ("SymbolCallback",),
     "pretrained.collating": ("Collator",),
-    "pretrained.spreading": ("add_symbols",),
+    "pretrained.new_symbols": ("add_symbols",),
     "progress": ("show_progress",),
     "reporting.explorer": ("explore",),
     "structure.coordinates": ("Coordinates", "Points"),

@@ -6,7 +6,7 @@ and the tasks in them, can then be named. A module that you have imported yourse
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from rulebound.psl.sources import is_bundled, is_folder
 from rulebound.reporting.explanation import explain_run
 from rulebound.reproductions import runner as reproductions
 from rulebound.reproductions.claim import Options
-from rulebound.reproductions.programs import evaluate_program
+from rulebound.reproductions.programs import NamedModel, evaluate_program
 from rulebound.runs import folder as files
 from rulebound.runs.export import export_run
 from rulebound.runs.folder import Config
@@ -170,16 +170,18 @@ def evaluate(
     delimiter: str | None = None,
     header: bool | None = None,
     sheet: str | None = None,
+    revision: str | None = None,
+    subfolder: str = "",
 ) -> Scores:
     """Scores by split, of a trained run or of a PSL program: a file, a bundled name or a compiled folder.
 
     A program meets the problems of the task `templatic`, the very ones that a run of that task meets. `settings`
     replaces `data.*` keys. `backend` and `max_length` are those of `psl.load`. With `task="templatic"`, a source that
-    is neither is a pretrained causal model: a folder, or a name on the hub.
+    is neither is a pretrained causal model: a folder, or a name on the hub, with any `revision` and `subfolder`.
     """
     load_plugins(plugins)
     options = FileOptions(input_column, output_column, delimiter, header, sheet)
-    pretrained = _is_pretrained(source, task)
+    pretrained = revision is not None or bool(subfolder) or _is_pretrained(source, task)
     if pretrained and task != "templatic":
         raise RuleboundError(f"{source}: a pretrained model is scored on one task only. Pass --task templatic.")
     if pretrained and (backend is not None or max_length is not None):
@@ -190,7 +192,8 @@ def evaluate(
             raise RuleboundError(f"{source}: this is a trained run; --backend and --max-length are for PSL programs.")
         return run.evaluate(lengths, data=data, count=count, seed=seed, settings=settings, **options._asdict())
     recipe = bundled_recipe("templatic").with_data(settings or {})
-    program = os.fspath(source) if pretrained else psl.load(source, backend, max_length=max_length)
+    named = NamedModel(os.fspath(source), revision, subfolder)
+    program = named if pretrained else psl.load(source, backend, max_length=max_length)
     return evaluate_program(program, recipe, lengths, data_file(data, options), count, seed)
 
 
@@ -398,46 +401,3 @@ def bench(name: str | None = None, *, data: PathLike | None = None, device: str 
         return benchmarks.run_on_card(name, device)
     path = None if data is None else Path(data)
     return benchmarks.run_benchmarks() if name is None else {name: benchmarks.run_benchmark(name, path)}
-
-
-def audit(
-    model: PathLike,
-    *,
-    ids: str | Iterable[int] | None = None,
-    data: PathLike | None = None,
-    out: PathLike | None = None,
-    overwrite: bool = False,
-) -> dict[str, Any]:
-    """Find the collapsed embedding rows of a Hugging Face model, given as a folder or a name on the hub.
-
-    `ids` are further rows to measure, `data` a text file to count flagged tokens in, and `out` an HTML page to write.
-    A page that rulebound did not write is replaced only with `overwrite`.
-    """
-    from rulebound.pretrained.auditing import audit_model  # needs the extra hf
-
-    if out is not None:
-        check_page(Path(out), overwrite)
-    result = audit_model(model, ids, None if data is None else Path(data))
-    if out is not None:
-        from rulebound.reporting.page import render_audit
-
-        write_page(Path(out), render_audit(result), overwrite)
-    return result
-
-
-def repair(
-    model: PathLike,
-    *,
-    ids: str | Iterable[int],
-    out: PathLike,
-    text: PathLike | None = None,
-    tolerance: float = 1e-3,
-    seed: int = 0,
-) -> dict[str, Any]:
-    """Write a copy of a Hugging Face model in which the rows `ids` are spread out, and return the measured effect.
-
-    Raises `UnsafeRepairError` if more than `tolerance` of the probability moves on the held-out half of `text`.
-    """
-    from rulebound.pretrained.repairing import repair_model  # needs the extra hf
-
-    return repair_model(model, ids, Path(out), None if text is None else Path(text), tolerance, seed)

@@ -14,6 +14,9 @@ from tiny_models import ARCHITECTURES, tiny_model, tiny_tokenizer
 import rulebound
 from rulebound import Collator, Coordinates, Example, KeyIn, Layout, Offset, Other, Prior, RuleboundError, attach
 from rulebound.pretrained.adapters import WEIGHTS
+from rulebound.reporting.page import render_report
+from rulebound.reproductions.claim import Options
+from rulebound.reproductions.studies.recovery import recovery
 from rulebound.tasks.arithmetic.addition import Addition
 
 COLLATOR = Collator("addition", tiny_tokenizer())
@@ -172,11 +175,106 @@ def test_merged_and_missing_tokens_are_named():
 
 @pytest.mark.parametrize(
     ("kind", "more", "message"),
-    [("bloom", {}, "attention of its own"), ("gpt_oss", {"num_local_experts": 2}, "attention sinks")],
+    [
+        ("bloom", {}, "attention of its own"),
+        ("gpt_oss", {"num_local_experts": 2}, "attention sinks"),
+        ("opt", {"ffn_dim": 48, "word_embed_proj_dim": 32}, "OPTForCausalLM is unsupported"),
+        ("stablelm", {}, "StableLmForCausalLM is unsupported"),
+        ("bert", {}, "BertLMHeadModel is unsupported"),
+    ],
 )
-def test_unsupported_architectures_are_refused_by_name(kind, more, message):
+def test_unsupported_architectures_are_refused_by_name_and_left_as_they_were(kind, more, message):
+    model = tiny_model(kind, **more).train()
+    before = described(model)
     with pytest.raises(RuleboundError, match=message):
-        attach(tiny_model(kind, **more), COLLATOR.layout)
+        attach(model, COLLATOR.layout)
+    assert described(model) == before
+
+
+def described(model):
+    """Each module's attributes, mode and hooks, and the settings."""
+    modules = [(sorted(vars(one)), one.training, len(one._forward_pre_hooks)) for one in model.modules()]
+    return modules, model.config.to_dict(), model.config._attn_implementation
+
+
+@pytest.mark.parametrize("kind", ARCHITECTURES)
+def test_detach_gives_back_the_stock_model(kind):
+    model, prompts = tiny_model(kind), COLLATOR.prompts(["653+49", "1+2"])
+    expected, before = (logits(model), model.generate(**prompts, max_new_tokens=3, pad_token_id=0)), described(model)
+    twin = copy.deepcopy(attach(model, COLLATOR.layout, random_prior()))
+    assert described(rulebound.detach(twin)) == before
+    assert not torch.allclose(logits(model), expected[0])
+    assert rulebound.detach(model) is model
+    assert torch.equal(logits(model), expected[0])
+    assert torch.equal(model.generate(**prompts, max_new_tokens=3, pad_token_id=0), expected[1])
+    with pytest.raises(RuleboundError, match="no layout"):
+        rulebound.detach(model)
+
+
+@pytest.mark.parametrize("kind", ARCHITECTURES)
+@pytest.mark.parametrize("way", ["flat", "with a mask", "filled up", "full mask", "uncoupled"])
+def test_a_packed_row_gives_each_problem_its_own_logits(kind, way):
+    prior = rulebound.MaskPrior(torch.rand(2, 4, 14, 14) < 0.5) if way == "full mask" else random_prior()
+    model = attach(tiny_model(kind), COLLATOR.layout, prior, coupled=way != "uncoupled")
+    rows = [COLLATOR([one])["input_ids"] for one in (*SUMS, SUMS[0])]
+    expected = torch.cat([model(row).logits for row in rows], 1)
+    rows += [torch.zeros(1, 3, dtype=torch.long)] * (way == "filled up")
+    packed = transformers.DataCollatorWithFlattening(return_flash_attn_kwargs=way == "filled up")(
+        [{"input_ids": row[0].tolist()} for row in rows]
+    )
+    packed |= {"attention_mask": torch.ones_like(packed["input_ids"])} if way == "with a mask" else {}
+    torch.testing.assert_close(model(**packed).logits[:, : expected.shape[1]], expected, atol=5e-5, rtol=0)
+
+
+def test_position_ids_are_used_or_refused_and_never_lost():
+    model, batch = attached(), COLLATOR(SUMS)
+    counts = torch.arange(batch["input_ids"].shape[1])[None]
+    for ids in (counts, (batch["attention_mask"].cumsum(1) - 1).clamp(min=0)):
+        assert torch.equal(logits(model, position_ids=ids), logits(model))
+    for ids in (counts + 5, counts // 2 + 1):
+        with pytest.raises(RuleboundError, match="position_ids"):
+            logits(model, position_ids=ids)
+    two = COLLATOR(SUMS[:1])["input_ids"].repeat(1, 2)
+    with pytest.raises(RuleboundError, match="Row 1 holds several problems"):
+        model(two)
+    with pytest.raises(RuleboundError, match="needs position_ids"):
+        model(two, seq_idx=torch.zeros_like(two))
+    stock, tokens = tiny_model("gpt2"), COLLATOR(SUMS[:1])["input_ids"]
+    uncoupled = attach(copy.deepcopy(stock), COLLATOR.layout, coupled=False)
+    torch.testing.assert_close(*(one(tokens, position_ids=counts + 5).logits for one in (uncoupled, stock)))
+
+
+def test_switching_the_attention_afterwards_is_refused():
+    model = attached()
+    model.set_attn_implementation("sdpa")
+    with pytest.raises(RuleboundError, match="gates would be skipped"):
+        logits(model)
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        {"do_sample": True, "temperature": 5.0, "num_return_sequences": 2},
+        {"no_repeat_ngram_size": 1, "repetition_penalty": 9.0, "use_cache": False},
+        {"num_beams": 3, "return_dict_in_generate": True, "max_length": 2},
+        {"min_new_tokens": 50, "forced_eos_token_id": 5, "suppress_tokens": list(range(1, 8))},
+        {"eos_token_id": list(range(1, 12)), "sequence_bias": [[[3], 50.0]], "stop_strings": ["1"]},
+    ],
+)
+def test_answers_are_greedy_whatever_the_model_has_stored(stored):
+    model, inputs = attached(), ["653+49", "1+2", "88+1"]
+    model.lm_head.weight.data[[row for row in range(160) if row not in COLLATOR.layout.ids[3:]]] = 0
+    expected = []
+    for text in inputs:
+        tokens, own = COLLATOR.prompts([text])["input_ids"], []
+        shape = COLLATOR.task.encode(text)[1]
+        while len(own) < COLLATOR.task.room(shape):
+            tokens = torch.cat([tokens, model(tokens).logits[:, -1:].argmax(-1)], 1)
+            own.append(COLLATOR.layout.ids.index(int(tokens[0, -1])))
+        expected.append(COLLATOR.task.read(own, shape))
+    vars(model.generation_config).update(stored)
+    assert COLLATOR.predict(model, inputs) == expected
+    assert stored.items() <= vars(model.generation_config).items()
 
 
 def test_other_misuse_is_refused():
@@ -258,9 +356,22 @@ def test_reproduce_attach_reports_both_arms_at_three_lengths(tmp_path):
     tiny_model().save_pretrained(tmp_path / "base")
     tiny_tokenizer().save_pretrained(tmp_path / "base")
     settings = {"model": str(tmp_path / "base"), "steps": 3, "count": 2}
-    (table,) = rulebound.reproduce("attach", out=tmp_path / "out", settings=settings)["tables"]
+    (table,) = rulebound.reproduce("attach", out=tmp_path / "out", settings=settings, seeds=[0])["tables"]
     assert table["columns"][3:6] == ("3 digits", "6 digits", "15 digits")
     assert [row[0] for row in table["rows"]] == ["attached", "plain"]
+    assert "did not hold (0 of 1 seeds)" in table["note"]
+
+
+def test_recovery_draws_each_kind_of_name_and_says_that_the_claim_failed(tmp_path):
+    tiny_model(vocab_size=200).save_pretrained(tmp_path / "base")
+    tiny_tokenizer(*(f" {first}{second}" for first in "abcdefg" for second in "abcdefg")).save_pretrained(
+        tmp_path / "base"
+    )
+    settings = {"model": str(tmp_path / "base"), "steps": 2, "count": 3, "batch_size": 2}
+    (table,) = recovery(Options(False, [0], tmp_path, settings, "cpu", 1))
+    assert [(name, len(seeds[0])) for name, seeds in table.curves.items()] == [(row[0], 3) for row in table.rows]
+    assert table.note.count("did not hold") == 2
+    assert "Accuracy against steps" in render_report([], title="Recovery", tables=[table])
 
 
 @pytest.mark.parametrize("tied", [False, True])

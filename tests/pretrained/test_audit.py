@@ -2,11 +2,12 @@
 
 import copy
 import json
+import os
 import subprocess
 import sys
+from functools import wraps
 from unittest.mock import Mock
 
-import huggingface_hub
 import pytest
 import torch
 import transformers
@@ -49,6 +50,62 @@ def checkpoint(folder, tied=True, dtype=torch.float32, **saving):
 def test_a_healthy_matrix_has_nothing_flagged(tmp_path):
     result = rulebound.audit(stored(tmp_path, healthy()))
     assert (result["flagged"], len(result["ranked"])) == ([], 1000)
+
+
+@pytest.mark.parametrize(("rows", "width"), [(300, 8), (5000, 16), (5000, 256)])
+def test_no_size_of_healthy_matrix_has_a_loose_cluster(rows, width, tmp_path):
+    assert rulebound.audit(stored(tmp_path, healthy(rows, width)))["flagged"] == []
+
+
+@pytest.mark.parametrize("apart", [True, False])
+def test_a_loose_cluster_counts_only_if_it_stands_apart(apart, tmp_path):
+    matrix = healthy(width=256)
+    matrix[:100] = 0.5 + 0.3 * (matrix[:100] - 0.5)
+    if not apart:
+        matrix[100:200] = 0.5 + torch.linspace(0.3, 1, 100)[:, None] * (matrix[100:200] - 0.5)
+    assert rulebound.audit(stored(tmp_path, matrix))["flagged"] == list(range(100 * apart))
+
+
+def test_the_unused_rows_of_cased_bert_are_flagged():
+    try:
+        result = rulebound.audit("google-bert/bert-base-cased")
+    except RuleboundError as error:
+        pytest.skip(str(error))
+    unused = matrices.read_ids(result["matrices"]["tied"]["sets"]["unused"]["ids"], result["rows"])
+    assert len(unused) > 98
+    assert set(unused) <= set(result["flagged"])
+    assert len(result["flagged"]) < len(unused) + 10
+
+
+@pytest.mark.parametrize("own_name", [False, True])
+def test_the_weights_are_those_that_transformers_would_load(own_name, tmp_path):
+    source, other = checkpoint(tmp_path / "model" / "inner"), tiny_model(tie_word_embeddings=True)
+    other.save_pretrained(tmp_path / "stale", max_shard_size="25kB")
+    for path in (tmp_path / "stale").glob("model*"):
+        path.rename(source / path.name)
+    if own_name:
+        (source / "model.safetensors").rename(source / "own.safetensors")
+        edit_config(transformers_weights="own.safetensors")(source)
+    assert rulebound.audit(source.parent, subfolder="inner")["flagged"] == SPARE
+    rulebound.repair(source.parent, ids=SPARE, out=tmp_path / "new", tolerance=0.5, subfolder="inner")
+    before, after = (transformers.AutoModelForCausalLM.from_pretrained(one) for one in (source, tmp_path / "new"))
+    changed = (before.get_input_embeddings().weight != after.get_input_embeddings().weight).any(1)
+    assert changed.nonzero()[:, 0].tolist() == SPARE
+    assert not list((tmp_path / "new").glob("*index*"))
+
+
+def test_revisions_are_found_offline_in_the_cache(tmp_path):
+    repository = tmp_path / "models--someone--tiny"
+    for name, commit in (("main", "a" * 40), ("old", "b" * 40)):
+        (repository / "refs").mkdir(parents=True, exist_ok=True)
+        (repository / "refs" / name).write_text(commit)
+    tiny_model().save_pretrained(repository / "snapshots" / ("a" * 40), max_shard_size="25kB")
+    checkpoint(repository / "snapshots" / ("b" * 40))
+    code = "from rulebound import audit; "
+    code += "print([len(audit('someone/tiny', revision=one)['flagged']) for one in (None, 'old')])"
+    environment = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=environment)
+    assert result.stdout.strip() == f"[0, {len(SPARE)}]", result.stderr
 
 
 @pytest.mark.parametrize("where", ["mean", "zero", "an ordinary row"])
@@ -185,14 +242,18 @@ def edit_rows(change):
         (None, "9-3", "rising range"),
         (None, "", "neither an id"),
         (edit_config(quantization_config={"bits": 4}), "1", "quantised"),
+        (edit_config(transformers_weights="../model.safetensors"), "1", "same folder"),
+        (lambda folder: (folder / "adapter_config.json").write_text("{}"), "1", "a PEFT adapter"),
         (edit_rows(lambda rows: rows.to(torch.int8)), "1", "quantised"),
         (lambda folder: (folder / "model.safetensors").rename(folder / "pytorch_model.bin"), "1", "pickled weights"),
         (lambda folder: (folder / "model.safetensors").unlink(), "1", "has no model.safetensors"),
         (lambda folder: (folder / "model.safetensors").write_bytes(b"version https"), "1", "damaged or cut short"),
         (lambda folder: save_file({"conv": healthy(2)}, folder / "model.safetensors"), "1", "llama is not supported"),
         (
-            lambda folder: (folder / "model.safetensors.index.json").write_text(
-                '{"weight_map": {"a": "../b.safetensors"}}'
+            lambda folder: (
+                (folder / "model.safetensors")
+                .rename(folder / "model.safetensors.index.json")
+                .write_text('{"weight_map": {"a": "../b.safetensors"}}')
             ),
             "1",
             "same folder",
@@ -228,12 +289,13 @@ def test_a_models_own_code_is_never_run(tmp_path):
     [
         (errors.GatedRepoError("", response=Mock(headers={})), "is gated"),
         (errors.RepositoryNotFoundError("", response=Mock(headers={})), "no such public model"),
+        (errors.RevisionNotFoundError("", response=Mock(headers={})), "no revision 'v2'"),
         (errors.LocalEntryNotFoundError(""), "cannot be reached"),
     ],
 )
 def test_what_the_hub_refuses_is_named(error, message, monkeypatch, command):
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", Mock(side_effect=error))
-    result = command("audit", "nobody/nothing")
+    monkeypatch.setattr(transformers.utils.hub, "hf_hub_download", Mock(side_effect=error))
+    result = command("audit", "nobody/nothing", "--revision", "v2")
     assert (result.code, message in result.err) == (2, True)
 
 
@@ -250,13 +312,19 @@ def test_a_pretrained_model_is_scored_on_templatic(tmp_path, monkeypatch):
         "exact_match": 0,
         "count": 2,
     }
-    said = torch.tensor(tiny_tokenizer().encode(" y . Q"))
+    said, forward, lengths = tiny_tokenizer().encode(" y . Q"), transformers.LlamaForCausalLM.forward, []
 
-    def generate(self, input_ids, **_):
-        return torch.cat([input_ids, said.expand(len(input_ids), -1)], 1)
+    @wraps(forward)
+    def scripted(self, input_ids, **arguments):
+        result = forward(self, input_ids, **arguments)
+        result.logits[:, -1, said[len(lengths)]] = 100
+        lengths.append(tuple(input_ids.shape))
+        return result
 
-    monkeypatch.setattr(transformers.LlamaForCausalLM, "generate", generate)
+    monkeypatch.setattr(transformers.LlamaForCausalLM, "forward", scripted)
+    transformers.GenerationConfig(use_cache=False, suppress_tokens=said).save_pretrained(source)
     assert rulebound.evaluate(source, task="templatic", data=tmp_path / "rows.tsv")["data"]["exact_match"] == 0.5
+    assert lengths[1:] == [(2, 1)] * 3
 
 
 def test_gpt2_has_the_published_clusters_and_copies_added_symbols():

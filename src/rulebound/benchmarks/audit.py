@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from transformers.utils import SAFE_WEIGHTS_NAME
 
 from rulebound.benchmarks.timing import peak_mib, timed
 from rulebound.pretrained.auditing import audit_model
-from rulebound.pretrained.sources import SINGLE
+from rulebound.pretrained.sources import Source
 
 _ROWS, _WIDTH, _ROWS_PER_CHUNK = 262_144, 5_376, 4096
 _PLANTED = range(6, 105)
@@ -19,7 +20,9 @@ _PLANTED = range(6, 105)
 def audit() -> dict[str, Any]:
     """It takes 3.5 GB in the temporary folder while it runs."""
     with tempfile.TemporaryDirectory() as scratch:
-        cases = {rows: partial(audit_model, _write(Path(scratch), rows), None, None) for rows in (_ROWS // 4, _ROWS)}
+        cases = {
+            rows: partial(audit_model, Source(_write(Path(scratch), rows)), None, None) for rows in (_ROWS // 4, _ROWS)
+        }
         seconds, results = timed(cases, 1)
         figures = {
             "seconds": seconds[_ROWS],
@@ -37,7 +40,7 @@ def _write(scratch: Path, rows: int) -> Path:
     folder.mkdir()
     entry = {"dtype": "BF16", "shape": [rows, _WIDTH], "data_offsets": [0, rows * _WIDTH * 2]}
     header = json.dumps({"model.embed_tokens.weight": entry}).ljust(256).encode()
-    with (folder / SINGLE).open("wb") as file:
+    with (folder / SAFE_WEIGHTS_NAME).open("wb") as file:
         file.write(len(header).to_bytes(8, "little") + header)
         for start in range(0, rows, _ROWS_PER_CHUNK):
             chunk = torch.randn(_ROWS_PER_CHUNK, _WIDTH, generator=generator)

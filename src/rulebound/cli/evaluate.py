@@ -12,7 +12,9 @@ from rulebound.cli.options import (
     InputColumn,
     OutputColumn,
     PluginNames,
+    Revision,
     Sheet,
+    Subfolder,
     parse_settings,
 )
 from rulebound.cli.output import say_json, say_scores
@@ -42,6 +44,8 @@ def evaluate(
     max_length: Annotated[int | None, typer.Option(help="The most cells that a softmax model takes.")] = None,
     plugins: PluginNames = None,
     as_json: AsJson = False,
+    revision: Revision = None,
+    subfolder: Subfolder = "",
 ) -> None:
     """Score a run on its task's test splits, a program or pretrained model on those of templatic, or any on a file."""
     settings = parse_settings(assignments)
@@ -61,6 +65,8 @@ def evaluate(
         delimiter=delimiter,
         header=header,
         sheet=sheet,
+        revision=revision,
+        subfolder=subfolder,
     )
     if as_json:
         say_json({"run": run, "splits": splits})

@@ -24,6 +24,8 @@ Header = Annotated[
     bool | None, typer.Option("--header/--no-header", help="Whether the file's first row names its columns.")
 ]
 Sheet = Annotated[str | None, typer.Option(help="The workbook's sheet of examples: a name, or a number from 1.")]
+Revision = Annotated[str | None, typer.Option(help="A pretrained model's branch, tag or commit on the hub.")]
+Subfolder = Annotated[str, typer.Option(help="The folder inside a pretrained model's own that holds its files.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print exactly one JSON object.")]
 Device = Annotated[str, typer.Option(help="Where to train: cpu, cuda, cuda:N, mps (untested) or auto.")]
 OverwritePage = Annotated[bool, typer.Option("--overwrite", help="Replace a page that rulebound did not write.")]

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 import typer
 
 import rulebound
-from rulebound.cli.options import AsJson, OverwritePage
+from rulebound.cli.options import AsJson, OverwritePage, Revision, Subfolder
 from rulebound.cli.output import say, say_json, say_table
 from rulebound.errors import UnsafeRepairError, quote
 
@@ -20,9 +20,13 @@ def audit(
     out: Annotated[Path | None, typer.Option(help="Also write an HTML page.")] = None,
     overwrite: OverwritePage = False,
     as_json: AsJson = False,
+    revision: Revision = None,
+    subfolder: Subfolder = "",
 ) -> None:
     """Find the embedding rows of a pretrained model that have collapsed onto each other."""
-    result = rulebound.audit(model, ids=ids, data=data, out=out, overwrite=overwrite)
+    result = rulebound.audit(
+        model, ids=ids, data=data, out=out, overwrite=overwrite, revision=revision, subfolder=subfolder
+    )
     if as_json:
         say_json(result)
         return
@@ -60,10 +64,14 @@ def repair(
     tolerance: Annotated[float, typer.Option(help="The most probability that may move at any position.")] = 1e-3,
     seed: Annotated[int, typer.Option(help="Decides the new rows.")] = 0,
     as_json: AsJson = False,
+    revision: Revision = None,
+    subfolder: Subfolder = "",
 ) -> None:
     """Write a copy of a model in which the named rows are spread out again."""
     try:
-        result = rulebound.repair(model, ids=ids, out=out, text=text, tolerance=tolerance, seed=seed)
+        result = rulebound.repair(
+            model, ids=ids, out=out, text=text, tolerance=tolerance, seed=seed, revision=revision, subfolder=subfolder
+        )
     except UnsafeRepairError as error:
         if as_json:
             say_json({"model": model, "out": None, **error.effect})

@@ -130,4 +130,10 @@ def _matrix(module: object) -> Tensor:
     weight = getattr(module, "weight", None)
     if not isinstance(weight, Tensor) or weight.ndim != 2:
         raise RuleboundError(f"Expected an nn.Embedding or an nn.Linear, not {type(module).__name__}.")
+    learning = [one for one in getattr(module, "parameters", list)() if one.requires_grad and one.ndim > 1]
+    if any(one is not weight for one in learning):
+        raise RuleboundError(
+            f"This {type(module).__name__} has a trainable part besides its weight, which would move the rows. For a "
+            f"PEFT model, use SymbolCallback."
+        )
     return weight

@@ -1,35 +1,55 @@
 """Storing what `attach` and training added to a pretrained model, since `from_pretrained` would drop the gates."""
 
+import copy
 import os
-import re
+import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pydantic
 import safetensors.torch
 import torch
+from torch import Tensor, nn
 
-from rulebound.errors import RuleboundError, quote
+from rulebound.errors import RuleboundError, RuleboundWarning, first_line
 from rulebound.files import check_new_folder, new_folder, read_versioned, write_atomically, write_json
 from rulebound.nn.prior import MaskPrior, Prior
 from rulebound.nn.weights import read_tensors
-from rulebound.pretrained.attaching import NAME, attach, unwrapped
-from rulebound.pretrained.changes import has_changed, mark
+from rulebound.pretrained.attaching import attach
+from rulebound.pretrained.changes import stored_form
 from rulebound.pretrained.collating import TokenLayout
-from rulebound.pretrained.sources import Source, load_model
+from rulebound.pretrained.embedding_tables import resize
+from rulebound.pretrained.hooks import NAME
+from rulebound.pretrained.model_state import Fingerprint, State, dtype_name, read_state, set_named, set_state
+from rulebound.pretrained.peft_adapters import PeftParts, rewritten_by_peft, with_peft, with_released_peft
+from rulebound.pretrained.probing import agree, probe
+from rulebound.pretrained.sources import Source, load_model, origin_of, unwrapped
 from rulebound.settings import Settings
 from rulebound.structure.layout import Layout
 from rulebound.structure.layouts.columns import ColumnLayout
 from rulebound.structure.relation import StoredRelation
 from rulebound.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG, WEIGHTS = "rulebound_adapter.json", "rulebound_adapter.safetensors"
-_PEFT_WEIGHTS = "adapter_model.safetensors"
+
+
+class Saved(Settings):
+    """What is known of the model that was saved. `logits` are what `probe` gave."""
+
+    dtype: Literal["float64", "float32", "float16", "bfloat16"]
+    revision: str | None
+    subfolder: str
+    rows: int = pydantic.Field(ge=1, le=10**7)
+    heads_tied: bool
+    tied: tuple[tuple[str, ...], ...]
+    peft: PeftParts | None
+    fingerprint: dict[str, Fingerprint]
+    logits: tuple[tuple[float, ...], ...]
 
 
 class AdapterConfig(Settings):
-    """`layout` is None for a class of the user's own. `mask_length` is set for a full mask."""
+    """`layout` is None for a class of the user's own. `mask_length` is set for a full mask. Format 1 has no `saved`."""
 
     format_version: int
     written_by: str
@@ -41,91 +61,157 @@ class AdapterConfig(Settings):
     mask_length: int | None = pydantic.Field(ge=1)
     coupled: bool
     random_start: int
+    saved: Saved | None = None
 
 
 def save_adapter(model: Any, folder: str | os.PathLike[str]) -> Path:
-    """Write the layout, the gates, any PEFT adapter, and every parameter that learns or has changed to a new folder."""
+    """Write the layout, the gates, any PEFT adapters, and each parameter that learns or has changed to a new folder."""
     base, out = unwrapped(model), Path(folder)
     if not hasattr(base, NAME):
         raise RuleboundError("This model has no layout. Call attach first.")
     check_new_folder(out)
-    structure, prior = base.rulebound, base.rulebound.prior
+    structure, prior, parts = base.rulebound, base.rulebound.prior, PeftParts.of(model)
+    if type(prior) not in (Prior, MaskPrior):
+        raise RuleboundError(
+            f"An adapter holds no code, so it cannot store a prior of the class {type(prior).__name__}."
+        )
+    state, logits = read_state(base, rewritten_by_peft(model)), probe(base)
+    if not logits.isfinite().all():
+        raise RuleboundError("The model's logits are not finite, so its training has diverged. Nothing was saved.")
+    first, last = (_stock_weight(one) for one in (base.get_input_embeddings(), base.get_output_embeddings()))
+    saved = {
+        "dtype": dtype_name(first.dtype),
+        **origin_of(base),
+        "rows": len(first),
+        "heads_tied": first is last,
+        "tied": state.tied,
+        "peft": parts,
+        "fingerprint": state.base,
+        "logits": logits.tolist(),
+    }
     content = {
         "format_version": FORMAT_VERSION,
         "written_by": f"rulebound {__version__}",
         "base_model": base.name_or_path,
-        "peft": base is not model,
+        "peft": parts is not None,
         "layout": structure.layout if type(structure.layout) in (TokenLayout, ColumnLayout) else None,
         "relations": prior.relations,
         "keep": [prior.labels[index] for index in prior.kept],
         "mask_length": prior.length if isinstance(prior, MaskPrior) else None,
         "coupled": structure.coupled,
         "random_start": structure.random_start,
+        "saved": saved,
     }
     config = AdapterConfig.parse(content, "The adapter")
-    of_peft = set(model.peft_config) if config.peft else set()
-    tensors = {
-        re.sub(r"\.(base_layer|original_module)\b", "", name): value
-        for name, value in base.named_parameters()
-        if of_peft.isdisjoint(name.split(".")) and (value.requires_grad or has_changed(value))
-    }
-    tensors |= structure.state_dict(prefix=f"{NAME}.")
     with new_folder(out) as partial:
-        stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-        write_atomically(partial / WEIGHTS, safetensors.torch.save(stored))
+        write_atomically(partial / WEIGHTS, safetensors.torch.save(stored_form(state.stored)))
         write_json(partial / CONFIG, config.model_dump(mode="json"))
         if config.peft:
-            model.save_pretrained(str(partial), save_embedding_layers=False)
+            type(model).save_pretrained(model, str(partial), save_embedding_layers=False)
     return out
 
 
-def load_adapter(folder: str | os.PathLike[str], model: Any = None, *, layout: Layout | None = None) -> Any:
+def load_adapter(
+    folder: str | os.PathLike[str],
+    model: Any = None,
+    *,
+    layout: Layout | None = None,
+    revision: str | None = None,
+    subfolder: str = "",
+) -> Any:
     """The stored model, attached again. `model` is the base model or its name, by default the stored one.
 
-    A layout of your own class is not stored, so give that too.
+    A layout of your own class is not stored, so give that too. `revision` and `subfolder` go with a name. A base that
+    would not give the saved model's logits is refused, and left as it was.
     """
     path = Path(folder)
     config = AdapterConfig.parse(read_versioned(path / CONFIG, "adapter", FORMAT_VERSION), str(path / CONFIG))
-    tensors = read_tensors(path / WEIGHTS)[0]
+    tensors, saved = read_tensors(path / WEIGHTS)[0], config.saved
     if (layout := layout or config.layout) is None:
         raise RuleboundError(f"{path}: its layout is a class of your own, and code is never stored. Pass layout=.")
     if model is None and not config.base_model:
         raise RuleboundError(f"{path}: its base model has no name. Pass the model itself.")
+    if model is None and saved is not None:
+        revision, subfolder = revision or saved.revision, subfolder or saved.subfolder
     if model is None or isinstance(model, str | os.PathLike):
-        model = load_model(Source(model or config.base_model), causal=True)
-    if unwrapped(model) is not model or hasattr(model, NAME):
+        source = Source(model or config.base_model, revision, subfolder)
+        model = load_model(source, causal=True, dtype=getattr(torch, saved.dtype if saved else "float32"))
+    elif revision is not None or subfolder:
+        raise RuleboundError("revision and subfolder go with a model's name, and not with a model that is loaded.")
+    if not hasattr(model, "get_input_embeddings") or hasattr(model, NAME) or getattr(model, "peft_config", None):
         raise RuleboundError("load_adapter needs the bare base model, without PEFT or a layout.")
     gates = tensors.get(f"{NAME}.prior.gates")
     if gates is None or gates.ndim != 3 or (config.mask_length or 0) ** 2 > gates.shape[2]:
         raise RuleboundError(f"{path / WEIGHTS}: the gates are missing or damaged.")
-    if config.mask_length is None:
-        prior = Prior(config.relations, gates.shape[1], len(gates), keep=config.keep)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            _build(_sharing_memory(model), layout, config, tensors, path)
+    except Exception as error:  # PEFT and transformers raise many types for a base that does not fit
+        raise RuleboundError(f"{path}: {first_line(error).rstrip('.')}.") from error
+    if saved is not None and dtype_name(model.dtype) != saved.dtype:
+        message = f"{path}: it was saved in {saved.dtype} and this base is {model.dtype}, so logits differ by rounding."
+        warnings.warn(message, RuleboundWarning, stacklevel=2)
+    return _build(model, layout, config, tensors, path)
+
+
+def _sharing_memory(model: Any) -> Any:
+    """A copy on which loading is tried first. It has tensors of its own, over the same memory."""
+    return copy.deepcopy(model, {id(one): copy.copy(one) for one in (*model.parameters(), *model.buffers())})
+
+
+def _build(model: Any, layout: Layout, config: AdapterConfig, tensors: dict[str, Tensor], path: Path) -> Any:
+    saved, base, dtype = config.saved, model, model.dtype
+    if saved is None:
+        _set_released_weights(base, {name: one for name, one in tensors.items() if not name.startswith(NAME)})
+        model = with_released_peft(base, path) if config.peft else base
     else:
-        prior = MaskPrior(torch.zeros(*gates.shape[:2], config.mask_length, config.mask_length, dtype=torch.bool))
-    table = model.get_input_embeddings().weight
-    stored = tensors.get(next(name for name, value in model.named_parameters() if value is table), table)
-    if stored.shape[1:] == table.shape[1:] and len(stored) > len(table):  # symbols were added
-        model.resize_token_embeddings(len(stored), mean_resizing=False)
-    expected = model.state_dict() | prior.state_dict(prefix=f"{NAME}.prior.")
-    for name, tensor in tensors.items():
-        if name not in expected or expected[name].shape != tensor.shape:
-            raise RuleboundError(f"{path}: the tensor {quote(name, 100)} does not fit this base model.")
-    model.load_state_dict(tensors, strict=False)
-    for name, parameter in model.named_parameters():
-        if name in tensors:
-            mark(parameter)
-    if config.peft:
-        model = _with_peft(model, path)
-    attach(model, layout, prior, coupled=config.coupled, random_start=config.random_start)
-    unwrapped(model).load_state_dict({name: tensors[name] for name in tensors if name.startswith(NAME)}, strict=False)
+        resize(base, saved.rows)
+        _tie_heads(base, saved.heads_tied)
+        model = base if saved.peft is None else with_peft(base, path, saved.peft)
+    attach(model, layout, _prior(config, tensors), coupled=config.coupled, random_start=config.random_start)
+    if saved is None:
+        set_named(base, {name: one for name, one in tensors.items() if name.startswith(NAME)})
+        return model.eval()
+    set_state(base, State(tensors, saved.fingerprint, saved.tied), cast=dtype_name(dtype) != saved.dtype)
+    if not agree(probe(base), torch.tensor(saved.logits), dtype, getattr(torch, saved.dtype)):
+        raise RuleboundError(
+            "on this base it does not give the logits that were saved with it. The weights agree, so a setting "
+            "differs: of the base's config, or one that was changed in memory, such as a LoRA's scale"
+        )
     return model.eval()
 
 
-def _with_peft(model: Any, path: Path) -> Any:
-    if not (path / _PEFT_WEIGHTS).is_file():
-        raise RuleboundError(f"{path / _PEFT_WEIGHTS}: the file is missing.")
-    try:
-        from peft import PeftModel
-    except ImportError as error:
-        raise RuleboundError(f"{path}: this adapter needs PEFT. Run: pip install peft") from error
-    return PeftModel.from_pretrained(model, str(path), is_trainable=True)
+def _prior(config: AdapterConfig, tensors: dict[str, Tensor]) -> Prior:
+    layers, heads, _ = tensors[f"{NAME}.prior.gates"].shape
+    if config.mask_length is None:
+        return Prior(config.relations, heads, layers, keep=config.keep)
+    return MaskPrior(torch.zeros(layers, heads, config.mask_length, config.mask_length, dtype=torch.bool))
+
+
+def _stock_weight(module: Any) -> Tensor:
+    """That of the module inside any of PEFT's wrappers."""
+    for inner in ("token_adapter", "original_module", "base_layer"):
+        if module._modules.get(inner) is not None:
+            return _stock_weight(module._modules[inner])
+    return module.weight
+
+
+def _tie_heads(model: Any, tied: bool) -> None:
+    first, last = model.get_input_embeddings(), model.get_output_embeddings()
+    if first.weight is last.weight and not tied:
+        last.weight = nn.Parameter(first.weight.detach().clone(), first.weight.requires_grad)
+        model.config.get_text_config().tie_word_embeddings = False  # or transformers would tie them again
+    elif tied and first.weight is not last.weight:
+        raise RuleboundError("it was made on a model whose input and output rows are tied, and this one's are not")
+
+
+def _set_released_weights(model: Any, tensors: dict[str, Tensor]) -> None:
+    """Format 1 has a tied tensor under its first name only. So one that has the output rows had them untied."""
+    names = {module: f"{name}.weight" for name, module in model.named_modules()}
+    first, last = model.get_input_embeddings(), model.get_output_embeddings()
+    if names[last] in tensors:
+        _tie_heads(model, tied=False)
+    stored = tensors.get(names[first], first.weight)
+    if stored.shape[1:] == first.weight.shape[1:] and len(stored) > len(first.weight):  # symbols were added
+        resize(model, len(stored))
+    set_named(model, tensors)

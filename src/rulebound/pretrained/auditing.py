@@ -1,6 +1,5 @@
 """The audit: which embedding rows have collapsed, what their tokens are, and whether a text uses them."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -23,9 +22,8 @@ _MAX_DATA_BYTES = 256 * 2**20
 _LINES_PER_BATCH = 2000
 
 
-def audit_model(model: str | os.PathLike[str], ids: str | Iterable[int] | None, data: Path | None) -> dict[str, Any]:
+def audit_model(source: Source, ids: str | Iterable[int] | None, data: Path | None) -> dict[str, Any]:
     text = None if data is None else read_text(data, _MAX_DATA_BYTES)
-    source = Source(model)
     matrices = {side: copies[0] for side, copies in find_matrices(source).items()}
     rows = next(iter(matrices.values())).rows
     tokenizer = _tokenizer(source)
@@ -69,7 +67,7 @@ def _audit_matrix(matrix: Matrix, sets: dict[str, list[int]]) -> tuple[dict[str,
 
 
 def _tokenizer(source: Source) -> tokenizers.Tokenizer | None:
-    """The file alone is read where there is one, which saves loading transformers."""
+    """The file alone is read where there is one, which needs no class for the architecture."""
     tokenizer = None
     if (path := source.file("tokenizer.json")) is not None:
         try:

@@ -1,4 +1,4 @@
-"""Finding collapsed rows with no list of known ones, in three passes over a matrix of any size."""
+"""Finding collapsed rows with no list of known ones, in a few passes over a matrix of any size."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,6 +16,8 @@ FLAG_BELOW = 0.25
 _EXTREMES = 400
 _ROUNDS = ((8, FLAG_BELOW), (1, 0.01))
 """A cluster is a row with this many neighbours within this distance. Fewer than nine rows must be all but equal."""
+_LOOSE, _WIDEST, _GAP = (8, 0.55), 0.4, 2
+"""A looser cluster counts if it stands apart: nine or more rows within some radius, and no other within twice it."""
 _MAX_CLUSTERS = 16
 _HASHES, _BITS, _PER_BUCKET, _HASHED = 4, 24, 12, 300
 
@@ -68,15 +70,32 @@ def find_clusters(matrix: Matrix, set_aside: Sequence[int]) -> Clusters:
             )
         everything.add(rows)
     mean, spread = everything.mean.float(), max(everything.spread, 1e-30)
-    centres, found = _centres((matrix.read(_suspects(matrix, mean)) - mean).double() / spread)
+    tight, loose, densest = _centres((matrix.read(_suspects(matrix, mean)) - mean).double() / spread)
+
+    def distances(rows: Tensor, centres: list[Tensor]) -> Tensor:
+        return torch.cdist((rows - mean) / spread, torch.stack(centres).float())
+
+    found = [(centre, FLAG_BELOW) for centre in tight]
+    if loose:
+        around = torch.cat([distances(rows, loose) for _, rows in matrix.chunks()]).T
+        found += [(centre, radius) for centre, own in zip(loose, around, strict=True) if (radius := _gap_at(own))]
+    centres, radii = zip(*(found or [(densest, 0.0)]), strict=True)
     counted = torch.ones(matrix.rows, dtype=torch.bool)
     counted[list(set_aside)] = False
-    used, closest = Moments(matrix.width), []
+    used, parts = Moments(matrix.width), []
     for ids, rows in matrix.chunks():
-        closest.append(torch.cdist((rows - mean) / spread, centres.float()).min(1))
-        used.add(rows[counted[ids[0] : ids[-1] + 1] & (closest[-1].values >= FLAG_BELOW * found)])
-    scores, nearest = (torch.cat(part) for part in zip(*closest, strict=True))
-    return Clusters(scores, nearest, scores < FLAG_BELOW * found, used if used.count > 1 else everything)
+        scores, nearest = distances(rows, list(centres)).min(1)
+        parts.append((scores, nearest, scores < torch.tensor(radii)[nearest]))
+        used.add(rows[counted[ids[0] : ids[-1] + 1] & ~parts[-1][2]])
+    scores, nearest, flagged = (torch.cat(part) for part in zip(*parts, strict=True))
+    return Clusters(scores, nearest, flagged, used if used.count > 1 else everything)
+
+
+def _gap_at(distances: Tensor) -> float:
+    """A distance from a centre that lies in the gap around a cluster which stands apart, or 0."""
+    ordered = distances.sort().values[_LOOSE[0] :]
+    inner = ordered[:-1][(ordered[1:] >= _GAP * ordered[:-1]) & (ordered[:-1] < _WIDEST)]
+    return float(inner[-1]) * (1 + _GAP) / 2 if len(inner) else 0.0
 
 
 def _suspects(matrix: Matrix, mean: Tensor) -> list[int]:
@@ -99,13 +118,14 @@ def _suspects(matrix: Matrix, mean: Tensor) -> list[int]:
     return sorted(set(suspects))
 
 
-def _centres(suspects: Tensor) -> tuple[Tensor, bool]:
-    """The clusters' centres; or, if there are none, the densest place, by which rows can still be ranked."""
+def _centres(suspects: Tensor) -> tuple[list[Tensor], list[Tensor], Tensor]:
+    """The centres of tight clusters, those of loose ones, and the densest place, by which rows can always be ranked."""
     distances = torch.cdist(suspects, suspects)
     free = torch.ones(len(suspects), dtype=torch.bool)
-    centres: list[Tensor] = []
+    tight: list[Tensor] = []
+    loose: list[Tensor] = []
     densest = None
-    for neighbours, limit in _ROUNDS:
+    for (neighbours, limit), centres in (*((one, tight) for one in _ROUNDS), (_LOOSE, loose)):
         while len(centres) < _MAX_CLUSTERS and free.sum() > neighbours:
             near = distances[free].masked_fill_(~free, torch.inf).topk(neighbours + 1, largest=False)
             best = near.values[:, -1].argmin()
@@ -116,7 +136,7 @@ def _centres(suspects: Tensor) -> tuple[Tensor, bool]:
             centres.append(centre)
             # The fringe of a cluster is not another one.
             free &= (suspects - centre).norm(dim=1) >= 2 * FLAG_BELOW
-    return torch.stack(centres or [suspects[0] if densest is None else densest]), bool(centres)
+    return tight, loose, suspects[0] if densest is None else densest
 
 
 def measure(matrix: Matrix, ids: Sequence[int], used: Moments) -> dict[str, float | None]:

@@ -9,6 +9,7 @@ from jaxtyping import Int
 from torch import Tensor
 
 from rulebound.errors import RuleboundError, quote
+from rulebound.pretrained.greedy import write_greedily
 from rulebound.structure.coordinates import NO_TARGET, Coordinates
 from rulebound.structure.example import Example
 from rulebound.structure.format import BOUNDARY, EQUALS
@@ -51,6 +52,15 @@ class TokenLayout(Layout):
         # Whatever else a model writes takes a symbol's place.
         return self.inner.locate(own.masked_fill(~known, len(self.ids) - 1))
 
+    def check_one_problem(self, tokens: Tensor, ignored: Tensor) -> None:
+        """Refuse a row that holds another prompt among the tokens after its answer, which would be `ignored`."""
+        opened = (ignored & (tokens == self.ids[BOUNDARY])).cumsum(1) > 0
+        if (rows := (ignored & opened & (tokens == self.ids[EQUALS])).any(1)).any():
+            raise RuleboundError(
+                f"Row {int(rows.int().argmax()) + 1} holds several problems. Pass position_ids that start from 0 at "
+                f"each, as DataCollatorWithFlattening makes them."
+            )
+
 
 class Collator:
     """Turns examples into a Trainer's batches, and inputs into answers. Its `layout` is the one to attach."""
@@ -86,24 +96,19 @@ class Collator:
         return self._padded([prompt for prompt, _ in self._encoded(inputs)])
 
     def predict(self, model: Any, inputs: Sequence[str]) -> list[str]:
-        """Greedy answers over the model's whole vocabulary, as natural text."""
+        """Greedy answers over the model's whole vocabulary, as natural text. Stored generation settings are ignored."""
         if isinstance(inputs, str):
             raise RuleboundError("Give a list of inputs.")
         encoded, own = self._encoded(inputs), {token: index for index, token in enumerate(self.layout.ids)}
-        answers, training = [], model.training
-        greedy = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "use_cache": True}
-        model.eval()
+        answers = []
         for start in range(0, len(encoded), _ROWS_PER_BATCH):
             prompts, shapes = zip(*encoded[start : start + _ROWS_PER_BATCH], strict=True)
-            batch = {name: part.to(model.device) for name, part in self._padded(prompts).items()}
+            rows = [[self.layout.ids[token] for token in prompt] for prompt in prompts]
             room = max(map(self._codec.room, shapes))
-            rows = model.generate(
-                **batch, max_new_tokens=room, eos_token_id=self.stop, pad_token_id=self.stop, **greedy
-            )
-            for row, shape in zip(rows[:, batch["input_ids"].shape[1] :].tolist(), shapes, strict=True):
-                written = [own.get(token, EQUALS) for token in row[: self._codec.room(shape)]]
-                answers.append(self._codec.read(written, shape))
-        model.train(training)
+            written = write_greedily(model, rows, room, lambda _, tokens: tokens[-1] == self.stop)
+            for row, shape in zip(written, shapes, strict=True):
+                tokens = [own.get(token, EQUALS) for token in row[: self._codec.room(shape)]]
+                answers.append(self._codec.read(tokens, shape))
         return answers
 
     def _encoded(self, inputs: Sequence[str]) -> list[tuple[list[int], Any]]:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from rulebound.errors import RuleboundError, quote
 from rulebound.nn.symbols import row_number
-from rulebound.pretrained.sources import SINGLE, Source
+from rulebound.pretrained.sources import Source
 
 _INPUT = re.compile(r"(^|\.)(embed_tokens|wte|word_embeddings|embed_in|shared|tok_embeddings|embeddings)\.weight$")
 _OUTPUT = re.compile(r"(^|\.)(lm_head|embed_out|predictions\.decoder|lm_head\.decoder|vocab_projector)\.weight$")
@@ -55,7 +55,9 @@ class Matrix:
 def find_matrices(source: Source) -> dict[str, list[Matrix]]:
     """The `tied` matrix, or the `input` and the `output` one, each with any copies of it that the files hold."""
     names = source.shards or {}
-    files = {names[name] for name in names if _INPUT.search(name) or _OUTPUT.search(name)} if names else {SINGLE}
+    files = (
+        {names[name] for name in names if _INPUT.search(name) or _OUTPUT.search(name)} if names else {source.weights}
+    )
     found = [matrix for file in sorted(files) for matrix in _embeddings_in(source.shard(file))]
     inputs = sorted((one for one in found if _INPUT.search(one.name)), key=lambda one: (-one.rows, -one.width))
     if not inputs:

@@ -6,39 +6,40 @@ from typing import Any
 
 from rulebound.analysis.evaluation import Scorer
 from rulebound.errors import RuleboundError
+from rulebound.pretrained.greedy import write_greedily
 from rulebound.pretrained.sources import Source, load_model, load_tokenizer
 from rulebound.structure.example import Example
-from rulebound.tasks.bases.padding import flush_right, groups_by_length
+from rulebound.tasks.bases.padding import groups_by_length
 from rulebound.tasks.task import Task, blaming
 
 _TOKENS_PER_WORD = 4
 
 
-def pretrained_scorer(name: str, task: Task) -> Scorer:
-    source = Source(name)
+def pretrained_scorer(source: Source, task: Task) -> Scorer:
     return partial(_score, load_model(source, causal=True), load_tokenizer(source), task)
 
 
 def _score(model: Any, tokenizer: Any, task: Task, examples: Sequence[Example]) -> dict[str, float]:
     """Exact match of the greedy continuation of the bare prompt, up to its first full stop."""
     limit = getattr(model.config.get_text_config(), "max_position_embeddings", None)
-    prompts, rooms = [], []
+    prompts, words = [], []
     for index, example in enumerate(examples):
         with blaming(index):
-            rooms.append(_TOKENS_PER_WORD * task.answer_limit(example.input))
+            words.append(task.answer_limit(example.input))
             prompts.append(tokenizer(example.input, verbose=False)["input_ids"])
             if limit is not None and len(prompts[-1]) >= limit:
                 raise RuleboundError(f"a prompt has {len(prompts[-1]):,} tokens, and the model takes {limit:,}.")
-    stop = task.closing_word
-    stops = [tokenizer.encode(text, add_special_tokens=False)[-1] for text in (f"a {stop}", stop)]
-    greedy = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0}
+    decode, stop = partial(tokenizer.decode, clean_up_tokenization_spaces=False), task.closing_word
+
+    def is_done(group: list[int], number: int, tokens: list[int]) -> bool:
+        """An answer also ends once it has more words than any answer to its prompt can have."""
+        text, most = decode(tokens), words[group[number]]
+        return stop in text or len(text.split()) > most or len(tokens) >= _TOKENS_PER_WORD * most
+
     answers = [""] * len(examples)
     for group in groups_by_length([len(prompt) for prompt in prompts]):
-        tokens = flush_right([prompts[index] for index in group], -1)
-        room = min(max(rooms[index] for index in group), (limit or 2**31) - tokens.shape[1])
-        batch = {"input_ids": tokens.clamp(min=0), "attention_mask": (tokens >= 0).long()}
-        rows = model.generate(**batch, max_new_tokens=room, eos_token_id=stops, pad_token_id=stops[0], **greedy)
-        for index, row in zip(group, rows[:, tokens.shape[1] :], strict=True):
-            text = tokenizer.decode(row[: rooms[index]], clean_up_tokenization_spaces=False)
-            answers[index] = " ".join(text.partition(stop)[:2])
+        rows = [prompts[index] for index in group]
+        room = min(_TOKENS_PER_WORD * max(words[index] for index in group), (limit or 2**31) - len(rows[0]))
+        for index, tokens in zip(group, write_greedily(model, rows, room, partial(is_done, group)), strict=True):
+            answers[index] = " ".join(decode(tokens).partition(stop)[:2])
     return task.exact_match(answers, examples)

@@ -21,9 +21,8 @@ _COPIED = (".json", ".txt", ".model", ".jinja", ".md", ".tiktoken", "")
 
 
 def repair_model(
-    model: str | os.PathLike[str], ids: str | Iterable[int], out: Path, text: Path | None, tolerance: float, seed: int
+    source: Source, ids: str | Iterable[int], out: Path, text: Path | None, tolerance: float, seed: int
 ) -> dict[str, Any]:
-    source = Source(model)
     check_new_folder(out)
     if source.is_local and out.resolve().is_relative_to(Path(source.name).resolve()):
         raise RuleboundError(f"{out}: this lies inside the model, which is never changed. Choose another --out.")
@@ -45,7 +44,7 @@ def repair_model(
 
     with new_folder(out) as partial:
         for path in source.folder().iterdir():
-            stale = path.name.endswith(".index.json") and "safetensors" not in path.name
+            stale = path.name.endswith(".index.json") and path.name != source.weights
             if path.is_file() and not stale and (path.suffix in _COPIED or path.name in source.weight_files):
                 shutil.copyfile(path, partial / path.name)
             elif path.name == "additional_chat_templates":

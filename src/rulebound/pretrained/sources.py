@@ -8,47 +8,52 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import torch
 from huggingface_hub import errors
+from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME, cached_file, logging
+from transformers.utils import SAFE_WEIGHTS_INDEX_NAME as INDEX
+from transformers.utils import SAFE_WEIGHTS_NAME as SINGLE
 
 from rulebound.errors import RuleboundError, first_line, quote
 from rulebound.files import read_json
 
-INDEX = "model.safetensors.index.json"
-SINGLE = "model.safetensors"
+_ORIGIN = "rulebound_origin"
 _PICKLES = ("pytorch_model.bin", "pytorch_model.bin.index.json")
 _HUB_NAME = re.compile(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?")
 
 
 class Source:
-    """A folder, or else a name on the hub. Files are fetched when they are first asked for."""
+    """A folder, or else a name on the hub, as `from_pretrained` reads them. Files are fetched when first asked for."""
 
-    def __init__(self, model: str | os.PathLike[str]) -> None:
-        self.name = os.fspath(model)
+    def __init__(self, model: str | os.PathLike[str], revision: str | None = None, subfolder: str = "") -> None:
+        self.name, self.revision, self.subfolder = os.fspath(model), revision, subfolder
         self.is_local = os.path.isdir(self.name)  # noqa: PTH112 (unlike Path.is_dir, this takes a name of any length)
         if not self.is_local and os.path.exists(self.name):  # noqa: PTH110
             raise RuleboundError(f"{self.name}: this is a file. Give the model's folder.")
         if not self.is_local and not _HUB_NAME.fullmatch(self.name):
             raise RuleboundError(f"{quote(self.name, 200)} is neither a folder nor a name like openai-community/gpt2.")
+        if self.is_local and revision is not None:
+            raise RuleboundError(f"{self.name}: this is a folder, and only a model on the hub has revisions.")
+        if self.is_local and not Path(self.name, subfolder).is_dir():
+            raise RuleboundError(f"{self.name}: it has no subfolder {quote(subfolder, 200)}.")
 
     def file(self, name: str) -> Path | None:
-        if self.is_local:
-            return path if (path := Path(self.name, name)).is_file() else None
-        with self._asking_hub():
-            try:
-                return Path(huggingface_hub.hf_hub_download(self.name, name))
-            except errors.RemoteEntryNotFoundError:
+        try:
+            with quietly():
+                path = cached_file(self.name, name, revision=self.revision, subfolder=self.subfolder)
+        except OSError as error:
+            cause = error.__cause__
+            # Without a network, a model that was fetched before has just the files that it had then.
+            if isinstance(cause, errors.LocalEntryNotFoundError) and name != CONFIG_NAME and self.config:
                 return None
-            except errors.LocalEntryNotFoundError:
-                # Without a network, a model that was fetched before has just the files that it had then.
-                if not isinstance(huggingface_hub.try_to_load_from_cache(self.name, "config.json"), str):
-                    raise
+            if "does not appear to have" in str(error):
                 return None
+            raise RuleboundError(f"{self.name}: {self._fault(cause or error)}") from error
+        return None if path is None else Path(path)
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        path = self.file("config.json")
+        path = self.file(CONFIG_NAME)
         config = {} if path is None else read_json(path)
         if not isinstance(config, dict):
             raise RuleboundError(f"{path}: not a model's settings.")
@@ -59,23 +64,33 @@ class Source:
         return config
 
     @cached_property
-    def shards(self) -> dict[str, str] | None:
-        """The file of each tensor, or None if there is just the one file."""
-        self.config  # noqa: B018 (refuses a quantised model before its weights are fetched)
-        if (path := self.file(INDEX)) is not None:
-            content = read_json(path)
-            shards = content.get("weight_map") if isinstance(content, dict) else None
-            if not isinstance(shards, dict) or not all(_is_shard(name) for name in shards.values()):
-                raise RuleboundError(f"{path}: its weight_map must name safetensors files in the same folder.")
-            return shards
-        if self.file(SINGLE) is not None:
-            return None
-        if not self.is_local or any(map(self.file, _PICKLES)):
+    def weights(self) -> str:
+        """The name of the file of weights, or of their index, in transformers' order."""
+        own = self.config.get("transformers_weights")  # this also refuses a quantised model before it is fetched
+        if self.file(ADAPTER_CONFIG_NAME) is not None:
+            raise RuleboundError(f"{self.name}: this is a PEFT adapter. Give its base model, or merge the two first.")
+        if own is not None and not (isinstance(own, str) and _is_shard(own.removesuffix(".index.json"))):
+            raise RuleboundError(f"{self.name}: transformers_weights must name safetensors in the same folder.")
+        for name in (own,) if own else (SINGLE, INDEX):
+            if self.file(name) is not None:
+                return name
+        if own is None and (not self.is_local or any(map(self.file, _PICKLES))):
             raise RuleboundError(
                 f"{self.name}: it has no {SINGLE}, and pickled weights are never loaded, since they can run code. "
                 f"If you trust them, convert them with from_pretrained and save_pretrained."
             )
-        raise RuleboundError(f"{self.name}: this folder has no {SINGLE} and no {INDEX}.")
+        raise RuleboundError(f"{self.name}: this folder has no {own or f'{SINGLE} and no {INDEX}'}.")
+
+    @cached_property
+    def shards(self) -> dict[str, str] | None:
+        """The file of each tensor, or None if there is just the one file."""
+        if _is_shard(self.weights):
+            return None
+        content = read_json(path := self.shard(self.weights))
+        shards = content.get("weight_map") if isinstance(content, dict) else None
+        if not isinstance(shards, dict) or not all(_is_shard(name) for name in shards.values()):
+            raise RuleboundError(f"{path}: its weight_map must name safetensors files in the same folder.")
+        return shards
 
     def shard(self, name: str) -> Path:
         if (path := self.file(name)) is None:
@@ -84,7 +99,7 @@ class Source:
 
     @property
     def weight_files(self) -> list[str]:
-        return [SINGLE] if self.shards is None else sorted(set(self.shards.values()))
+        return [self.weights] if self.shards is None else sorted(set(self.shards.values()))
 
     def folder(self) -> Path:
         """A folder with the weights, the settings and the tokenizer."""
@@ -94,22 +109,19 @@ class Source:
                 self.file(name)
         return paths[0].parent
 
-    @contextmanager
-    def _asking_hub(self) -> Iterator[None]:
-        try:
-            yield
-        except errors.GatedRepoError as error:
-            raise RuleboundError(
-                f"{self.name}: the model is gated. Accept its licence on the hub, then run `hf auth login`."
-            ) from error
-        except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
-            raise RuleboundError(f"{self.name}: no such folder, and no such public model on the hub.") from error
-        except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError, ConnectionError) as error:
+    def _fault(self, error: BaseException) -> str:
+        if isinstance(error, errors.GatedRepoError):
+            return "the model is gated. Accept its licence on the hub, then run `hf auth login`."
+        if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
+            return "no such folder, and no such public model on the hub."
+        if isinstance(error, errors.RevisionNotFoundError):
+            return f"it has no revision {quote(str(self.revision), 100)}."
+        if isinstance(error, errors.LocalEntryNotFoundError | errors.HfHubHTTPError):
             status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
             cause = f"refused it with status {status}" if status else "cannot be reached"
-            raise RuleboundError(
-                f"{self.name}: no such folder, and the hub {cause}. Check the name and the network, or give a folder."
-            ) from error
+            at = "" if self.revision is None else ", its revision"
+            return f"no such folder, and the hub {cause}. Check the name{at} and the network, or give a folder."
+        return first_line(error)
 
 
 _TOKENIZER_FILES = (
@@ -122,8 +134,8 @@ def _is_shard(name: object) -> bool:
     return isinstance(name, str) and name.endswith(".safetensors") and Path(name).name == name
 
 
-def load_model(source: Source, causal: bool = False) -> Any:
-    """The language model, in float32 and ready to evaluate."""
+def load_model(source: Source, causal: bool = False, dtype: torch.dtype = torch.float32) -> Any:
+    """The language model, ready to evaluate."""
     import transformers
 
     kind = source.config.get("model_type")
@@ -142,7 +154,7 @@ def load_model(source: Source, causal: bool = False) -> Any:
         masked = "ForMaskedLM" in names
         loader = transformers.AutoModelForMaskedLM if masked else transformers.AutoModelForSeq2SeqLM
     folder = source.folder()
-    options = {"dtype": torch.float32, "use_safetensors": True, "trust_remote_code": False, "output_loading_info": True}
+    options = {"dtype": dtype, "use_safetensors": True, "trust_remote_code": False, "output_loading_info": True}
     try:
         with quietly():
             model, loading = loader.from_pretrained(folder, **options)
@@ -154,7 +166,18 @@ def load_model(source: Source, causal: bool = False) -> Any:
     model.config.name_or_path = model.name_or_path = (
         str(Path(source.name).resolve()) if source.is_local else source.name
     )
+    setattr(model, _ORIGIN, {"revision": source.revision, "subfolder": source.subfolder})
     return model.eval()
+
+
+def origin_of(model: Any) -> dict[str, Any]:
+    """The revision and the subfolder that a model came from, as far as it says."""
+    return getattr(model, _ORIGIN, {"revision": None, "subfolder": ""})
+
+
+def unwrapped(model: Any) -> Any:
+    """The transformers model inside a PEFT one."""
+    return model.get_base_model() if hasattr(model, "get_base_model") else model
 
 
 def load_tokenizer(source: Source) -> Any:
@@ -173,8 +196,6 @@ def load_tokenizer(source: Source) -> Any:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    from transformers.utils import logging
-
     level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()

@@ -1,10 +1,7 @@
 """Re-spreading chosen embedding rows of a model in memory, and measuring what that does to ordinary text."""
 
-import copy
-import os
 import re
-import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -13,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rulebound.errors import RuleboundError, RuleboundWarning, UnsafeRepairError, quote
+from rulebound.errors import RuleboundError, UnsafeRepairError
 from rulebound.files import read_text
-from rulebound.pretrained.changes import mark
+from rulebound.pretrained.embedding_tables import tables_of
 
 TOLERANCE = 1e-3
 _SAMPLE = 4096
@@ -55,7 +52,7 @@ class Trial:
             raise RuleboundError(
                 "This model has a layout, and so cannot read ordinary text. Add symbols before attach."
             )
-        self.model, self.tolerance = model, tolerance
+        self.model, self.tolerance, self.tables = model, tolerance, tables_of(model)
         self.text = read_text(Path(__file__).with_name("prose.txt")) if text is None else text
         passages = _passages(tokenizer, self.text)
         if len(passages) < 2:
@@ -68,7 +65,7 @@ class Trial:
 
     @property
     def matrices(self) -> dict[str, Tensor]:
-        first, last = self.model.get_input_embeddings().weight, self.model.get_output_embeddings().weight
+        first, last = (table.live.weight for table in self.tables)
         return {"input": first.data} if first is last else {"input": first.data, "output": last.data}
 
     def respread(self, ids: Sequence[int], used: int, seed: int, dtype: torch.dtype | None = None) -> dict[str, Any]:
@@ -80,7 +77,13 @@ class Trial:
             raise RuleboundError("Leave at least two rows as they are, for the new ones to be modelled on.")
         sample = others[torch.randperm(len(others), generator=generator)[:_SAMPLE]]
         matrices = self.matrices
-        kept = {side: matrix[list(ids)] for side, matrix in matrices.items()}
+        parts = [
+            *matrices.values(),
+            *(factor.data.transpose(0, axis) for one in self.tables for factor, axis in one.factors),
+        ]
+        places = [(part, list(ids)) for part in parts]
+        places += [(rows.data, at) for one in self.tables for rows, at, _ in one.replacements(list(ids))]
+        kept = [(part, at, part[at]) for part, at in places]
         state = generator.get_state()
         try:
             for side, matrix in matrices.items():
@@ -89,10 +92,12 @@ class Trial:
                 hidden = self.hidden if side == "output" or len(matrices) == 1 else None
                 rows = spread_rows(matrix[sample].float().cpu(), len(ids), generator, hidden)
                 matrix[list(ids)] = rows.to(dtype or matrix.dtype).to(matrix)
+            for table in self.tables:
+                table.expose(list(ids))
             return self._judge(ids)
         except BaseException:
-            for side, matrix in matrices.items():
-                matrix[list(ids)] = kept[side]
+            for part, at, rows in kept:
+                part[at] = rows
             raise
 
     def _judge(self, ids: Sequence[int]) -> dict[str, Any]:
@@ -148,56 +153,3 @@ def _passages(tokenizer: Any, text: str) -> list[list[int]]:
         for start in range(0, len(tokens), _PASSAGE_TOKENS)
     )
     return list(pieces)[:_MAX_PASSAGES]
-
-
-def add_symbols(
-    model: Any,
-    tokenizer: Any,
-    names: Iterable[str],
-    *,
-    text: str | os.PathLike[str] | None = None,
-    tolerance: float = TOLERANCE,
-    seed: int = 0,
-) -> list[int]:
-    """Add tokens whose rows the model can tell apart, and return their ids. No other row changes.
-
-    If predictions on `text` would move by more than `tolerance`, this raises `UnsafeRepairError` and leaves the model
-    and the tokenizer as they were. A string is the text itself, and a `Path` its file.
-    """
-    names = _checked(names, tokenizer)
-    trial = Trial(model, tokenizer, read_text(Path(text)) if isinstance(text, os.PathLike) else text, tolerance)
-    extended = copy.deepcopy(tokenizer)
-    extended.add_tokens(names)
-    ids: list[int] = extended.convert_tokens_to_ids(names)
-    if len(set(ids)) < len(ids) or set(ids) & set(tokenizer.get_vocab().values()):
-        raise RuleboundError("The tokenizer does not keep these names apart from each other or from its own tokens.")
-    if inside := [name for name in names if name in trial.text]:
-        message = f"{quote(inside[0])} occurs in ordinary text, which will be split differently from now on."
-        warnings.warn(message, RuleboundWarning, stacklevel=2)
-    # A matrix often has spare rows already, and new tokens take those first.
-    size = len(trial.matrices["input"])
-    try:
-        if max(ids) >= size:
-            model.resize_token_embeddings(max(ids) + 1, mean_resizing=False)
-        trial.respread(ids, min(size, len(tokenizer)), seed)
-    except BaseException:
-        if max(ids) >= size:
-            model.resize_token_embeddings(size, mean_resizing=False)
-        raise
-    tokenizer.add_tokens(names)
-    for table in (model.get_input_embeddings(), model.get_output_embeddings()):
-        for parameter in table.parameters():
-            mark(parameter)
-    return ids
-
-
-def _checked(names: Iterable[str], tokenizer: Any) -> list[str]:
-    listed = [] if isinstance(names, str) else list(names)
-    if not listed or not all(isinstance(name, str) and name.strip() for name in listed):
-        raise RuleboundError('Give a list of names, none of them blank, such as ["<a>", "<b>"].')
-    known = set(tokenizer.get_vocab())
-    for name in listed:
-        if name in known:
-            raise RuleboundError(f"{quote(name)} is a token already, or is named twice. To redraw a row, use repair.")
-        known.add(name)
-    return listed

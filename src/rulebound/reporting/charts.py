@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from rulebound.reporting.groups import Group
 from rulebound.reporting.plots import accuracy_plot, bar_plot, line_plot, loss_plot, style
@@ -54,6 +55,11 @@ def logged(records: Sequence[Record], keys: Sequence[str], up: str) -> str | Non
     curves = [(style(index), record.logged(key)) for index, key in enumerate(keys) for record in records]
     curves = [(look, points) for look, points in curves if points]
     return line_plot(curves, up) if curves else None
+
+
+def by_step(curves: Mapping[str, Sequence[Sequence[Any]]]) -> str:
+    """Accuracy against steps: a line for each seed, styled in the order of the names."""
+    return line_plot([(style(index), one) for index, seeds in enumerate(curves.values()) for one in seeds], "accuracy")
 
 
 def coefficients(rows: Sequence[Mapping[str, float]], kinds: Sequence[str]) -> str:

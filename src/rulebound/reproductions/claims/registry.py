@@ -133,7 +133,7 @@ CLAIMS = {
         ),
     ),
     "attach": Claim(
-        description="Pythia-70m fine-tuned on short sums, with coupled positions and gates and without.",
+        description="Pythia-14m fine-tuned on short sums, with coupled positions and gates and without.",
         study="attach:fine_tuning",
     ),
     **MASK_CLAIMS,
