@@ -6,7 +6,10 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models
 
-ARCHITECTURES = ("llama", "qwen3", "gemma3_text", "gpt_neox", "gpt2")
+ARCHITECTURES = ("llama", "qwen3", "gemma3_text", "gpt_neox")
+# In transformers 4, GPT-2 drops the arguments that it does not know, and so `attach` refuses it.
+WITH_POSITION_TABLE = () if transformers.__version__.startswith("4.") else ("gpt2",)
+ARCHITECTURES += WITH_POSITION_TABLE
 ROWS = 160
 
 

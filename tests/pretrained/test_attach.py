@@ -9,7 +9,7 @@ import torch
 import transformers
 from helpers import ROOT
 from safetensors.torch import load_file
-from tiny_models import ARCHITECTURES, tiny_model, tiny_tokenizer
+from tiny_models import ARCHITECTURES, WITH_POSITION_TABLE, tiny_model, tiny_tokenizer
 
 import rulebound
 from rulebound import Collator, Coordinates, Example, KeyIn, Layout, Offset, Other, Prior, RuleboundError, attach
@@ -145,7 +145,7 @@ def test_what_hides_tokens_from_the_layout_is_refused():
             attach(tiny_model(), Runs()).generate(tokens, prefill_chunk_size=4, max_new_tokens=2, **mask)
 
 
-@pytest.mark.parametrize("kind", ["gpt2", "llama"])
+@pytest.mark.parametrize("kind", [*WITH_POSITION_TABLE, "llama"])
 def test_ids_beyond_the_model_are_refused(kind):
     with pytest.raises(RuleboundError, match="to 201, and the model takes 0 to 127"):
         attached(kind)(**COLLATOR.prompts(["1" * 200 + "+1"]))
@@ -239,9 +239,10 @@ def test_position_ids_are_used_or_refused_and_never_lost():
         model(two)
     with pytest.raises(RuleboundError, match="needs position_ids"):
         model(two, seq_idx=torch.zeros_like(two))
-    stock, tokens = tiny_model("gpt2"), COLLATOR(SUMS[:1])["input_ids"]
+    stock, tokens = tiny_model(), COLLATOR(SUMS[:1])["input_ids"]
     uncoupled = attach(copy.deepcopy(stock), COLLATOR.layout, coupled=False)
     torch.testing.assert_close(*(one(tokens, position_ids=counts + 5).logits for one in (uncoupled, stock)))
+    assert not torch.equal(uncoupled(tokens, position_ids=counts + 5).logits, uncoupled(tokens).logits)
 
 
 def test_switching_the_attention_afterwards_is_refused():
@@ -314,8 +315,8 @@ def test_an_adapter_brings_back_what_the_trainer_learned(lora, tied, tmp_path):
     with pytest.raises(RuleboundError, match="exists already"):
         rulebound.save_adapter(model, tmp_path / "adapter")
     if not lora:
-        with pytest.raises(RuleboundError, match="does not fit this base model"):
-            rulebound.load_adapter(tmp_path / "adapter", tiny_model("gpt2"))
+        with pytest.raises(RuleboundError, match=r"does not fit this base model|rows are tied"):
+            rulebound.load_adapter(tmp_path / "adapter", tiny_model("gpt_neox"))
 
 
 def test_a_layout_of_ones_own_is_given_again_and_never_imported(tmp_path):

@@ -115,7 +115,7 @@ def test_a_base_that_would_give_other_logits_is_refused_unchanged(variant, fault
     model = tiny_model(tie_word_embeddings=fault == "tied")
     step(model := attached(peft.get_peft_model(model, lora(model, variant))))
     rulebound.save_adapter(model, tmp_path)
-    other = tiny_model("gpt2" if fault == "another architecture" else "llama", tie_word_embeddings=False)
+    other = tiny_model("gpt_neox" if fault == "another architecture" else "llama", tie_word_embeddings=False)
     if fault == "another weight":
         other.model.layers[1].mlp.up_proj.weight.data[3, 4] += 1e-4
     if fault == "another setting":

@@ -82,6 +82,11 @@ def _neutral_prior() -> Prior:
     return Prior([Other()], heads=1).requires_grad_(False)
 
 
+def _decoder(model: Any) -> Any:
+    """In transformers 4, Gemma 3's `base_model` is the model itself."""
+    return getattr(model, "model", model) if model.base_model is model else model.base_model
+
+
 def _set_attention(model: Any, name: str) -> None:
     with quietly():
         model.set_attn_implementation(name)
@@ -96,7 +101,7 @@ def _install(model: Any, structure: Structure) -> None:
         setattr(module, ATTACHED, True)
     model.rulebound = structure.train(model.training)
     # PEFT calls the outer model's forward directly, which would skip a hook there.
-    structure.hook = model.base_model.register_forward_pre_hook(structure.before_decoder, with_kwargs=True)
+    structure.hook = _decoder(model).register_forward_pre_hook(structure.before_decoder, with_kwargs=True)
     model.prepare_inputs_for_generation = Preparer(model)
 
 
@@ -110,7 +115,7 @@ def _try_architecture(model: Any, coupled: bool) -> None:
         _install(model, Structure(_Unasked(), _neutral_prior().to(model.device), coupled, 0, None))
         if expected is None:
             return
-        with model.base_model.register_forward_pre_hook(lambda *given: views.append(given[2][VIEW]), with_kwargs=True):
+        with _decoder(model).register_forward_pre_hook(lambda *given: views.append(given[2][VIEW]), with_kwargs=True):
             found = probe(model)
         if not views or views[0].layers != set(range(model.config.get_text_config().num_hidden_layers)):
             raise RuleboundError("not all of its layers take gates")
@@ -131,7 +136,7 @@ def _check_model(outer: Any, model: Any) -> None:
     if any(config.is_prompt_learning for config in getattr(outer, "peft_config", {}).values()):
         raise RuleboundError("attach cannot place the virtual tokens of PEFT's prompt learning. Use LoRA.")
     causal = isinstance(model, PreTrainedModel) and model.can_generate() and not model.config.is_encoder_decoder
-    if not causal or model.base_model is model or hasattr(model.config, "vision_config"):
+    if not causal or _decoder(model) is model or hasattr(model.config, "vision_config"):
         raise RuleboundError(f"attach needs a causal language model of text alone, and {name} is none.")
     if hasattr(model, NAME):
         raise RuleboundError("This model has a layout already. Detach it to attach another.")

@@ -78,7 +78,7 @@ def _spells(tokenizer: Any, token: int, name: str) -> bool:
     """Whether a token stands for the whole name. One for unknown text does not, nor one that is left of it."""
     normalizer = getattr(getattr(tokenizer, "backend_tokenizer", None), "normalizer", None)
     fold = str if normalizer is None else normalizer.normalize_str
-    return bool(fold(tokenizer.decode([token]).strip()) == fold(name.strip()))
+    return bool(fold(tokenizer.decode([token], clean_up_tokenization_spaces=False).strip()) == fold(name.strip()))
 
 
 def _new_ids(names: list[str], tokenizer: Any, extended: Any) -> list[int]:
@@ -87,7 +87,11 @@ def _new_ids(names: list[str], tokenizer: Any, extended: Any) -> list[int]:
     owners: dict[int, str] = {}
     for name in names:
         # Some tokenizers put a token for a space in front.
-        tokens = [one for one in _encoded(extended, name) if one not in old or extended.decode([one]).strip()]
+        tokens = [
+            one
+            for one in _encoded(extended, name)
+            if one not in old or extended.decode([one], clean_up_tokenization_spaces=False).strip()
+        ]
         if len(tokens) != 1 or tokens[0] in old:
             raise RuleboundError(f"The tokenizer would not read {quote(name)} as one new token. Choose another name.")
         if owners.setdefault(tokens[0], name) != name:

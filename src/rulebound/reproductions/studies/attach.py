@@ -32,7 +32,7 @@ _RELATIONS = (
     (_WRITING & Offset(0)).named("same column"),
     (_WRITING & Offset(1)).named("next column"),
 )
-_PLAN = {"model": "EleutherAI/pythia-14m", "steps": 1500, "batch_size": 32, "learning_rate": 5e-4}
+_PLAN = {"model": "EleutherAI/pythia-14m", "steps": 1200, "batch_size": 32, "learning_rate": 5e-4}
 _ARMS = ("attached", "plain")
 
 

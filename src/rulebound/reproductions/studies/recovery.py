@@ -82,7 +82,8 @@ def _curve(plan: FineTuning, options: Options, job: tuple[str, int]) -> list[Any
 def ordinary_words(tokenizer: Any) -> list[int]:
     """Common tokens that are a space and letters."""
     texts = {
-        row: tokenizer.decode([row]) for row in range(min(1000, len(tokenizer) // 10), min(10_000, len(tokenizer)))
+        row: tokenizer.decode([row], clean_up_tokenization_spaces=False)
+        for row in range(min(1000, len(tokenizer) // 10), min(10_000, len(tokenizer)))
     }
     return [row for row, text in texts.items() if text[:1] == " " and text[1:].isalpha()]
 
