@@ -19,6 +19,7 @@ from rulebound.nn import kernels
 from rulebound.nn.attention import attend_plainly, normalise
 from rulebound.nn.kernels import BlockAttention, RMSNorm
 from rulebound.nn.transformer import FeedForward
+from rulebound.structure import pattern
 from rulebound.structure.rows import RowEncoder
 from rulebound.tasks.arithmetic.addition import Addition
 from rulebound.tasks.registry import TASKS
@@ -71,6 +72,15 @@ def test_rows_that_share_a_pattern_get_what_they_would_alone(relations, alike):
     model = random_model(task, relations, 0, hardened=False, layers=2)
     rows = task.locate([Example("11+10", "21"), Example("12+21", "33") if alike else Example("1+1", "2")])
     torch.testing.assert_close(model(rows), torch.cat([model(rows[row : row + 1, :]) for row in range(2)]))
+
+
+@given(st.lists(any_relations, min_size=1, max_size=5), st.booleans())
+def test_a_large_pattern_is_the_plain_one(relations, causal):
+    rows = Scramble(Addition.layout.format).locate([Example("110+10", "120"), Example("1+1", "2")])
+    expected = pattern.dense_pattern(relations, rows, rows.positions(), causal)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pattern, "_MANY_PAIRS", 0)
+        torch.testing.assert_close(pattern.dense_pattern(relations, rows, rows.positions(), causal), expected)
 
 
 @given(formats(), st.integers(0, 999), st.integers(1, 4))

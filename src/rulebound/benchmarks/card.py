@@ -10,7 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from rulebound.benchmarks.peers import make_peers
 from rulebound.benchmarks.timing import timed
-from rulebound.benchmarks.training import OURS, make_trainer, own_step, peer_step, repeated
+from rulebound.benchmarks.training import OURS, Step, make_trainer, own_step, peer_step, repeated
 from rulebound.training.hardware import tuned
 from rulebound.training.stack import Stack
 
@@ -67,7 +67,7 @@ def whole_schedule(device: torch.device, settings: Mapping[str, Any] = {}) -> di
 def stack(device: torch.device, settings: Mapping[str, Any] = {}, seeds: int = 64) -> dict[str, Any]:
     """Steps of the default adder: many seeds in a stack, over one seed alone on the same card."""
     alone, *others = (make_trainer("addition", "default", dict(settings), seed, device) for seed in range(seeds + 1))
-    steps = {"one": partial(own_step, alone), "stacked": Stack(others).step}
+    steps: dict[str, Step] = {"one": partial(own_step, alone), "stacked": Stack(others).step}
     with tuned(alone.model, alone.recipe.training):
         seconds = _timed({name: partial(repeated, work, _STEPS) for name, work in steps.items()}, device)
     figures = {f"{name}_ms_per_step": 1000 * value / _STEPS for name, value in seconds.items()}

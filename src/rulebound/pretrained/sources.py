@@ -10,9 +10,11 @@ from typing import Any
 
 import torch
 from huggingface_hub import errors
-from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME, cached_file, logging
+from transformers.utils import CONFIG_NAME, logging
 from transformers.utils import SAFE_WEIGHTS_INDEX_NAME as INDEX
 from transformers.utils import SAFE_WEIGHTS_NAME as SINGLE
+from transformers.utils.hub import cached_file
+from transformers.utils.peft_utils import ADAPTER_CONFIG_NAME
 
 from rulebound.errors import RuleboundError, first_line, quote
 from rulebound.files import read_json

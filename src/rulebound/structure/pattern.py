@@ -1,5 +1,6 @@
 """Which relation joins each query to each key: for all pairs, or through an index for the few that can match."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from rulebound.structure.relation import Probe, QueryIn, Relation
 
 SPARSE_GAIN = 16
 """Gathering a key costs far more than one entry of a matrix product, so the sparse path must skip most keys."""
+
+_MANY_PAIRS = 2**15
 
 
 class Pattern(NamedTuple):
@@ -36,7 +39,14 @@ def _first_match(relations: Sequence[Relation], query: Points, key: Points, caus
     visible = key.segments != PADDING
     if causal:
         visible = visible & (key.positions <= query.positions)
-    first = visible.new_full((visible.shape[0], query.positions.shape[1], visible.shape[2]), masked, dtype=torch.long)
+    shape = (visible.shape[0], query.positions.shape[1], visible.shape[2])
+    if not torch.compiler.is_compiling() and math.prod(shape) >= _MANY_PAIRS and masked < 2**8:
+        # Arithmetic on bytes runs on a CPU's vectors, which filling by a mask does not.
+        rank = visible.new_zeros(shape, dtype=torch.uint8)
+        for index, relation in enumerate(relations):
+            rank = torch.maximum(rank, relation.holds(query, key).to(torch.uint8) * (masked - index))
+        return (masked - rank * visible).long()
+    first = visible.new_full(shape, masked, dtype=torch.long)
     for index in reversed(range(masked)):
         first.masked_fill_(relations[index].holds(query, key), index)
     return first.masked_fill_(~visible, masked)
