@@ -14,6 +14,7 @@ from tiny_models import ARCHITECTURES, ROWS, tiny_model, tiny_tokenizer
 
 import rulebound
 from rulebound import Collator, Example, Prior, RuleboundError, RuleboundWarning, attach
+from rulebound.pretrained.sources import Source, load_model
 from rulebound.tasks.arithmetic.addition import Addition
 
 peft = pytest.importorskip("peft")
@@ -148,6 +149,41 @@ def test_a_base_is_loaded_in_the_type_that_was_saved_and_a_cast_one_is_warned_of
     assert torch.equal(logits(rulebound.load_adapter(tmp_path / "adapter")), logits(model))
     with pytest.warns(RuleboundWarning, match="differ by rounding"):
         assert rulebound.load_adapter(tmp_path / "adapter", tiny_model()).dtype == torch.float32
+
+
+@pytest.mark.parametrize("history", ["mixed precision", "autocast", "cast"])
+def test_lower_precision_leaves_an_adapter_that_loads(history, tmp_path):
+    base = tiny_model().bfloat16() if history == "cast" else tiny_model()
+    base.save_pretrained(tmp_path / "base")
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "base", dtype=torch.float32).to(base.dtype)
+    with torch.autocast("cpu", enabled=history == "autocast"):
+        attached(model)
+        if history == "mixed precision":
+            trainer(model, tmp_path / "steps", 2, bf16=True).train()
+            attached(rulebound.detach(model))
+        rulebound.save_adapter(model, tmp_path / "adapter")
+    vars(model).pop("forward", None)
+    assert torch.equal(logits(rulebound.load_adapter(tmp_path / "adapter")), logits(model))
+
+
+def test_a_setting_that_shows_only_on_long_inputs_is_compared(tmp_path):
+    rulebound.save_adapter(attached(tiny_model("mistral", sliding_window=16)), tmp_path)
+    with pytest.raises(RuleboundError, match="sliding_window = 16, and this base has 32"):
+        rulebound.load_adapter(tmp_path, tiny_model("mistral", sliding_window=32))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_real_model_is_attached_in_half_precision(dtype):
+    try:
+        model = load_model(Source("EleutherAI/pythia-14m"), dtype=dtype)
+    except RuleboundError as error:
+        pytest.skip(str(error))
+    assert logits(attach(model, COLLATOR.layout)).isfinite().all()
+
+
+def test_a_token_beyond_the_model_is_named():
+    with pytest.raises(RuleboundError, match="uses the token 81, and the model has 70 rows"):
+        COLLATOR.predict(attached(tiny_model(vocab_size=70)), ["1+2"])
 
 
 def test_states_that_cannot_be_stored_are_refused(tmp_path):

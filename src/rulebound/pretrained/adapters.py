@@ -20,7 +20,18 @@ from rulebound.pretrained.changes import stored_form
 from rulebound.pretrained.collating import TokenLayout
 from rulebound.pretrained.embedding_tables import resize
 from rulebound.pretrained.hooks import NAME
-from rulebound.pretrained.model_state import Fingerprint, State, dtype_name, read_state, set_named, set_state
+from rulebound.pretrained.model_state import (
+    Fingerprint,
+    State,
+    check_settings,
+    derived_buffers,
+    dtype_name,
+    far_settings,
+    read_state,
+    replace_data,
+    set_named,
+    set_state,
+)
 from rulebound.pretrained.peft_adapters import PeftParts, rewritten_by_peft, with_peft, with_released_peft
 from rulebound.pretrained.probing import agree, probe
 from rulebound.pretrained.sources import Source, load_model, origin_of, unwrapped
@@ -32,6 +43,7 @@ from rulebound.version import __version__
 
 FORMAT_VERSION = 2
 CONFIG, WEIGHTS = "rulebound_adapter.json", "rulebound_adapter.safetensors"
+_DERIVED = "derived/"
 
 
 class Saved(Settings):
@@ -43,6 +55,7 @@ class Saved(Settings):
     rows: int = pydantic.Field(ge=1, le=10**7)
     heads_tied: bool
     tied: tuple[tuple[str, ...], ...]
+    settings: dict[str, Any]
     peft: PeftParts | None
     fingerprint: dict[str, Fingerprint]
     logits: tuple[tuple[float, ...], ...]
@@ -85,6 +98,7 @@ def save_adapter(model: Any, folder: str | os.PathLike[str]) -> Path:
         "rows": len(first),
         "heads_tied": first is last,
         "tied": state.tied,
+        "settings": far_settings(base),
         "peft": parts,
         "fingerprint": state.base,
         "logits": logits.tolist(),
@@ -103,8 +117,9 @@ def save_adapter(model: Any, folder: str | os.PathLike[str]) -> Path:
         "saved": saved,
     }
     config = AdapterConfig.parse(content, "The adapter")
+    tensors = state.stored | {_DERIVED + name: buffer for name, buffer in derived_buffers(base).items()}
     with new_folder(out) as partial:
-        write_atomically(partial / WEIGHTS, safetensors.torch.save(stored_form(state.stored)))
+        write_atomically(partial / WEIGHTS, safetensors.torch.save(stored_form(tensors)))
         write_json(partial / CONFIG, config.model_dump(mode="json"))
         if config.peft:
             type(model).save_pretrained(model, str(partial), save_embedding_layers=False)
@@ -125,6 +140,11 @@ def load_adapter(
     would not give the saved model's logits is refused, and left as it was.
     """
     path = Path(folder)
+    if path.is_dir() and not (path / CONFIG).exists():
+        raise RuleboundError(
+            f"{path}: save_adapter did not write this folder; it has no {CONFIG}. To open a Trainer's checkpoint, "
+            f"attach as before and resume from it."
+        )
     config = AdapterConfig.parse(read_versioned(path / CONFIG, "adapter", FORMAT_VERSION), str(path / CONFIG))
     tensors, saved = read_tensors(path / WEIGHTS)[0], config.saved
     if (layout := layout or config.layout) is None:
@@ -145,11 +165,15 @@ def load_adapter(
         raise RuleboundError(f"{path / WEIGHTS}: the gates are missing or damaged.")
     try:
         with torch.random.fork_rng(devices=[]):
-            _build(_sharing_memory(model), layout, config, tensors, path)
+            tried = unwrapped(_build(_sharing_memory(model), layout, config, tensors, path))
+        is_same = saved is None or _gives_saved_logits(tried, saved)
     except Exception as error:  # PEFT and transformers raise many types for a base that does not fit
         raise RuleboundError(f"{path}: {first_line(error).rstrip('.')}.") from error
-    if saved is not None and dtype_name(model.dtype) != saved.dtype:
-        message = f"{path}: it was saved in {saved.dtype} and this base is {model.dtype}, so logits differ by rounding."
+    if saved is not None and (dtype_name(model.dtype) != saved.dtype or not is_same):
+        message = (
+            f"{path}: it was saved in {saved.dtype}, and on this base, in {dtype_name(model.dtype)}, its logits differ "
+            f"by rounding. In half precision that can be much."
+        )
         warnings.warn(message, RuleboundWarning, stacklevel=2)
     return _build(model, layout, config, tensors, path)
 
@@ -172,13 +196,26 @@ def _build(model: Any, layout: Layout, config: AdapterConfig, tensors: dict[str,
     if saved is None:
         set_named(base, {name: one for name, one in tensors.items() if name.startswith(NAME)})
         return model.eval()
-    set_state(base, State(tensors, saved.fingerprint, saved.tied), cast=dtype_name(dtype) != saved.dtype)
-    if not agree(probe(base), torch.tensor(saved.logits), dtype, getattr(torch, saved.dtype)):
+    cast = dtype_name(dtype) != saved.dtype
+    stored = {name: one for name, one in tensors.items() if not name.startswith(_DERIVED)}
+    set_state(base, State(stored, saved.fingerprint, saved.tied), cast)
+    check_settings(saved.settings, far_settings(base))
+    for name, buffer in derived_buffers(base).items():
+        if not cast and _DERIVED + name in tensors:
+            replace_data(name, buffer, tensors[_DERIVED + name], cast)
+    return model.eval()
+
+
+def _gives_saved_logits(model: Any, saved: Saved) -> bool:
+    """A difference is refused where rounding cannot explain it, which is known only of 32 bits or more."""
+    coarsest = min(model.dtype, getattr(torch, saved.dtype), key=lambda dtype: dtype.itemsize)
+    is_same = agree(probe(model), torch.tensor(saved.logits), coarsest)
+    if not is_same and coarsest.itemsize >= 4:
         raise RuleboundError(
             "on this base it does not give the logits that were saved with it. The weights agree, so a setting "
             "differs: of the base's config, or one that was changed in memory, such as a LoRA's scale"
         )
-    return model.eval()
+    return is_same
 
 
 def _prior(config: AdapterConfig, tensors: dict[str, Tensor]) -> Prior:

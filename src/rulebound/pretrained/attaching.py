@@ -110,8 +110,7 @@ def _try_architecture(model: Any, coupled: bool) -> None:
     stock, views = model.config._attn_implementation, []
     try:
         has_weights = model.device.type != "meta" or hasattr(model, "hf_device_map")
-        _set_attention(model, "eager")
-        expected = probe(model) if has_weights else None
+        expected = _stock_logits(model) if has_weights else None
         _install(model, Structure(_Unasked(), _neutral_prior().to(model.device), coupled, 0, None))
         if expected is None:
             return
@@ -119,7 +118,7 @@ def _try_architecture(model: Any, coupled: bool) -> None:
             found = probe(model)
         if not views or views[0].layers != set(range(model.config.get_text_config().num_hidden_layers)):
             raise RuleboundError("not all of its layers take gates")
-        if not agree(found, expected, model.dtype):
+        if not any(agree(found, one, model.dtype) for one in expected):
             raise RuleboundError("its attention is not the usual causal one")
         if coupled and torch.equal(found, probe(model, stride=2)) and found.any():
             raise RuleboundError("it ignores position IDs. Pass coupled=False for the gates alone")
@@ -129,6 +128,16 @@ def _try_architecture(model: Any, coupled: bool) -> None:
         if hasattr(model, NAME):
             detach(model)
         _set_attention(model, stock)
+
+
+def _stock_logits(model: Any) -> list[Tensor]:
+    """By each of the model's own kernels, since in half precision some models' logits depend much on the kernel."""
+    found = []
+    fused = model._supports_sdpa and not getattr(model.config, "attn_logit_softcapping", None)
+    for kernel in ("eager", "sdpa")[: 1 + fused]:
+        _set_attention(model, kernel)
+        found.append(probe(model))
+    return found
 
 
 def _check_model(outer: Any, model: Any) -> None:

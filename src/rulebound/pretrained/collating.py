@@ -48,7 +48,9 @@ class TokenLayout(Layout):
                 f"symbols. A tokenizer may merge digits, so encode problems with the Collator."
             )
         if in_prompt[:, -1].any() or (own[:, 0] != BOUNDARY).any():
-            raise RuleboundError("A prompt must start with $ and end with =. Encode problems with the Collator.")
+            raise RuleboundError(
+                "A row must start with $ and have a whole prompt, up to =. Encode it with the Collator."
+            )
         # Whatever else a model writes takes a symbol's place.
         return self.inner.locate(own.masked_fill(~known, len(self.ids) - 1))
 

@@ -122,7 +122,8 @@ class Structure(nn.Module):
             except RuleboundError as error:
                 if (tokens[row, span.start :] == own[0, 0]).all():  # TRL fills a row up with pads, and gives no mask
                     continue
-                raise RuleboundError(f"Row {row + 1}, the problem from token {span.start + 1} on: {error}") from None
+                place = f"Packed row {row + 1}, from token {span.start + 1} on"
+                raise RuleboundError(f"{place}: {error} Packing must keep each problem whole.") from None
             found, pattern = self._see(coordinates, 0)
             ids[row, span], relations[row, span, span] = found[0], pattern.relations[0]
         return ids, Pattern(relations)
@@ -145,6 +146,11 @@ class Structure(nn.Module):
             raise RuleboundError(
                 f"The model's attention was set to {model.config._attn_implementation} after attach, perhaps through "
                 f"a config that it shares, so the gates would be skipped. Detach it, and attach again."
+            )
+        if isinstance(self.layout, TokenLayout) and max(self.layout.ids) >= model.config.vocab_size:
+            raise RuleboundError(
+                f"The task uses the token {max(self.layout.ids)}, and the model has {model.config.vocab_size} rows. Is "
+                f"the tokenizer this model's? To add tokens to both, use add_symbols."
             )
         if self.training and self.warns_of_peft and getattr(model, "peft_config", None):
             self.warns_of_peft = False

@@ -1,5 +1,7 @@
 """A model's tensors as a difference from its base: those that are stored, a fingerprint of the rest, and the ties."""
 
+import json
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,6 +14,9 @@ from rulebound.pretrained.changes import digest, mark, unchanged_digest
 from rulebound.settings import Settings
 
 _SAMPLED = 8
+_LARGEST_BUFFER = 2**16
+_FAR_SETTINGS = re.compile("window|rope|rotary|position_embed|layer_types|attention_chunk|softcap")
+"""Settings that may show only on long inputs, or only a little, and so can escape a probe."""
 
 
 class Fingerprint(Settings):
@@ -94,6 +99,33 @@ def set_named(model: Any, stored: Mapping[str, Tensor]) -> None:
         replace_data(name, tensors[name], new, cast=True)
 
 
+def derived_buffers(model: Any) -> dict[str, Tensor]:
+    """Small buffers that no checkpoint holds, such as RoPE's frequencies. Casting a model rounds them."""
+    kept = model.state_dict().keys()
+    return {
+        name: buffer
+        for name, buffer in model.named_buffers()
+        if name not in kept and buffer.is_floating_point() and buffer.numel() <= _LARGEST_BUFFER
+    }
+
+
+def far_settings(model: Any) -> dict[str, Any]:
+    settings = json.loads(model.config.get_text_config().to_json_string(use_diff=False))
+    return {key: value for key, value in settings.items() if _FAR_SETTINGS.search(key)}
+
+
+def check_settings(saved: Mapping[str, Any], found: Mapping[str, Any]) -> None:
+    """Keys that only one side has come from another version of transformers."""
+    for key in saved.keys() & found.keys():
+        if isinstance(saved[key], dict) and isinstance(found[key], dict):
+            check_settings(saved[key], found[key])
+        elif saved[key] != found[key]:
+            raise RuleboundError(
+                f"it was made with {key} = {str(saved[key])[:80]}, and this base has {str(found[key])[:80]}. Load the "
+                f"base with that setting, and pass it"
+            )
+
+
 def _sample(tensor: Tensor) -> tuple[float, ...]:
     places = torch.arange(_SAMPLED, device=tensor.device) * (tensor.numel() - 1) // (_SAMPLED - 1)
     return tuple(tensor.detach().flatten()[places].float().tolist()) if tensor.numel() else ()
@@ -107,6 +139,6 @@ def _check_base(name: str, tensor: Tensor, known: Fingerprint) -> None:
     if is_cast and torch.allclose(found, expected, rtol=torch.finfo(torch.bfloat16).eps, atol=1e-7):
         return
     raise RuleboundError(
-        f"this is another base model than the adapter was made on: their {quote(name, 100)} differ. Pass the model as "
-        f"it was when it was attached, or its revision"
+        f"this is another base model than the adapter was made on: their {quote(name, 100)} differ. Pass the base with "
+        f"the weights that it had when it was attached, or name its revision"
     )

@@ -23,12 +23,14 @@ def probe(model: Any, stride: int = 1) -> Tensor:
         names, levels = structure.layout.segment_names, structure.layout.level_names
         ids = stride * places[..., None]
         more[COORDINATES] = Coordinates(tokens, 0 * places, ids.expand(-1, -1, len(levels)), names, levels, ids)
-    with evaluating(model):
-        logits = model(input_ids=tokens, attention_mask=torch.ones_like(tokens), use_cache=False, **more).logits[0]
+    # After a Trainer with mixed precision, accelerate's autocast stays wrapped around `forward`.
+    forward = vars(model).get("_original_forward", model)
+    with evaluating(model), torch.autocast("cuda" if places.is_cuda else "cpu", enabled=False):
+        logits = forward(input_ids=tokens, attention_mask=torch.ones_like(tokens), use_cache=False, **more).logits[0]
     return logits[:, :: max(1, logits.shape[1] // _LOGITS)].float().cpu()
 
 
-def agree(found: Tensor, expected: Tensor, *dtypes: torch.dtype) -> bool:
-    """Whether they differ by no more than rounding in the coarsest of these types can explain."""
-    share = 0.1 if min(dtype.itemsize for dtype in dtypes) < 4 else 0.002
+def agree(found: Tensor, expected: Tensor, dtype: torch.dtype) -> bool:
+    """Whether they differ by no more than rounding in this type can explain."""
+    share = 0.1 if dtype.itemsize < 4 else 0.002
     return found.shape == expected.shape and bool((found - expected).abs().max() <= share * expected.abs().max())

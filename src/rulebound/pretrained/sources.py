@@ -187,7 +187,9 @@ def load_tokenizer(source: Source) -> Any:
 
     found = [path for name in _TOKENIZER_FILES if (path := source.file(name)) is not None]
     if not found:
-        raise RuleboundError(f"{source.name}: it has no tokenizer. Save one there with save_pretrained.")
+        raise RuleboundError(
+            f"{Path(source.name, source.subfolder)}: it has no tokenizer. Save one there with save_pretrained."
+        )
     try:
         with quietly():
             return transformers.AutoTokenizer.from_pretrained(found[0].parent, trust_remote_code=False)

@@ -56,7 +56,9 @@ class Trial:
         self.text = read_text(Path(__file__).with_name("prose.txt")) if text is None else text
         passages = _passages(tokenizer, self.text)
         if len(passages) < 2:
-            raise RuleboundError("The text is too short. Give at least two paragraphs, or a few hundred words.")
+            raise RuleboundError(
+                "The text is too short. Give two paragraphs or more; in Python, give a file as a Path."
+            )
         if max(map(max, passages)) >= len(self.matrices["input"]):
             raise RuleboundError("The tokenizer has tokens that the model has no rows for.")
         self.held_out = passages[1::2]

@@ -29,7 +29,7 @@ class DeviceBatches:
         source = task.as_tensor_source()
         reasons = {
             "only addition with padded operands, multiplication-nx2, copy, reverse and parity can": source is None,
-            "it cannot draw from a training.pool": recipe.training.pool > 0,
+            "it needs training.pool = 0": recipe.training.pool > 0,
             "it cannot add decoys or index hints": recipe.positions.decoys > 0 or model.hints.count > 0,
             "it does not cover dropout": recipe.model.dropout > 0,
             "it does not cover a part of your own": has_foreign_part(model),

@@ -51,7 +51,9 @@ def find_device(name: str) -> torch.device:
         device = torch.device(name)
         torch.zeros(1, device=device).item()
     except Exception as error:  # each backend that is missing raises a type of its own
-        raise RuleboundError(f"--device: {quote(name)} is not available here. Use cpu or auto.") from error
+        raise RuleboundError(
+            f"--device: {quote(name)} is not available here. Use cpu, auto or, with a card, cuda."
+        ) from error
     return device
 
 
