@@ -44,13 +44,13 @@ import contextlib, io, json, sys
 from rulebound.cli.main import main
 from rulebound.training.optimiser import Optimiser
 
-def interrupt(step=Optimiser.step, calls=[]):
+def interrupt(step=Optimiser.update, calls=[]):
     def third_fails(*arguments):
         calls.append(None)
         if len(calls) == 3:
             raise KeyboardInterrupt
         step(*arguments)
-    Optimiser.step = third_fails
+    Optimiser.update = third_fails
 
 outcomes = []
 for arguments in json.loads(sys.argv[1]):

@@ -48,10 +48,6 @@ class Optimiser:
             self.parts.append(muon(for_muon, lr=settings.muon_rate, weight_decay=settings.weight_decay, momentum=0.9))
         self._peaks = [(group, group["lr"]) for part in self.parts for group in part.param_groups]
 
-    def step(self, loss: Tensor, rate: float, rows: SymbolRows | None = None) -> None:
-        loss.backward()
-        self.update(rate, rows)
-
     def update(self, rate: float, rows: SymbolRows | None = None) -> None:
         """Use up the gradients, at `rate` times each group's peak learning rate."""
         for group, peak in self._peaks:
