@@ -152,7 +152,8 @@ def test_a_base_is_loaded_in_the_type_that_was_saved_and_a_cast_one_is_warned_of
 
 
 @pytest.mark.parametrize("history", ["mixed precision", "autocast", "cast"])
-def test_lower_precision_leaves_an_adapter_that_loads(history, tmp_path):
+def test_lower_precision_leaves_an_adapter_that_loads(history, tmp_path, monkeypatch):
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "no")  # transformers 4 would leave its choice there for good
     base = tiny_model().bfloat16() if history == "cast" else tiny_model()
     base.save_pretrained(tmp_path / "base")
     model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "base", dtype=torch.float32).to(base.dtype)
