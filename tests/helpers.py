@@ -29,6 +29,20 @@ ROOT = Path(__file__).parent.parent
 TINY = {"training.steps": 12, "feedback.rounds": 0, "evaluation.lengths": [3], "evaluation.count": 4}
 
 
+def train_until_interrupted(trainer, steps):
+    """As Ctrl-C would, after so many steps."""
+    step = trainer.step
+
+    def interrupted(*arguments):
+        if trainer.progress.step == steps:
+            raise KeyboardInterrupt
+        step(*arguments)
+
+    trainer.step = interrupted
+    with pytest.raises(KeyboardInterrupt):
+        trainer.train()
+
+
 def shared_case(name):
     path = ROOT.parent / "shared" / "cases" / name
     if not path.exists():

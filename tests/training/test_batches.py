@@ -4,6 +4,7 @@ import multiprocessing
 
 import pytest
 import torch
+from helpers import train_until_interrupted
 
 from rulebound import Example, RuleboundError
 from rulebound.training import batches
@@ -51,16 +52,7 @@ def test_resuming_with_dropout_is_exact(tmp_path):
     assert torch.get_rng_state().equal(state)
     assert whole[0] != losses(make())[0]
     first = make(settings, tmp_path / "checkpoint")
-    step = first.step
-
-    def interrupted(*arguments):
-        if first.progress.step == 3:
-            raise KeyboardInterrupt
-        step(*arguments)
-
-    first.step = interrupted
-    with pytest.raises(KeyboardInterrupt):
-        first.train()
+    train_until_interrupted(first, 3)
     with torch.random.fork_rng([]):
         torch.manual_seed(1)
         assert losses(make(settings, tmp_path / "checkpoint")) == whole

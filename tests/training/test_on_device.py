@@ -7,6 +7,7 @@ from random import Random
 
 import pytest
 import torch
+from helpers import train_until_interrupted
 from stand_in_card import CARD, card
 
 import rulebound
@@ -147,16 +148,7 @@ def test_resuming_is_exact_with_feedback(tmp_path):
     whole, first, second = (make_trainer("addition", "default", settings) for _ in range(3))
     whole.train()
     first.checkpoint = second.checkpoint = tmp_path / "checkpoint"
-    step = first.step
-
-    def interrupted(*arguments):
-        if first.progress.step == 5:
-            raise KeyboardInterrupt
-        step(*arguments)
-
-    first.step = interrupted
-    with pytest.raises(KeyboardInterrupt):
-        first.train()
+    train_until_interrupted(first, 5)
     second.train()
     assert losses(second) == losses(whole)
     assert len(losses(whole)) == 11

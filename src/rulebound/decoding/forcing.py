@@ -8,8 +8,9 @@ import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
-from rulebound.decoding.contexts import MAX_CONTEXT_SIZE, Contexts, why_no_contexts
+from rulebound.decoding.contexts import MAX_CONTEXT_SIZE, why_no_contexts
 from rulebound.decoding.parts import runs_in_steps
+from rulebound.decoding.remembering import RememberingDecoder
 from rulebound.nn.transformer import Transformer
 from rulebound.structure.coordinates import Coordinates
 
@@ -22,8 +23,8 @@ def would_write(
     """For rows that share a layout. None unless the model's outputs are known to follow from small contexts."""
     if why_no_contexts(model) is not None or not runs_in_steps(model):
         return None
-    indexes = model.key_indexes(coordinates[:1, :], sparse=True)
-    contexts = Contexts(model, coordinates.segment_names, [index.width for index in indexes])
+    decoder = RememberingDecoder(model, coordinates)
+    contexts, indexes = decoder.contexts, decoder.indexes
     if contexts.size > MAX_CONTEXT_SIZE:
         return None
     right = torch.ones(len(targets), dtype=torch.bool)

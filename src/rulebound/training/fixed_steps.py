@@ -29,7 +29,7 @@ class FixedSteps:
         self._parameters = list(model.parameters())
         self._lowered = settings.precision == "bfloat16"
         self._tuned_loss = torch.compile(self._loss, dynamic=False) if settings.compile else self._loss
-        self._captures = settings.graphs and can_capture(device)
+        self._captures = settings.graphs and device.type == "cuda"
         self._graphs: dict[Hashable, tuple[Batch, Callable[[], Outputs]]] = {}
         self._memory: object = None
 
@@ -72,10 +72,6 @@ class FixedSteps:
             if isinstance(value, Tensor):
                 getattr(inputs.coordinates, name).copy_(value)
         return replay()
-
-
-def can_capture(device: torch.device) -> bool:
-    return device.type == "cuda"
 
 
 def capture(work: Callable[[], Outputs], device: torch.device, memory: object) -> tuple[Callable[[], Outputs], object]:

@@ -7,7 +7,6 @@ from typing import Any
 
 import pydantic
 import tokenizers
-import torch
 from transformers import PreTrainedTokenizerFast
 
 from rulebound.analysis.evaluation import FITTED, draw_split, fits
@@ -17,12 +16,11 @@ from rulebound.pretrained.collating import Collator
 from rulebound.pretrained.sources import Source, load_model, load_tokenizer
 from rulebound.reporting.table import Table
 from rulebound.reproductions.claim import THREE_SEEDS, Options
-from rulebound.reproductions.studies.discovery import remembered
-from rulebound.reproductions.studies.fine_tuning import FineTuning, fine_tune, keep_tokens
+from rulebound.reproductions.studies.fine_tuning import FineTuning, fine_tune, keep_tokens, seeded_trial
 from rulebound.structure.relation import KeyIn, Offset, QueryIn
 from rulebound.sweeps.workers import run_all
 from rulebound.tasks.arithmetic.addition import Addition, AdditionSettings
-from rulebound.training.devices import find_device, threads
+from rulebound.training.devices import find_device
 
 _FACTORS = (1, 2, 5)
 _WRITING = QueryIn("equals", "answer") & KeyIn("a", "b")
@@ -78,9 +76,7 @@ def _arm(plan: _Plan, options: Options, job: tuple[str, int]) -> list[Any]:
         ]
         return [arm, seed, *scores, seconds]
 
-    with threads(1), torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        return remembered(options.folder / f"{arm}-{seed}", options, measure, list)
+    return seeded_trial(arm, seed, options, measure)
 
 
 def _prepared(plan: _Plan, arm: str, device: str) -> tuple[Any, Collator]:

@@ -9,7 +9,10 @@ from torch import Tensor
 
 from rulebound.pretrained.embedding_tables import resize, tables_of
 from rulebound.progress import track
+from rulebound.reproductions.claim import Options
+from rulebound.reproductions.studies.discovery import remembered
 from rulebound.settings import Settings
+from rulebound.training.devices import threads
 from rulebound.training.optimiser import schedule
 from rulebound.training.recipe import TrainingSettings
 
@@ -22,6 +25,13 @@ class FineTuning(Settings):
     batch_size: int = pydantic.Field(ge=1)
     learning_rate: float = pydantic.Field(gt=0)
     count: int = pydantic.Field(default=100, ge=1)
+
+
+def seeded_trial(name: str, seed: int, options: Options, measure: Callable[[], list[Any]]) -> list[Any]:
+    """What `measure` gives on one thread and from this seed, unless an earlier attempt has left it."""
+    with threads(1), torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        return remembered(options.folder / f"{name}-{seed}", options, measure, list)
 
 
 def keep_tokens(model: Any, ids: Sequence[int]) -> None:

@@ -5,7 +5,6 @@ from random import Random
 from statistics import median
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from rulebound.errors import RuleboundError
@@ -14,15 +13,14 @@ from rulebound.pretrained.sources import Source, load_model, load_tokenizer
 from rulebound.pretrained.spreading import Trial
 from rulebound.reporting.table import Table
 from rulebound.reproductions.claim import THREE_SEEDS, Options
-from rulebound.reproductions.studies.discovery import remembered
-from rulebound.reproductions.studies.fine_tuning import FineTuning, fine_tune, keep_tokens
+from rulebound.reproductions.studies.fine_tuning import FineTuning, fine_tune, keep_tokens, seeded_trial
 from rulebound.structure.coordinates import NO_TARGET
 from rulebound.sweeps.workers import run_all
 from rulebound.tasks.bases.padding import flush_right
 from rulebound.tasks.logic.checker import first_fault
 from rulebound.tasks.logic.problems import Problem
 from rulebound.tasks.logic.samplers import chain
-from rulebound.training.devices import find_device, threads
+from rulebound.training.devices import find_device
 
 _PLAN = {"model": "EleutherAI/pythia-31m", "steps": 300, "batch_size": 16, "learning_rate": 3e-4}
 _ARMS = ("collapsed", "repaired", "ordinary")
@@ -67,16 +65,14 @@ def _curve(plan: FineTuning, options: Options, job: tuple[str, int]) -> list[Any
     arm, seed = job
 
     def measure() -> list[Any]:
-        with threads(1), torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
-            model = _with_names(plan, arm, seed).to(find_device(options.device))
-            tests = _problems(Random("test"), plan.count)
-            every = max(1, plan.steps // _CHECKS)
-            steps = fine_tune(model, plan, lambda step: _batch(_problems(Random(f"{seed}/{step}"), plan.batch_size)))
-            start = [0, _valid(model, tests)]
-            return [start, *([step, _valid(model, tests)] for step in steps if step % every == 0 or step == plan.steps)]
+        model = _with_names(plan, arm, seed).to(find_device(options.device))
+        tests = _problems(Random("test"), plan.count)
+        every = max(1, plan.steps // _CHECKS)
+        steps = fine_tune(model, plan, lambda step: _batch(_problems(Random(f"{seed}/{step}"), plan.batch_size)))
+        start = [0, _valid(model, tests)]
+        return [start, *([step, _valid(model, tests)] for step in steps if step % every == 0 or step == plan.steps)]
 
-    return remembered(options.folder / f"recovery-{arm}-{seed}", options, measure, list)
+    return seeded_trial(f"recovery-{arm}", seed, options, measure)
 
 
 def ordinary_words(tokenizer: Any) -> list[int]:
