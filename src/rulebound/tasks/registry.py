@@ -19,9 +19,11 @@ from rulebound.tasks.bases.approximate import APPROXIMATE, Approximate
 from rulebound.tasks.bases.discovered import DISCOVERED, Discovered
 from rulebound.tasks.bases.traced import TRACED, Traced
 from rulebound.tasks.boolean.gotu import GOTU_TASKS
+from rulebound.tasks.chomsky import CHOMSKY_TASKS
 from rulebound.tasks.images.task import Images
 from rulebound.tasks.logic.tasks import Chains, Horn, SimpleLogic
 from rulebound.tasks.machine import Machine
+from rulebound.tasks.probes import PROBE_TASKS
 from rulebound.tasks.strings.copying import Copy, Reverse
 from rulebound.tasks.strings.minesweeper import Minesweeper
 from rulebound.tasks.strings.parity import Parity
@@ -47,6 +49,8 @@ TASKS: dict[str, type[Task]] = {
     "low-data-multiplication": LowDataMultiplication,
     "images": Images,
     "text": Text,
+    **CHOMSKY_TASKS,
+    **PROBE_TASKS,
 }
 
 _imported: dict[str, type[Task]] = {}

@@ -34,8 +34,12 @@ class DrawnByLength(Task):
         """The kinds of problem to test at each length."""
         return {"length": self.draw}
 
+    def training_length(self, random: Random) -> int:
+        """The length of one training batch."""
+        return training_length(random, self.settings.max_length)
+
     def sample(self, random: Random, count: int) -> list[Example]:
-        length = training_length(random, self.settings.max_length)  # one length a batch needs no padding
+        length = self.training_length(random)  # one length a batch needs no padding
         return [self.draw(random, length) for _ in range(count)]
 
     def splits(self, lengths: Sequence[int]) -> list[Split]:
