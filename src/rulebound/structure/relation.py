@@ -1,7 +1,7 @@
 """Relations: named conditions on a query token and a key token, with no length in them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import product
@@ -17,6 +17,7 @@ from rulebound.errors import RuleboundError
 from rulebound.plugins import Registry, register
 from rulebound.settings import Settings
 from rulebound.structure.coordinates import POSITION, TOKEN, Coordinates, Points
+from rulebound.structure.drawing import Svg, draw_relation
 from rulebound.structure.stored import UNREGISTERED, from_data, to_data
 
 _MAX_LISTED_OFFSETS = 256
@@ -90,6 +91,24 @@ class Relation(Settings, ABC):
         positions = coordinates.positions()
         holds = self.holds(Points(coordinates, positions[None, :, None]), Points(coordinates, positions[None, None]))
         return holds.expand(*coordinates.tokens.shape, coordinates.length)
+
+    def draw(self, coordinates: Coordinates | None = None, vocabulary: Sequence[str] = ()) -> Svg:
+        """The pairs for which this holds, as SVG text: on the first row of `coordinates`, or on a made-up one."""
+        segments = [name for atom in self.atoms() if isinstance(atom, _InSegments) for name in atom.segments]
+        levels = [name for atom in self.atoms() for name in sorted(atom.reads or ())]
+        return draw_relation(self.matrix, self.label, segments, levels, coordinates, vocabulary)
+
+    def _repr_svg_(self) -> str | None:
+        try:
+            return str(self.draw())
+        except Exception:  # a user's relation may need what the made-up row lacks, and a notebook then shows `repr`
+            return None
+
+    def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
+        defaults = {name: field.default for name, field in type(self).model_fields.items()}
+        return (
+            (name, value) for name, value in super().__repr_args__() if repr(value) != repr(defaults.get(name or ""))
+        )
 
     def __and__(self, other: "Relation") -> "Relation":
         return AllOf.model_validate({"parts": (self, other)})
