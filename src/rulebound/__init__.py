@@ -12,6 +12,7 @@ from rulebound.version import __version__
 
 if TYPE_CHECKING:
     from rulebound.analysis.collapse import measure_collapse
+    from rulebound.analysis.inspection import Inspection
     from rulebound.api import (
         bench,
         data,
@@ -57,6 +58,7 @@ if TYPE_CHECKING:
     from rulebound.tasks.bases.text import TextTask
     from rulebound.tasks.machine import Machine
     from rulebound.tasks.task import Task
+    from rulebound.training.callbacks import TrainingState
 
 __all__ = [
     "AfterSameSymbol",
@@ -71,6 +73,7 @@ __all__ = [
     "Field",
     "Format",
     "InputError",
+    "Inspection",
     "KeyAt",
     "KeyIn",
     "Layout",
@@ -97,6 +100,7 @@ __all__ = [
     "Task",
     "TextLayout",
     "TextTask",
+    "TrainingState",
     "Transformer",
     "UnsafeRepairError",
     "__version__",
@@ -128,6 +132,8 @@ __all__ = [
 _HOMES = {
     "certificate.certifier": ("Certificate",),
     "analysis.collapse": ("measure_collapse",),
+    "analysis.inspection": ("Inspection",),
+    "training.callbacks": ("TrainingState",),
     "api": (
         *("bench", "data", "evaluate", "explain", "export", "list_tasks"),
         *("load", "report", "reproduce", "sweep", "train"),

@@ -36,6 +36,7 @@ from rulebound.sweeps import sweep as sweeps
 from rulebound.sweeps.grid import read_sweep
 from rulebound.tasks.registry import TASKS, import_task, is_imported, task_type
 from rulebound.tasks.task import TRAINING_SPLIT, Split, Task
+from rulebound.training.callbacks import Callback, checked_callbacks
 from rulebound.training.recipe import DEFAULT, Recipe, bundled_recipe, read_recipe, recipe_names
 
 PathLike = str | os.PathLike[str]
@@ -52,6 +53,7 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
     plugins: Plugins | None = None,
+    callbacks: Sequence[Callback] = (),
     layout: PathLike | None = None,
     input_column: str | None = None,
     output_column: str | None = None,
@@ -72,8 +74,12 @@ def train(
 
     `settings` replaces keys of the recipe, as in `{"training.steps": 500}`. The seed is 0 unless given. With `resume`,
     whatever is not given is taken from the run in `out`, and whatever is given must agree with it.
+
+    Each of the `callbacks` is called with a `TrainingState` after every logged step, and may stop training.
     """
     load_plugins(plugins)
+    callbacks = checked_callbacks(callbacks)
+    modes: dict[str, Any] = {"resume": resume, "overwrite": overwrite, "together": True, "callbacks": callbacks}
     options = FileOptions(input_column, output_column, delimiter, header, sheet)
     if not isinstance(source, type) and _is_examples(source):
         plan = None if layout is None else Path(layout)
@@ -83,7 +89,7 @@ def train(
         if seed is None and resume and files.is_started(folder):
             seed = resumed_config(folder).seed
         request = examples.request(recipe or DEFAULT, settings or {}, seed or 0, device)
-        return _with_report(learn(request, folder, resume=resume, overwrite=overwrite, together=True))
+        return _with_report(learn(request, folder, **modes))
     assert isinstance(source, type | str | os.PathLike)
     if (approximate or dev is not None) and isinstance(source, str | os.PathLike) and not _is_known(source):
         raise RuleboundError(f"{source}: no such file of examples.")
@@ -102,7 +108,7 @@ def train(
             chosen = stored.recipe
         asked = {"recipe": chosen.updated(settings or {}).completed(), "seed": stored.seed if seed is None else seed}
         config = stored.model_copy(update=asked)
-    return _with_report(train_run(config, folder, device=device, resume=resume, overwrite=overwrite, together=True))
+    return _with_report(train_run(config, folder, device=device, **modes))
 
 
 def _with_report(run: Run) -> Run:

@@ -1,5 +1,6 @@
 """From a file of examples to a run with a verdict: find, train, judge, write."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from rulebound.discovery.approximation import Approximation
@@ -15,10 +16,19 @@ from rulebound.runs.replacement import resumed_config
 from rulebound.runs.run import Run
 from rulebound.runs.train_run import making
 from rulebound.tasks.bases.approximate import APPROXIMATE
+from rulebound.training.callbacks import Callback
 from rulebound.training.devices import find_device, threads
 
 
-def learn(request: Request, folder: Path, *, resume: bool, overwrite: bool, together: bool = False) -> Run:
+def learn(
+    request: Request,
+    folder: Path,
+    *,
+    resume: bool,
+    overwrite: bool,
+    together: bool = False,
+    callbacks: Sequence[Callback] = (),
+) -> Run:
     """Raises `NoRuleError`, and writes nothing, if no hypothesis explains the file.
 
     Ranks that train `together` each search alike, and share only the final model's training.
@@ -36,7 +46,7 @@ def learn(request: Request, folder: Path, *, resume: bool, overwrite: bool, toge
         modes = {"resume": resume, "overwrite": overwrite, "together": together}
         with making(config, folder, task=task, device=request.device, **modes) as run:
             if not run.finished:
-                model = run.train()
+                model = run.train(callbacks)
                 run.write(*hypothesis.judge(model))
     return Run(folder)
 

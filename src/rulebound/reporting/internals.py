@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
+from rulebound.analysis.inspection import token_names
 from rulebound.errors import RuleboundError
 from rulebound.nn.prior import Prior
 from rulebound.nn.transformer import Transformer
@@ -93,9 +94,8 @@ def _attend(model: Transformer, task: Task, example: Example) -> AttentionExampl
 
 def _tokens(model: Transformer, task: Task, coordinates: Coordinates) -> list[Token]:
     read = coordinates.levels if model.positions is None else model.positions.ids(coordinates)
-    columns = (values[0].tolist() for values in (coordinates.tokens, coordinates.segments, read, coordinates.levels))
-    words = (*task.vocabulary, *(f"h{hint}" for hint in range(1, coordinates.length)))
+    columns = (values[0].tolist() for values in (coordinates.segments, read, coordinates.levels))
     return [
-        Token(words[token], coordinates.segment_names[segment], ids, levels)
-        for token, segment, ids, levels in zip(*columns, strict=True)
+        Token(text, coordinates.segment_names[segment], ids, levels)
+        for text, segment, ids, levels in zip(token_names(task, coordinates), *columns, strict=True)
     ]

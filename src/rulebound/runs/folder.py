@@ -16,6 +16,7 @@ from rulebound.structure.layouts.stored import StoredLayout
 from rulebound.structure.relation import StoredRelation
 from rulebound.tasks.registry import import_task, is_imported
 from rulebound.tasks.task import Task
+from rulebound.training.callbacks import Stopped
 from rulebound.training.loop import Round, Stop
 from rulebound.training.recipe import Recipe
 from rulebound.version import __version__
@@ -127,6 +128,7 @@ class Results(Settings):
     certificate: Certificate
     feedback: Feedback | None = None
     stops: list[Stop] = pydantic.Field(default_factory=list)
+    stopped: Stopped | None = None
     verdict: Verdict | None = None
     analysis: dict[str, Any] = pydantic.Field(default_factory=dict)
 

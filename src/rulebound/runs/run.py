@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, cast, overload
 import torch
 
 from rulebound.analysis import evaluation
+from rulebound.analysis.inspection import Inspection, inspect_model
 from rulebound.certificate.certifier import MAX_CONTEXTS, Certificate, Certifier, identify
 from rulebound.certificate.inferred import certify_inferred
 from rulebound.certificate.validity import withdraw_if_contradicted, withdraw_if_stale, withdraw_if_unvouched
@@ -30,6 +31,7 @@ from rulebound.nn.weights import load_weights, read_tensors
 from rulebound.plugins import Plugins, load_plugins
 from rulebound.runs import folder as files
 from rulebound.runs.folder import Config, Results
+from rulebound.runs.notebook import summary_html
 from rulebound.runs.replacement import read_whole
 from rulebound.structure.example import Example
 from rulebound.structure.window_table import WindowTable
@@ -87,6 +89,13 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
+
+    def _repr_html_(self) -> str | None:
+        """What a notebook shows. It falls back on `repr` if the results are missing or damaged."""
+        try:
+            return summary_html(self.settings, self.seed, self.results, self.is_changed)
+        except RuleboundError:
+            return None
 
     @property
     def seed(self) -> int:
@@ -194,6 +203,14 @@ class Run:
             raise RuleboundError(f"--top must be from 1 to {MAX_BEAM}, not {top!r}.")
         with self._answering(inputs) as texts:
             return self._evidence.rank(cast(Approximate, self.task), self.model, texts, top)
+
+    def inspect(self, text: str, answer: str | None = None, *, member: int = 0) -> Inspection:
+        """Attention and activations by layer and head, on one input and the answer that the model writes for it.
+
+        With an `answer`, the model reads that in the place of its own. `member` chooses one model of an ensemble.
+        """
+        with threads(self._config.recipe.training.threads):
+            return inspect_model(self.model, self.task, text, answer, member)
 
     @contextmanager
     def _answering(self, inputs: str | Iterable[str]) -> Iterator[list[str]]:

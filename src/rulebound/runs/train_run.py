@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -24,6 +24,7 @@ from rulebound.runs.run import Run
 from rulebound.runs.verdict import Verdict
 from rulebound.runs.window_certificate import window_certificate
 from rulebound.tasks.task import Task
+from rulebound.training.callbacks import Callback
 from rulebound.training.devices import choose_device, threads
 from rulebound.training.feasibility import check_evaluation, check_members, check_model
 from rulebound.training.loop import DivergedError, Trainer
@@ -45,9 +46,10 @@ class Making:
         trainer.checkpoint = place / files.CHECKPOINT
         self.finished = bool(trainer.ranks.decide(lambda: "finished" * files.is_finished(place)))
 
-    def train(self) -> Transformer:
+    def train(self, callbacks: Sequence[Callback] = ()) -> Transformer:
         """The final model, on the CPU. Training goes on from the checkpoint if there is one."""
         trainer, place = self.trainer, self.place
+        trainer.callbacks = callbacks
         if not files.is_started(place):
             raise RuleboundError(f"{self.folder}: rank {trainer.ranks.rank} cannot see this run. Use a shared folder.")
         tensorboard = place / files.TENSORBOARD if trainer.recipe.training.tensorboard else None
@@ -76,11 +78,12 @@ def train_run(
     resume: bool = False,
     overwrite: bool = False,
     together: bool = False,
+    callbacks: Sequence[Callback] = (),
 ) -> Run:
     """Train, evaluate and write a run, but for its report. Resuming a finished run only opens it."""
     with making(config, folder, device=device, resume=resume, overwrite=overwrite, together=together) as run:
         if not run.finished:
-            run.train()
+            run.train(callbacks)
             run.write()
     return Run(folder)
 
@@ -213,5 +216,8 @@ def _finish(
         else withdraw_if_contradicted(certificate, splits),
         feedback=feedback,
         stops=progress.stops,
+        stopped=progress.stopped,
     )
-    write_json(folder / files.RESULTS, results.model_dump(mode="json"))
+    # Earlier releases refuse a key that they do not know, and can open any run that was not stopped.
+    unused = {"stopped"} if results.stopped is None else None
+    write_json(folder / files.RESULTS, results.model_dump(mode="json", exclude=unused))

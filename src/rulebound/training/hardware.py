@@ -1,5 +1,6 @@
 """How a step runs on the hardware: a rank's share of the batch, random numbers, precision and compilation."""
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -64,6 +65,16 @@ def moved(batch: Batch, device: torch.device) -> Batch:
 def mapped(batch: Batch, change: Callable[[Tensor], Tensor]) -> Batch:
     tensors = {name: change(value) for name, value in vars(batch.coordinates).items() if isinstance(value, Tensor)}
     return Batch(replace(batch.coordinates, **tensors), change(batch.targets), batch.tolerance)  # type: ignore[arg-type]
+
+
+def plain_copy(model: Transformer) -> Transformer:
+    """A copy on the CPU, in evaluation mode and without what `tuned` has set."""
+    copied = copy.deepcopy(model).cpu().eval()
+    copied.known_patterns = None
+    for module in copied.modules():
+        if isinstance(module, RMSNorm | Attention | FeedForward):
+            module.fused = False
+    return copied
 
 
 @contextmanager

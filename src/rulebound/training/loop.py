@@ -32,8 +32,9 @@ from rulebound.structure.example import Example
 from rulebound.tasks.task import Task
 from rulebound.training.batches import BatchSource
 from rulebound.training.build_model import build_model, symbol_policy, wanted_pairs
+from rulebound.training.callbacks import Callback, Stopped, TrainingState, call_each
 from rulebound.training.fixed_steps import FixedSteps
-from rulebound.training.hardware import Objective, moved, seeded, share_of, tuned
+from rulebound.training.hardware import Objective, moved, plain_copy, seeded, share_of, tuned
 from rulebound.training.optimiser import Optimiser, schedule
 from rulebound.training.ranks import Ranks
 from rulebound.training.recipe import Recipe
@@ -76,6 +77,7 @@ class Progress(Settings):
     stops: list[Stop] = pydantic.Field(default_factory=list)
     checks: list[tuple[int, float]] = pydantic.Field(default_factory=list)
     metrics: list[dict[str, Any]] = pydantic.Field(default_factory=list)
+    stopped: Stopped | None = None
 
 
 class Trainer:
@@ -111,6 +113,7 @@ class Trainer:
             raise RuleboundError('training.draw: several ranks share a batch that the host draws. Set it to "host".')
         self._steady, self._hardened_from = True, -1
         self._log: Log = lambda entry: None
+        self.callbacks: Sequence[Callback] = ()
         self._unread: list[Tensor] = []
         self.certifier = Certifier(task, deferred=task.defers_certificate and not recipe.feedback.rounds)
         self.time_share = 1.0
@@ -139,7 +142,7 @@ class Trainer:
                 self.ranks.align(self.model)
                 latest = Round.model_validate_json(self.ranks.decide(lambda: self._check().model_dump_json()))
                 self.count_time()
-                if not latest.counterexamples or len(rounds) >= self.recipe.feedback.rounds:
+                if self.progress.stopped or not latest.counterexamples or len(rounds) >= self.recipe.feedback.rounds:
                     return latest.certificate
                 if not rounds:
                     self.before_feedback = copy.deepcopy(self.model).cpu().eval()
@@ -159,13 +162,39 @@ class Trainer:
         pool = [example for past in progress.rounds for example in past.counterexamples]
         with track(f"Feedback round {len(progress.rounds)}" if pool else "Training", steps) as advance:
             advance(progress.step - start)
-            while progress.step < start + steps:
+            while progress.step < start + steps and not progress.stopped:
                 self.reshape()
                 self.step(scale * schedule(progress.step - start, steps, training), pool)
                 advance(1)
+                self._call_back()
                 self.save_if_due()
         self.reshape()
         self._check_finite()
+
+    def _call_back(self) -> None:
+        """Show a logged step to the callbacks. Their time is not training's, and their failure loses no step."""
+        progress = self.progress
+        if not self.callbacks or not progress.metrics or progress.metrics[-1]["step"] != progress.step:
+            return
+        self.count_time()
+        state = TrainingState(progress.metrics[-1], len(progress.stops), self.task, self._copy_members)
+        try:
+            progress.stopped = call_each(self.callbacks, state) or progress.stopped
+        except BaseException as error:
+            self._clock = time.process_time()
+            if self.checkpoint is not None:
+                self.save()
+                error.add_note(f"Training is saved at step {progress.step}. Pass resume=True to go on from there.")
+            raise
+        self._clock = time.process_time()
+
+    def _copy_members(self) -> list[Transformer]:
+        """Copies of the models so far, the one that is being trained last."""
+        return [plain_copy(self.model)]
+
+    def _is_stopped(self, start: int) -> bool:
+        """Whether a callback has stopped the model whose training began after step `start`."""
+        return self.progress.stopped is not None and self.progress.stopped.step > start
 
     def _check_finite(self) -> None:
         self._read_losses()
@@ -173,9 +202,13 @@ class Trainer:
             raise self._diverged("the weights are no longer finite", self.progress.step)
 
     def reshape(self, start: int = 0) -> None:
-        """Harden the prior when it is due, and move the attention's sharpness from 1 to the model's own."""
+        """Harden the prior when it is due, and move the attention's sharpness from 1 to the model's own.
+
+        A stop is the schedule's end, so that the model which is scored is the one that a run's folder gives back.
+        """
         recipe, prior = self.recipe, self.model.prior
-        done = (self.progress.step - start) / recipe.training.steps if recipe.training.steps else 1.0
+        is_over = not recipe.training.steps or self._is_stopped(start)
+        done = 1.0 if is_over else (self.progress.step - start) / recipe.training.steps
         if (
             recipe.prior.harden
             and done >= recipe.prior.harden_at

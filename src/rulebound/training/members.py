@@ -18,7 +18,7 @@ from rulebound.structure.coordinates import NO_TARGET
 from rulebound.tasks.task import Batch
 from rulebound.training.batches import BatchSource
 from rulebound.training.build_model import build_model
-from rulebound.training.hardware import moved
+from rulebound.training.hardware import moved, plain_copy
 from rulebound.training.loop import Stop, Trainer
 from rulebound.training.optimiser import Optimiser, schedule
 
@@ -56,17 +56,24 @@ class MemberTrainer(Trainer):
                 self.batches = BatchSource(self.recipe, task, self.model, self.seed, self.device)
                 held_out = task.held_out_batches() if training.patience else []
                 advance(progress.step - start)
-                while (done := progress.step - start) < training.steps and not self._stalled():
+                while (done := progress.step - start) < training.steps and not self._ends_early(start):
                     self.reshape(start)
                     self.step(schedule(done, training.steps, training))
                     self._follow(done)
                     if held_out and (done + 1) * _CHECKS // training.steps > done * _CHECKS // training.steps:
                         self._score(held_out)
                     advance(1)
+                    self._call_back()
                     self.save_if_due()
                 advance(training.steps - done)
                 self.reshape(start)
                 self._keep(start)
+
+    def _ends_early(self, start: int) -> bool:
+        return self._stalled() or self._is_stopped(start)
+
+    def _copy_members(self) -> list[Transformer]:
+        return [plain_copy(member) for member in (*self._finished, self.model)]
 
     @torch.no_grad()
     def _follow(self, done: int) -> None:
