@@ -5,13 +5,13 @@ and the tasks in them, can then be named. A module that you have imported yourse
 """
 
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from rulebound import psl
 from rulebound.analysis.evaluation import Scores, data_file, draw_split
+from rulebound.analysis.listing import find_split, list_examples
 from rulebound.discovery.pipeline import learn
 from rulebound.discovery.sources import Examples, Source
 from rulebound.errors import RuleboundError, quote
@@ -21,6 +21,7 @@ from rulebound.launch import leads
 from rulebound.plugins import Plugins, load_plugins
 from rulebound.psl.sources import is_bundled, is_folder
 from rulebound.reporting.explanation import explain_run
+from rulebound.reporting.flat_records import KINDS, flat_records
 from rulebound.reproductions import runner as reproductions
 from rulebound.reproductions.claim import Options
 from rulebound.reproductions.programs import NamedModel, evaluate_program
@@ -31,11 +32,11 @@ from rulebound.runs.replacement import resumed_config
 from rulebound.runs.run import Run
 from rulebound.runs.train_run import train_run
 from rulebound.settings import suggest
-from rulebound.structure.coordinates import PADDING
 from rulebound.sweeps import sweep as sweeps
+from rulebound.sweeps.finished import open_all
 from rulebound.sweeps.grid import read_sweep
 from rulebound.tasks.registry import TASKS, import_task, is_imported, task_type
-from rulebound.tasks.task import TRAINING_SPLIT, Split, Task
+from rulebound.tasks.task import TRAINING_SPLIT, Task
 from rulebound.training.callbacks import Callback, checked_callbacks
 from rulebound.training.recipe import DEFAULT, Recipe, bundled_recipe, read_recipe, recipe_names
 
@@ -238,26 +239,46 @@ def explain(
 def report(
     *runs: Run | PathLike,
     out: PathLike | None = None,
+    figures: PathLike | None = None,
     overwrite: bool = False,
     task: str | type[Task] | None = None,
     plugins: Plugins | None = None,
 ) -> Path:
-    """Write one self-contained HTML page, by default the run's own `report.html`. Several runs are compared.
+    """Write one self-contained HTML page, by default the `report.html` of the run or sweep. Several runs are compared.
 
-    A page that rulebound did not write is replaced only with `overwrite`.
+    A sweep's folder, or any folder of runs, stands for its runs. The folder `figures` gets each of the page's figures
+    as PDF and SVG, and each table as CSV and LaTeX. What rulebound did not write is replaced only with `overwrite`.
     """
-    from rulebound.reporting.page import render_report  # only reports should pay for loading matplotlib
+    from rulebound.reporting import paper_folder  # only reports should pay for loading matplotlib
+    from rulebound.reporting.page import render_report
+    from rulebound.reporting.plots import Plot
 
-    if not all(isinstance(run, Run | str | os.PathLike) for run in runs):
-        raise RuleboundError("Give each run as an argument of its own, as in report(*runs).")
     load_plugins(plugins)
-    opened = [run if isinstance(run, Run) else Run(run, task) for run in runs]
-    if not opened:
-        raise RuleboundError("A report needs at least one run.")
-    path = Path(out) if out is not None else opened[0].path / files.REPORT if len(opened) == 1 else Path(files.REPORT)
+    opened = open_all(runs, task, "report")
+    path = opened.page if out is None else Path(out)
     check_page(path, overwrite)
-    write_page(path, render_report(opened), overwrite)
+    plots: list[Plot] | None = None if figures is None else []
+    html = render_report(opened.runs, title=opened.title, tables=opened.tables, plots=plots)
+    if figures is not None:
+        paper_folder.write_files(Path(figures), paper_folder.paper_files(html, plots or ()), overwrite)
+    write_page(path, html, overwrite)
     return path
+
+
+def records(
+    *runs: Run | PathLike, kind: str = "scores", task: str | type[Task] | None = None, plugins: Plugins | None = None
+) -> list[dict[str, Any]]:
+    """What runs or sweeps measured, as flat dicts that `pandas.DataFrame` takes. Nothing is trained or scored again.
+
+    Each has one `metric` and its `value`; the `run`, `task`, `recipe`, `arm` and `seed`; whether a callback `stopped`
+    the run; and the settings that differ. A record of the kind "scores" also has `split`, `family`, `length` and
+    `count`, and one of the kind "training" has `step`.
+    """
+    if kind not in KINDS:
+        raise RuleboundError(f"There are no records of the kind {quote(str(kind))}.{suggest(str(kind), KINDS)}")
+    load_plugins(plugins)
+    opened = open_all(runs, task, "records")
+    return flat_records(opened.runs, kind, opened.grid)
 
 
 def list_tasks() -> dict[str, dict[str, Any]]:
@@ -288,32 +309,7 @@ def data(
         raise RuleboundError("The examples of a file are in that file. Name a task; see `rulebound tasks`.")
     chosen = bundled_recipe(name, recipe).updated(settings or {}).completed()
     made = chosen.make_task()
-    examples = draw_split(_find_split(made, split, chosen.evaluation.lengths), count, seed)
-
-    def records() -> Iterator[dict[str, Any]]:
-        for start in range(0, len(examples), 32):
-            some = examples[start : start + 32]
-            coordinates = made.locate(some)
-            for row, example in enumerate(some):
-                present = coordinates.segments[row] != PADDING
-                yield {
-                    **example._asdict(),
-                    "tokens": [made.vocabulary[token] for token in coordinates.tokens[row, present].tolist()],
-                    "segments": [coordinates.segment_names[one] for one in coordinates.segments[row, present].tolist()],
-                    "levels": coordinates.levels[row, present, : coordinates.id_levels].T.tolist(),
-                }
-
-    return records()
-
-
-def _find_split(task: Task, name: str, usual_lengths: Sequence[int]) -> Split:
-    """A split by name. A name that ends in a number asks for that length, or in AxB for those two sizes."""
-    ending = re.search(r"[-_](\d{1,11})(?:x(\d{1,11}))?$", name)
-    lengths = [int(size) for size in ending.groups() if size] if ending else usual_lengths[:1]
-    splits = {split.name: split for split in task.splits(lengths)}
-    if name not in splits:
-        raise RuleboundError(f"There is no split named {quote(name)}.{suggest(name, splits)}")
-    return splits[name]
+    return list_examples(made, draw_split(find_split(made, split, chosen.evaluation.lengths), count, seed))
 
 
 def reproduce(

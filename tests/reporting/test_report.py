@@ -189,7 +189,7 @@ def test_a_small_position_table_and_no_lengths(tmp_path):
 @pytest.mark.parametrize("losses", [[0.0], [0.0, 0.0], [1e308, 1e-320, 0.0], [1.0], [2.0, 0.5] * 20_000])
 def test_extreme_losses_give_a_small_valid_plot(losses):
     with warnings.catch_warnings(action="error", category=RuntimeWarning):
-        svg = svg_of(loss_plot([(style(0), list(enumerate(losses, 1)))]))
+        svg = svg_of(loss_plot([(style(0), list(enumerate(losses, 1)))]).uri)
     assert any(style(0).colour in element.get("style", "") for element in ElementTree.fromstring(svg).iter())
     assert len(svg) < 60_000
 

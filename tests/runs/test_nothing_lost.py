@@ -172,7 +172,7 @@ def test_resuming_goes_on_with_an_overwrite_that_failed(runs, folder, monkeypatc
 
 def test_a_kill_at_each_write_of_a_report(runs, tmp_path, monkeypatch):
     before = (runs[0].path / names.REPORT).read_text()
-    monkeypatch.setattr(page, "render_report", lambda _: f"{before}new")
+    monkeypatch.setattr(page, "render_report", lambda *_, **__: f"{before}new")
     (out := tmp_path / "out").mkdir()
     (out / "page.html").write_text(before)
     states = after_each_kill(out, lambda: rulebound.report(runs[1], out=out / "page.html"), tmp_path / "kills")

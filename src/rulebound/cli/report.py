@@ -4,16 +4,25 @@ from typing import Annotated
 import typer
 
 import rulebound
-from rulebound.cli.options import OverwritePage, PluginNames, TaskName
-from rulebound.cli.output import say
+from rulebound.cli.options import PluginNames, TaskName
+from rulebound.cli.output import note, say
 
 
 def report(
-    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Several runs are compared.")],
+    runs: Annotated[
+        list[Path], typer.Argument(metavar="RUN...", help="A run, a sweep or a folder of runs. Several are compared.")
+    ],
     out: Annotated[Path | None, typer.Option(help="[default: RUN/report.html; for several, ./report.html]")] = None,
-    overwrite: OverwritePage = False,
+    figures: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also write figures as PDF and SVG, and tables as CSV and LaTeX.")
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace a page, figure or table that rulebound did not write.")
+    ] = False,
     task: TaskName = None,
     plugins: PluginNames = None,
 ) -> None:
     """Write one self-contained HTML page, and print its path."""
-    say(str(rulebound.report(*runs, out=out, overwrite=overwrite, task=task, plugins=plugins)))
+    say(str(rulebound.report(*runs, out=out, figures=figures, overwrite=overwrite, task=task, plugins=plugins)))
+    if figures is not None:
+        note(f"The figures and tables are listed in {figures / 'contents.csv'}.")

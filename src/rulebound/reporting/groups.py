@@ -62,6 +62,13 @@ def group_records(records: Sequence[Record]) -> list[Group]:
     return [Group(_label(group[0], firsts), group) for group in members.values()]
 
 
+def differing_settings(records: Sequence[Record]) -> list[str]:
+    """The keys that tell some of these runs from others, or that only some have."""
+    settings = list(map(_deciding, records))
+    keys = dict.fromkeys(key for own in settings for key in own)
+    return [key for key in keys if any(own.get(key) != settings[0].get(key) for own in settings)]
+
+
 def _deciding(record: Record) -> dict[str, object]:
     return {key: value for key, value in record.settings.items() if key not in _WITHOUT_EFFECT}
 

@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from itertools import count
 from typing import Any
 
 import jinja2
+from markupsafe import Markup
 
 from rulebound.analysis.evaluation import FITTED, Scores
 from rulebound.errors import RuleboundError
@@ -15,8 +17,8 @@ from rulebound.reporting.explanation import machine_of, rule_in_words, window_ta
 from rulebound.reporting.groups import group_records
 from rulebound.reporting.internals import read_attention, read_gates
 from rulebound.reporting.masks import read_masks
-from rulebound.reporting.plots import style
-from rulebound.reporting.record import Record
+from rulebound.reporting.plots import Plot, style
+from rulebound.reporting.record import distinct_records
 from rulebound.reporting.state_diagram import RADIUS
 from rulebound.reporting.traced_row import show_machine
 from rulebound.runs.run import Run
@@ -31,18 +33,18 @@ def render_report(
     published: Sequence[tuple[str, str]] = (),
     programs: Mapping[str, Scores] | None = None,
     tables: Sequence[Any] = (),
+    plots: list[Plot] | None = None,
 ) -> str:
     """The page's HTML, which loads nothing and has no script. Several runs are compared.
 
     `published` holds pairs of a claim and its source, which are shown apart from what was measured.
     `programs` holds the scores of compiled programs on the same splits, by name. Further `tables` each have a `title`,
-    `columns`, `rows` and a `note`.
+    `columns`, `rows` and a `note`. `plots` receives those that are drawn, in the order of their `data-plot`.
     """
     if not runs and not tables:
         raise RuleboundError("A report needs at least one run.")
-    # A folder that is named twice must not count twice in a median.
-    records = [Record(run) for run in {run.path.resolve(): run for run in runs}.values()]
-    template = _environment().get_template({0: "page.html", 1: "run.html"}.get(len(records), "comparison.html"))
+    records = distinct_records(runs)
+    template = _environment(plots).get_template({0: "page.html", 1: "run.html"}.get(len(records), "comparison.html"))
     return _encodable(
         template.render(
             records=records,
@@ -66,7 +68,18 @@ def _encodable(page: str) -> str:
     return page.encode(errors="backslashreplace").decode()
 
 
-def _environment() -> jinja2.Environment:
+def _environment(plots: list[Plot] | None = None) -> jinja2.Environment:
+    def keep(plot: Plot) -> int:
+        if plots is not None:
+            plots.append(plot)
+        return next(numbers)
+
+    def datum(value: float, style: str, *arguments: str) -> Markup:
+        """A number as the filter `style` shows it, with its exact value for a table's CSV."""
+        shown = environment.filters[style](value, *arguments)
+        return Markup('<data value="{}">{}</data>').format(json.dumps(value), shown)
+
+    numbers = count()
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("rulebound.reporting"),
         autoescape=True,
@@ -75,6 +88,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(
+        datum=datum,
         percent=_percent,
         score=_score,
         shown=repr,
@@ -87,6 +101,7 @@ def _environment() -> jinja2.Environment:
     environment.globals.update(
         approximate_tables=approximate_tables,
         charts=charts,
+        keep=keep,
         style=style,
         read_gates=read_gates,
         read_masks=read_masks,

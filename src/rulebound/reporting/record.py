@@ -1,6 +1,7 @@
 """What a run's folder says was measured, in the form that a report shows."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -99,7 +100,8 @@ class Record:
     def hardening_step(self) -> int | None:
         if not (self.settings["prior.enabled"] and self.settings["prior.harden"]):
             return None
-        return math.ceil(self.settings["prior.harden_at"] * self.settings["training.steps"])
+        due = math.ceil(self.settings["prior.harden_at"] * self.settings["training.steps"])
+        return min(due, self.results["steps"]) if self.results["stopped"] else due
 
     @property
     def feedback_steps(self) -> list[int]:
@@ -116,3 +118,8 @@ class Record:
             without_feedback = before.get(name, {}).get(metric)
             scores[name] = Score(name, family, length, metric, value, without_feedback, dict(others), stored["count"])
         return scores
+
+
+def distinct_records(runs: Sequence[Run]) -> list[Record]:
+    """A folder that is named twice must not count twice in a median."""
+    return [Record(run) for run in {run.path.resolve(): run for run in runs}.values()]

@@ -158,9 +158,8 @@ def sweep(
     _check_table(folder / TABLE)
     write_atomically(folder / TABLE, _csv(rows))
     failed = [[row["run"], row["error"]] for row in rows if row["error"]]
-    tables = [summary(arms), *([Table("Runs that failed", ("run", "error"), failed)] if failed else [])]
     runs = [outcome for outcome in outcomes if isinstance(outcome, Run)]
-    write_page(folder / files.REPORT, render_report(runs, title=f"Sweep {path.stem}", tables=tables))
+    write_page(folder / files.REPORT, render_report(runs, title=f"Sweep {path.stem}", tables=page_tables(arms, failed)))
     paths = {"table": str(folder / TABLE), "report": str(folder / files.REPORT)}
     return {"runs": rows, "arms": arms, "failed": len(failed), **paths}
 
@@ -193,6 +192,10 @@ def _row(point: Point, job: Job, outcome: Run | Failure) -> dict[str, Any]:
 def _arm(point: Point, rows: list[dict[str, Any]]) -> dict[str, Any]:
     done = [row["figures"] for row in rows if not row["error"]]
     return {"arm": point.name, "settings": dict(point.values), "finished": len(done), "figures": spread(done)}
+
+
+def page_tables(arms: Sequence[dict[str, Any]], failed: Sequence[Sequence[str]]) -> list[Table]:
+    return [summary(arms), *([Table("Runs that failed", ("run", "error"), failed)] if failed else [])]
 
 
 def summary(arms: Sequence[dict[str, Any]]) -> Table:

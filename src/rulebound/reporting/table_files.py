@@ -1,0 +1,101 @@
+"""A report's table as CSV and as LaTeX. In both, users' text stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+from unicodedata import normalize
+
+from rulebound.errors import printable
+from rulebound.reporting.page_contents import Cell, Sheet
+
+_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
+_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?")
+
+_ROWS_PER_FLOAT = 40
+_LONG_CELL = 32
+_COMMANDS = {
+    **{letter: f"\\{letter}" for letter in "{}$&#_%"},
+    **{letter: f"{{{letter}}}" for letter in "[]*"},  # after a row's end, these would be its arguments
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "'": r"\textquotesingle{}",
+    "`": r"\textasciigrave{}",
+    '"': r"\texttt{\char34}",
+    "\N{DOWNWARDS ARROW}": r"$\downarrow$",
+    "\N{RIGHTWARDS ARROW}": r"$\rightarrow$",
+    "\N{OPEN BOX}": r"\textvisiblespace{}",
+}
+_KNOWN_LETTERS = "ßæøœłÆØŒŁ"
+_KNOWN_ACCENTS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
+_DEFINITIONS = (
+    "".join(rf"\providecommand{{\{rule}rule}}{{\hline}}" for rule in ("top", "mid", "bottom")),
+    r"\providecommand{\unicodeletter}[2]{\ifdefined\Umathcode#2\else{[U+#1]}\fi}",
+)
+
+
+def as_csv(columns: Sequence[str], rows: Iterable[Sequence[Cell]]) -> str:
+    """Numbers are exact and bare. Text is quoted, after an apostrophe if a spreadsheet could take it for a formula."""
+    table = io.StringIO()
+    writer = csv.writer(table, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(map(_inert, columns))
+    writer.writerows([_inert(cell.text) if cell.number is None else cell.number for cell in row] for row in rows)
+    return table.getvalue()
+
+
+def _inert(text: str) -> str:
+    text = text.replace("\0", "\\x00")
+    return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text
+
+
+def as_latex(sheet: Sheet) -> str:
+    """Floats that need no package, and take the rules of booktabs where that is loaded. A long table has several."""
+    columns = [[row[place] for row in sheet.rows] for place in range(len(sheet.columns))]
+    kinds = "".join(map(_column_kind, columns))
+    lines = []
+    for start in range(0, len(sheet.rows) or 1, _ROWS_PER_FLOAT):
+        caption = escape_latex(sheet.caption + " (continued)" * bool(start))
+        lines += [
+            r"\begin{table}[htbp]",
+            *_DEFINITIONS,
+            r"\centering\small",
+            rf"\caption{{{caption}}}" + ("" if start else rf"\label{{tab:{sheet.name}}}"),
+            rf"\begin{{tabular}}{{{kinds}}}",
+            r"\toprule",
+            _line(sheet.columns),
+            r"\midrule",
+            *(_line(cell.text for cell in row) for row in sheet.rows[start : start + _ROWS_PER_FLOAT]),
+            r"\bottomrule",
+            r"\end{tabular}",
+            r"\end{table}",
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def _column_kind(cells: Sequence[Cell]) -> str:
+    if any(cell.number is not None for cell in cells):
+        return "r"
+    return r"p{0.35\linewidth}" if any(len(cell.text) > _LONG_CELL for cell in cells) else "l"
+
+
+def _line(texts: Iterable[str]) -> str:
+    return " & ".join(map(escape_latex, texts)) + r" \\"
+
+
+def escape_latex(text: str) -> str:
+    """LaTeX that prints this text. Line breaks and control characters are spelled out, as in Python."""
+    escaped = "".join(map(_letter, printable(text).replace("\n", "\\n")))
+    escaped = re.sub(r"([-,])(?=\1)", r"\1{}", escaped)  # two of these would be joined into a dash or a quote
+    return re.sub(r"(?<![^ ]) ", r"{\\ }", escaped)
+
+
+def _letter(letter: str) -> str:
+    """pdfLaTeX stops at most letters beyond Latin, so it gets their numbers. XeLaTeX and LuaLaTeX get the letters."""
+    if letter in _COMMANDS or letter.isascii():
+        return _COMMANDS.get(letter, letter)
+    is_accented = letter < "\u0180" and normalize("NFD", letter)[-1] in _KNOWN_ACCENTS
+    return letter if is_accented or letter in _KNOWN_LETTERS else rf"\unicodeletter{{{ord(letter):04X}}}{{{letter}}}"
