@@ -8,7 +8,12 @@ class RuleboundError(ValueError):
 
 
 class InputError(RuleboundError):
-    """One of several inputs is bad. `index` counts from 0, so that a caller can name the line it came from."""
+    """One of several inputs is bad.
+
+    Attributes:
+        index: Which input it is, counted from 0, so that a caller can name the line that it came from.
+        reason: What is wrong with it.
+    """
 
     def __init__(self, index: int, reason: str) -> None:
         super().__init__(index, reason)
@@ -20,15 +25,19 @@ class InputError(RuleboundError):
 
 
 class NoRuleError(RuleboundError):
-    """The verdict `refused`: no rule was found in a file of examples, and no run written. The command exits with 1."""
+    """The verdict `refused`: no rule was found in the examples, and no run written. The command exits with 1."""
 
 
 class DoubtError(InputError):
-    """With `strict`, the evidence of a run does not cover an input. The command exits with 1."""
+    """With `strict=True`, the rows that a run learned from do not vouch for an answer. The command exits with 1."""
 
 
 class UnsafeRepairError(RuleboundError):
-    """New rows would disturb ordinary text, so nothing was changed. The command exits with 1."""
+    """New embedding rows would disturb ordinary text, so nothing was changed. The command exits with 1.
+
+    Attributes:
+        effect: The measures of how far the model's predictions would have moved.
+    """
 
     def __init__(self, reason: str, effect: dict[str, Any]) -> None:
         super().__init__(reason, effect)

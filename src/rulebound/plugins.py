@@ -65,7 +65,14 @@ class Registry(Mapping[str, type[Part]], Generic[Part]):
 
 
 def register(name: str) -> Callable[[Class], Class]:
-    """A decorator that names a position scheme, an attention, a relation, a layout or a readout."""
+    """A class decorator that gives your position scheme, attention, readout, relation or layout a name.
+
+    Settings choose the class by that name, as in `positions.scheme`. A run stores the name and never the code, so the
+    class's module must be imported before the run is opened.
+
+    Args:
+        name: A name that no other class of that kind has.
+    """
     if not isinstance(name, str) or not name:
         raise RuleboundError('register needs a name, as in @register("my-scheme").')
 

@@ -23,10 +23,21 @@ def audit(
     revision: str | None = None,
     subfolder: str = "",
 ) -> dict[str, Any]:
-    """Find the collapsed embedding rows of a Hugging Face model, given as a folder or a name on the hub.
+    """Find the tokens that a Hugging Face model cannot tell apart, because their embedding rows have collapsed.
 
-    `ids` are further rows to measure, `data` a text file to count flagged tokens in, and `out` an HTML page to write.
-    A page that rulebound did not write is replaced only with `overwrite`.
+    Only the embeddings are read, so a model need not fit in memory.
+
+    Args:
+        model: A folder, or a name on the hub.
+        ids: Further rows to measure as a set, as numbers or as text such as `"5,7-16"`.
+        data: A text file in which to count the flagged tokens.
+        out: An HTML page to write.
+        overwrite: Replace `out` even if rulebound did not write it.
+        revision: As in `from_pretrained`.
+        subfolder: As in `from_pretrained`.
+
+    Returns:
+        What `audit --json` prints. `flagged` has the collapsed ids, and `ranked` the most suspect ones in order.
     """
     from rulebound.pretrained.auditing import audit_model
     from rulebound.pretrained.sources import Source
@@ -52,9 +63,23 @@ def repair(
     revision: str | None = None,
     subfolder: str = "",
 ) -> dict[str, Any]:
-    """Write a copy of a Hugging Face model in which the rows `ids` are spread out, and return the measured effect.
+    """Write a copy of a Hugging Face model in which some embedding rows are drawn anew, so that their tokens differ.
 
-    Raises `UnsafeRepairError` if more than `tolerance` of the probability moves on the held-out half of `text`.
+    Args:
+        model: A folder, or a name on the hub.
+        ids: The rows to replace, as numbers or as text such as `"5,7-16"`.
+        out: The folder to write, which must be new or empty.
+        text: A file of ordinary text that the change must not disturb. By default, a bundled page of English.
+        tolerance: The most probability that may move, at any place in the half of `text` that is held out.
+        seed: Decides the new rows.
+        revision: As in `from_pretrained`.
+        subfolder: As in `from_pretrained`.
+
+    Returns:
+        What `repair --json` prints, with the measured effect.
+
+    Raises:
+        UnsafeRepairError: The new rows would disturb `text`. Nothing is written.
     """
     from rulebound.pretrained.repairing import repair_model
     from rulebound.pretrained.sources import Source

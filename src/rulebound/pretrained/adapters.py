@@ -78,7 +78,15 @@ class AdapterConfig(Settings):
 
 
 def save_adapter(model: Any, folder: str | os.PathLike[str]) -> Path:
-    """Write the layout, the gates, any PEFT adapters, and each parameter that learns or has changed to a new folder."""
+    """Store what was added to a base model, for `load_adapter`, and return the folder's path.
+
+    That is the layout, the gates, any PEFT adapters, and each parameter that learns or has changed. The tokenizer is
+    not stored.
+
+    Args:
+        model: A model that went through `attach`.
+        folder: A new folder.
+    """
     base, out = unwrapped(model), Path(folder)
     if not hasattr(base, NAME):
         raise RuleboundError("This model has no layout. Call attach first.")
@@ -134,10 +142,16 @@ def load_adapter(
     revision: str | None = None,
     subfolder: str = "",
 ) -> Any:
-    """The stored model, attached again. `model` is the base model or its name, by default the stored one.
+    """Open what `save_adapter` stored, and return the model with its layout and gates attached again.
 
-    A layout of your own class is not stored, so give that too. `revision` and `subfolder` go with a name. A base that
-    would not give the saved model's logits is refused, and left as it was.
+    A base that would not give the saved model's logits is refused, and left as it was.
+
+    Args:
+        folder: The adapter's folder.
+        model: The base model, or its name. By default it is loaded by the name that the adapter stores.
+        layout: The layout, if its class is your own. Such a layout is not stored.
+        revision: As in `from_pretrained`, if the base is loaded by name.
+        subfolder: Likewise.
     """
     path = Path(folder)
     if path.is_dir() and not (path / CONFIG).exists():

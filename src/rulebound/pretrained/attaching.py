@@ -33,11 +33,17 @@ class _Unasked(Layout):
 def attach(
     model: Any, layout: Layout, prior: Prior | None = None, *, coupled: bool = True, random_start: int = 0
 ) -> Any:
-    """Give a causal model a layout over its token ids, and gates. It is changed in place, and returned.
+    """Give a Hugging Face causal model a layout and a prior, in training and in `generate`.
 
-    If `coupled`, the layout's first level replaces the positions. In training, a row's IDs above 0 move up by at most
-    `random_start`. The prior has the model's numbers of layers and of query heads, or 1 of either to share the gates.
-    The architecture is tried first, and a model that is refused stays as it was.
+    The model is changed in place, and returned. It is first tried on a few tokens; one that is refused stays as it was.
+
+    Args:
+        model: The model, after any `get_peft_model`.
+        layout: A layout over the model's token ids, such as a `Collator`'s.
+        prior: Gates on who may look at whom. It has the model's numbers of layers and of query heads, or 1 of either
+            to share the gates.
+        coupled: Whether the layout's first level replaces the position IDs.
+        random_start: In training, a row's IDs above 0 move up by a random amount, of at most this.
     """
     base = unwrapped(model)
     _check_model(model, base)

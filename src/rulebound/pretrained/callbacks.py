@@ -13,10 +13,15 @@ from rulebound.pretrained.embedding_tables import tables_of
 
 
 class SymbolCallback(TrainerCallback):
-    """Keeps the rows `ids` frozen, or resets them, in the input and the output embeddings. See `SymbolRows`.
+    """A callback for a `Trainer` that freezes or resets some rows of the input and output embeddings.
 
-    The policy holds for the rows that the model uses, with what PEFT adds to them or puts in their place. Make it from
-    the model as it is before training, also when resuming, so that new rows get the same length.
+    The policy holds for the rows that the model uses, with what PEFT adds to them or puts in their place.
+
+    Args:
+        model: The model as it is before training, also when resuming, so that new rows get the same length.
+        ids: The rows, such as those that `add_symbols` returned.
+        policy: `frozen`, `reset`, `temporary` or `fresh`, as in `SymbolRows`.
+        **options: Further arguments of `SymbolRows`, such as `every`.
     """
 
     def __init__(self, model: Any, ids: Iterable[int], policy: str = "frozen", **options: Any) -> None:

@@ -65,7 +65,18 @@ class TokenLayout(Layout):
 
 
 class Collator:
-    """Turns examples into a Trainer's batches, and inputs into answers. Its `layout` is the one to attach."""
+    """Writes a task's problems in a pretrained model's tokens, one token for each symbol, and reads its answers.
+
+    Pass it to a `Trainer` as `data_collator`, with rows that have an `input` and an `output`.
+
+    Args:
+        task: A bundled task's name, or a task object. Its tokens must stand in columns, as a `ColumnTask`'s do.
+        tokenizer: The model's tokenizer. It needs a single token for each of the task's symbols.
+
+    Attributes:
+        layout: The task's layout over the tokenizer's ids, to give to `attach`. `layout.ids` are the ids that it uses.
+        stop: The id of the token that ends an answer.
+    """
 
     def __init__(self, task: str | Task, tokenizer: Any) -> None:
         made = task_type(task)() if isinstance(task, str) else task

@@ -23,10 +23,19 @@ def add_symbols(
     tolerance: float = TOLERANCE,
     seed: int = 0,
 ) -> list[int]:
-    """Add tokens whose rows the model can tell apart, and return their ids. No other row changes.
+    """Add tokens that the model can tell apart, and return their ids. No other embedding row changes.
 
-    If predictions on `text` would move by more than `tolerance`, this raises `UnsafeRepairError` and leaves the model
-    and the tokenizer as they were. A string is the text itself, and a `Path` its file.
+    Args:
+        model: A Hugging Face model, which is changed in place.
+        tokenizer: Its tokenizer, which is changed too.
+        names: The new tokens. Choose names that no text has, such as `<a>`.
+        text: Ordinary text that the change must not disturb: a string is the text itself, and a `Path` its file.
+            By default, a bundled page of English.
+        tolerance: The most probability that may move, at any place in the half of `text` that is held out.
+        seed: Decides the new rows.
+
+    Raises:
+        UnsafeRepairError: The new rows would disturb `text`. The model and the tokenizer stay as they were.
     """
     names = _checked(names, tokenizer)
     extended = copy.deepcopy(tokenizer)

@@ -24,9 +24,12 @@ AnyProgram = Program | Backend | Source
 
 
 def compile(program: AnyProgram, to: str = "engine", *, max_length: int | None = None) -> Backend:
-    """Make a program ready to run on `engine`, `dat` or `softmax`. The last two are torch modules.
+    """Make a program ready to run.
 
-    `max_length` is the most cells, prompt and continuation together, that a softmax model will take.
+    Args:
+        program: A parsed or compiled program, a bundled program's name, a PSL or QKVL file, or a compiled folder.
+        to: The back end. `engine` works on symbols. `dat` and `softmax` are transformers, as torch modules.
+        max_length: For `softmax`, the most symbols that it will take, prompt and continuation together.
     """
     if to not in BACKENDS:
         raise RuleboundError(f"There is no back end named {quote(to)}.{suggest(to, BACKENDS)}")
@@ -45,9 +48,12 @@ def compile(program: AnyProgram, to: str = "engine", *, max_length: int | None =
 
 
 def load(source: AnyProgram, backend: str | None = None, *, max_length: int | None = None) -> Backend:
-    """Open a compiled folder with its stored weights, or compile a file or a bundled name, by default to the engine.
+    """Open a compiled folder with its stored weights, or compile a program that has none.
 
-    A folder's program, or a model's, is compiled afresh only if another back end or length is asked for.
+    Args:
+        source: A compiled folder, or anything that `compile` takes.
+        backend: `engine`, `dat` or `softmax`. By default the source's own, or else `engine`.
+        max_length: As in `compile`. A compiled source is compiled afresh only if this or the back end differs.
     """
     if isinstance(source, Backend):
         if backend in (None, source.backend) and max_length in (None, getattr(source, "max_length", None)):
@@ -103,7 +109,16 @@ def run(
     max_rounds: int = MAX_ROUNDS,
     max_length: int | None = None,
 ) -> str | list[str]:
-    """The continuation of one prompt, or of several."""
+    """Continue a prompt with a program. For several prompts, the result is a list.
+
+    Args:
+        program: A parsed or compiled program, a bundled program's name, a PSL or QKVL file, or a compiled folder.
+        prompts: One prompt or several, each of symbols with spaces between them.
+        backend: `engine`, `dat` or `softmax`, as in `load`. All give the same result.
+        max_new_tokens: Stop after so many tokens, if the program has not written `.` by then.
+        max_rounds: A loop that has not settled after so many rounds is an error.
+        max_length: As in `compile`.
+    """
     model = load(program, backend, max_length=max_length)
     return model.run(prompts, max_new_tokens=max_new_tokens, max_rounds=max_rounds)
 
@@ -114,7 +129,13 @@ def check(program: AnyProgram) -> list[str]:
 
 
 def write_qkvl(program: AnyProgram, path: Source, *, overwrite: bool = False) -> None:
-    """Write the program as QKVL, in the reference implementation's JSON format."""
+    """Write a program as QKVL, the JSON form that the paper's own implementation compiles to.
+
+    Args:
+        program: A parsed or compiled program, a bundled program's name, a PSL or QKVL file, or a compiled folder.
+        path: The file to write.
+        overwrite: Replace that file if it exists.
+    """
     text = json.dumps(to_qkvl(_program(program)), indent=4) + "\n"
     if isinstance(program, str | os.PathLike) and _same_file(program, path):
         raise RuleboundError(f"{path}: this is the program's own source. Choose another --out.")

@@ -103,9 +103,16 @@ class Loop:
 
 @dataclass(frozen=True)
 class Program:
-    """`registers` maps long names to short ones, in layout order. `roles` and `watch` hold long names.
+    """A parsed PSL program, as `parse` returns it and every back end reads it.
 
-    `name` is what errors call the program, usually its path, and `source` is its text if it has one.
+    Attributes:
+        registers: Each register's long name with its short one, in the order of the residual stream.
+        constants: Each constant's name with its symbol.
+        roles: The long name of the register that has each role, such as `output`.
+        steps: The productions and loops, in order.
+        watch: The long names of the registers to display.
+        name: What errors call the program, usually its path.
+        source: Its text, if it has one.
     """
 
     registers: Mapping[str, str]

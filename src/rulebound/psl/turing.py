@@ -51,7 +51,10 @@ class Halted(NamedTuple):
 
 @dataclass(frozen=True)
 class TuringMachine:
-    """A machine whose tape is endless both ways. It starts on the first given square and halts when no row applies."""
+    """A Turing machine that runs as a PSL program. Make one from its table with `parse` or `read`.
+
+    Its tape is endless both ways. It starts on the first given square, and halts when no row of the table applies.
+    """
 
     rows: tuple[Transition, ...]
     start: str

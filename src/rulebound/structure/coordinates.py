@@ -28,12 +28,17 @@ TOKEN = "token"
 
 @dataclass(frozen=True)
 class Coordinates:
-    """What a layout returns and a model reads.
+    """A batch of tokens, with where each one stands. A layout returns this, and a model or a prior reads it.
 
-    `segments` index `segment_names`, with -1 for padding. The last axis of `levels` follows `level_names`.
-    `position_ids` stand in for the levels in a position table only, so random starts never disturb a relation.
-    `features` are for an embedder that reads more than tokens, such as the pixels of patches.
-    If `id_levels` is given, only that many levels are position IDs, and the rest serve relations alone.
+    Attributes:
+        tokens: The token ids, as (batch, length).
+        segments: The part of the row that each token is in, as an index into `segment_names`, or -1 for padding.
+        levels: Each token's number on each level, such as its column, as (batch, length, levels).
+        segment_names: The segments' names, which relations such as `KeyIn` use.
+        level_names: The levels' names, which relations such as `Offset` use.
+        position_ids: Stand in for the levels in a position table only, so that random starts never disturb a relation.
+        features: For an embedder that reads more than tokens, such as the pixels of patches.
+        id_levels: If given, only so many levels are position IDs, and the rest serve relations alone.
     """
 
     tokens: Int[Tensor, "batch length"]
@@ -93,9 +98,10 @@ class Coordinates:
 
 
 class Points:
-    """Some tokens of a batch, as one side of a relation sees them.
+    """The queries or the keys that a relation's `holds` is asked about.
 
-    `positions` has three axes, the first for the batch, and may broadcast. Values are gathered when first read.
+    `tokens`, `segments`, `positions` and `level(name)` are tensors that broadcast to (batch, queries, keys), so one
+    comparison of a query's values with a key's covers all pairs. Values are gathered when first read.
     """
 
     def __init__(self, coordinates: Coordinates, positions: Int[Tensor, "#batch #queries #keys"]) -> None:
@@ -112,6 +118,7 @@ class Points:
         return self._gather(("segments", ""), self.coordinates.segments)
 
     def level(self, name: str) -> Tensor:
+        """Each token's number on the level of this name. `position` and `token` are levels of every layout."""
         if name == POSITION:
             return self.positions
         if name == TOKEN:
@@ -120,6 +127,7 @@ class Points:
         return self._gather(("level", name), self.coordinates.levels[..., index])
 
     def in_segments(self, names: tuple[str, ...]) -> Tensor:
+        """Whether each token is in one of the segments of these names."""
         inside = torch.zeros_like(self.segments, dtype=torch.bool)
         for name in names:
             inside |= self.segments == find_name("segment", name, self.coordinates.segment_names)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Example(NamedTuple):
-    """A problem and its answer, both as natural text."""
+    """A problem and its answer, as people write them: `Example("653+49", "702")`."""
 
     input: str
     output: str

@@ -14,10 +14,10 @@ from rulebound.structure.coordinates import Coordinates
 
 
 class Layout(Settings, ABC):
-    """A function from tokens to coordinates that can be stored as data.
+    """Says where each token stands. A subclass defines `segment_names`, `level_names` and `locate`.
 
-    It may read the whole prompt, but of the answer only what comes up to the token it is placing. So training and
-    generation use the same function.
+    Its fields must be plain data, since a run stores them. It may read the whole prompt, but of the answer only what
+    comes up to the token it is placing. So training and generation use the same function.
 
     Decoding asks for one new token's coordinates at a time. By default that locates the whole row again. A layout
     does it in constant time by defining `prompt_state` and `locate_next`, which must agree with `locate`. A subclass
@@ -45,7 +45,8 @@ class Layout(Settings, ABC):
         return len(self.level_names)
 
     @abstractmethod
-    def locate(self, tokens: Int[Tensor, "batch length"]) -> Coordinates: ...
+    def locate(self, tokens: Int[Tensor, "batch length"]) -> Coordinates:
+        """The segment and the levels of every token in a batch."""
 
     def prompt_state(self, prompt: Sequence[int]) -> Any:
         """What `locate_next` must know of one row, once its whole prompt is read. By default, its tokens."""

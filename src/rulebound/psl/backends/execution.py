@@ -24,9 +24,13 @@ RegisterValues = dict[str, list[str | None]]
 
 
 class Snapshot(NamedTuple):
-    """The cells after one layer. `layer` indexes `program.productions`, and is None before a pass's first layer.
+    """All registers of all cells after one layer of a traced run.
 
-    `round` counts from 1 inside a loop. `attended` is the cell that each cell chose, from 0; only the engine gives it.
+    Attributes:
+        layer: An index into `program.productions`, or None before a pass's first layer.
+        round: The round of the loop that the layer is in, counted from 1, or None outside loops.
+        table: For each register, its symbol in every cell, or None where it is unset.
+        attended: The cell that each cell chose, counted from 0. Only the engine gives it.
     """
 
     layer: int | None
@@ -36,7 +40,12 @@ class Snapshot(NamedTuple):
 
 
 class Pass(NamedTuple):
-    """One run of the whole program, and the token it emitted. That is None if the output register was unset."""
+    """One run of the whole program, which writes one token. `Backend.trace` returns a list of these.
+
+    Attributes:
+        snapshots: The registers at the start, and after each layer.
+        token: What was written, or None if the output register was unset.
+    """
 
     snapshots: list[Snapshot]
     token: str | None
@@ -107,7 +116,7 @@ class _Memory:
 
 
 class Backend(ABC):
-    """A program made ready to run. All back ends give the same registers after every layer."""
+    """A program made ready to run, as `compile` returns it. All back ends give the same registers after every layer."""
 
     program: Program
     backend = "engine"

@@ -16,12 +16,17 @@ from rulebound.structure.relation import KeyIn, Offset, Relation
 
 @register("columns")
 class ColumnLayout(Layout):
-    """Couples each answer symbol with the input symbols that lie over it.
+    """Gives each answer symbol the same number as the input symbols that stand over it, as in written addition.
 
     On the level `column` the answer's k-th written symbol and those over it have k + 1, separators and `=` have 1,
     and `$` has 0. The levels `from_start` and `from_end` count a symbol's place in its own field or in the answer,
     from 1; other tokens have 0 there. The level `descending` numbers the columns the other way, down to 1 for the
-    answer's last symbol. `relation_levels` are no position IDs. Rows are padded on the right with `$`.
+    answer's last symbol. Rows are padded on the right with `$`.
+
+    Attributes:
+        format: How text becomes tokens, and how each field lies over the answer.
+        levels: Those of the four levels that serve as position IDs.
+        relation_levels: Further ones, which only relations read.
     """
 
     kind: Literal["columns"] = "columns"

@@ -44,7 +44,9 @@ class PointerState(NamedTuple):
 
 @register("pointer")
 class PointerLayout(Layout):
-    """Rows of the form `$ field | field | = answer $`, padded on the right with `$`.
+    """A layout in which the model moves a read pointer over the input, by writing tokens.
+
+    Rows have the form `$ field | field | = answer $`, padded on the right with `$`.
 
     `fields` names the fields' segments. `vocabulary` names all tokens, beginning with `$`, `|` and `=`. `moves` says
     which tokens move the pointer when the answer holds them; `=` always does, to the first symbol unless it is listed.

@@ -18,9 +18,10 @@ _OPENING, _INPUT, _EQUALS, _ANSWER, _CLOSING = range(len(_SEGMENTS))
 
 @register("text")
 class TextLayout(Layout):
-    """The segments of `$`, an input, `=`, an answer and `$`, and no levels. Rows are padded on the right with `$`.
+    """The layout of a `TextTask`, whose rows are `$`, an input, `=`, an answer and `$`, padded on the right with `$`.
 
-    A subclass says which tokens belong together by giving `level_names` and `levels`.
+    Those are the segments `opening`, `input`, `equals`, `answer` and `closing`. It has no levels: a subclass says which
+    tokens belong together by giving `level_names` and `levels`.
     """
 
     kind: Literal["text"] = "text"
