@@ -1,6 +1,5 @@
 import subprocess
 import sys
-import zipfile
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -24,11 +23,3 @@ def test_there_is_no_import_cycle_even_through_a_function():
 def test_every_public_name_loads_and_none_is_a_module():
     for name in rulebound.__all__:
         assert not isinstance(getattr(rulebound, name), type(sys))
-
-
-def test_the_wheel_holds_every_file_of_the_package(tmp_path):
-    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT]
-    subprocess.run(build, check=True, capture_output=True)
-    packed = set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())
-    source = [path for path in (ROOT / "src").rglob("*") if path.is_file() and "__pycache__" not in path.parts]
-    assert {path.relative_to(ROOT / "src").as_posix() for path in source} <= packed

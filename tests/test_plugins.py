@@ -37,6 +37,20 @@ QUICK = {
     "evaluation.count": 2,
 }
 DEFINITIONS, USE = (ROOT / "docs" / "extending.md").read_text().split("\n## Using them\n")
+LAYOUT = """
+@register("mirror")
+class Mirror(rulebound.TextLayout):
+    @property
+    def level_names(self):
+        return ("place",)
+
+    def levels(self, tokens, segments):
+        read, written = (segments == 1).cumsum(1), (segments == 3).cumsum(1)
+        return (read + (segments >= 2) - written)[..., None]
+
+
+Backwards.layout = Mirror()
+"""
 
 # One process runs several commands. Its first argument is their list.
 COMMANDS = """
@@ -79,10 +93,11 @@ def in_new_process(folder, *commands):
 def test_the_documented_module_trains_sweeps_resumes_and_reopens(tmp_path):
     assert len(blocks(DEFINITIONS, "python")[1].splitlines()) < 40
     (tmp_path / "mine").mkdir()
-    (tmp_path / "mine" / "ideas.py").write_text("\n\n".join(blocks(DEFINITIONS, "python")))
+    (tmp_path / "mine" / "ideas.py").write_text("\n\n".join([*blocks(DEFINITIONS, "python"), LAYOUT]))
     quick = {**QUICK, "training.checkpoint_seconds": 0}
     table = "".join(f"{key} = {json.dumps(value)}\n" for key, value in quick.items())
-    (tmp_path / "schemes.toml").write_text(blocks(USE, "toml")[0].replace("[settings]\n", f"[settings]\n{table}"))
+    sweep = blocks(USE, "toml")[0].replace('"alibi"', '"coupled"')  # which reads the layout
+    (tmp_path / "schemes.toml").write_text(sweep.replace("[settings]\n", f"[settings]\n{table}"))
     own = {**quick, "positions.scheme": "gaps", "positions.max_gap": 2}
     train = "train mine/ideas.py:Backwards --out run " + " ".join(f"--set {key}={own[key]}" for key in own)
     plugin = "--plugin mine/ideas.py"
