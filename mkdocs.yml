@@ -68,6 +68,7 @@ nav:
   - Your own research:
       - Your own task: own-tasks.md
       - Extending: extending.md
+      - Tools for a paper: papers.md
       - Sweeps, speed and scale: scale.md
       - Pretrained models: pretrained.md
   - Bundled tasks and methods:
