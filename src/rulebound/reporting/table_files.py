@@ -13,7 +13,7 @@ _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?")
 
 _ROWS_PER_FLOAT = 40
-_LONG_CELL = 32
+_LONG_CELL = 60
 _COMMANDS = {
     **{letter: f"\\{letter}" for letter in "{}$&#_%"},
     **{letter: f"{{{letter}}}" for letter in "[]*"},  # after a row's end, these would be its arguments
@@ -34,6 +34,7 @@ _KNOWN_LETTERS = "ßæøœłÆØŒŁ"
 _KNOWN_ACCENTS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
 _DEFINITIONS = (
     "".join(rf"\providecommand{{\{rule}rule}}{{\hline}}" for rule in ("top", "mid", "bottom")),
+    r"\providecommand{\resizebox}[3]{#3}",
     r"\providecommand{\unicodeletter}[2]{\ifdefined\Umathcode#2\else{[U+#1]}\fi}",
 )
 
@@ -53,9 +54,9 @@ def _inert(text: str) -> str:
 
 
 def as_latex(sheet: Sheet) -> str:
-    """Floats that need no package, and take the rules of booktabs where that is loaded. A long table has several."""
-    columns = [[row[place] for row in sheet.rows] for place in range(len(sheet.columns))]
-    kinds = "".join(map(_column_kind, columns))
+    """Floats that need no package. They take the rules of booktabs, and with graphicx shrink to fit the line."""
+    numeric = {place for row in sheet.rows for place, cell in enumerate(row) if cell.number is not None}
+    kinds = "".join("r" if place in numeric else "l" for place in range(len(sheet.columns)))
     lines = []
     for start in range(0, len(sheet.rows) or 1, _ROWS_PER_FLOAT):
         caption = escape_latex(sheet.caption + " (continued)" * bool(start))
@@ -64,26 +65,26 @@ def as_latex(sheet: Sheet) -> str:
             *_DEFINITIONS,
             r"\centering\small",
             rf"\caption{{{caption}}}" + ("" if start else rf"\label{{tab:{sheet.name}}}"),
+            r"\smallskip\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{kinds}}}",
             r"\toprule",
             _line(sheet.columns),
             r"\midrule",
             *(_line(cell.text for cell in row) for row in sheet.rows[start : start + _ROWS_PER_FLOAT]),
             r"\bottomrule",
-            r"\end{tabular}",
+            r"\end{tabular}}",
             r"\end{table}",
         ]
     return "\n".join(lines) + "\n"
 
 
-def _column_kind(cells: Sequence[Cell]) -> str:
-    if any(cell.number is not None for cell in cells):
-        return "r"
-    return r"p{0.35\linewidth}" if any(len(cell.text) > _LONG_CELL for cell in cells) else "l"
-
-
 def _line(texts: Iterable[str]) -> str:
-    return " & ".join(map(escape_latex, texts)) + r" \\"
+    return " & ".join(map(_cell, texts)) + r" \\"
+
+
+def _cell(text: str) -> str:
+    escaped = escape_latex(text)
+    return escaped if len(text) <= _LONG_CELL else rf"\parbox[t]{{0.5\linewidth}}{{\raggedright {escaped}\strut}}"
 
 
 def escape_latex(text: str) -> str:

@@ -10,7 +10,7 @@ from rulebound.structure.coordinates import MARK_SEGMENTS, PADDING, POSITION, TO
 
 MAX_DRAWN_TOKENS = 200
 _CELL, _LETTER, _LINE = 18, 7, 16
-_LONGEST_LABEL, _LONGEST_CAPTION = 16, 100
+_LONGEST_LABEL, _LONGEST_CAPTION = 24, 100
 _LEVELS = ("column", "from_start", "from_end")
 
 
