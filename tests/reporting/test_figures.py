@@ -8,14 +8,16 @@ import warnings
 from xml.etree import ElementTree
 
 import pytest
+import torch
 from helpers import ROOT
 
 import rulebound
 from rulebound import RuleboundError, RuleboundWarning
 from rulebound.reporting import paper_folder
 from rulebound.reporting.figure_files import figure_files
+from rulebound.reporting.masks import _picture
 from rulebound.reporting.page import render_report
-from rulebound.reporting.page_contents import Cell, Element, Picture, Sheet, read_contents
+from rulebound.reporting.page_contents import Cell, Picture, Sheet, read_contents
 from rulebound.reporting.plots import accuracy_plot, style
 from rulebound.reporting.table import Table
 from rulebound.reporting.table_files import as_csv, as_latex, escape_latex
@@ -191,9 +193,14 @@ def test_a_state_diagram_is_redrawn_with_its_curves_and_labels():
         '<text x="9" y="9" fill="#000">$a &lt; $</text></svg>'
     )
     [picture] = read_contents(html)
-    assert (picture.name, isinstance(picture.element, Element)) == ("state-diagram", True)
+    assert picture.name == "state-diagram"
     drawing = figure_files(picture, [])["svg"].decode()
     assert ("#b04a00" in drawing, "<!-- $a &lt; $ -->" in drawing) == (True, True)
+
+
+def test_a_mask_is_drawn_with_a_sharp_square_for_each_pair():
+    [picture] = read_contents(f'<img src="{_picture(torch.eye(3))}" data-name="wanted pairs">')
+    assert b"/Width 300" in figure_files(picture, [])["pdf"]
 
 
 def test_records_are_flat_and_have_one_measurement_each(sweep):

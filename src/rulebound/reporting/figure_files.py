@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 import re
 import textwrap
 from collections.abc import Sequence
@@ -26,7 +27,7 @@ _WIDTH, _PLOT_HEIGHT, _MAP_SIDE = 5.5, 2.7, 2.5
 """In inches. The width is that of the text of a one-column paper."""
 
 _LEGEND_LETTERS, _LONGEST_LABEL = 84, 300
-_POINTS_PER_PIXEL = 0.75
+_POINTS_PER_PIXEL, _MAP_PIXELS = 0.75, 300
 _SANS, _MONO = "DejaVu Sans", "DejaVu Sans Mono"
 _SETTINGS: dict[Any, Any] = {
     "pdf.fonttype": 42,  # TrueType. Publishers refuse the default, Type 3.
@@ -114,7 +115,9 @@ def _font_with(letter: str, preferred: str) -> str | None:
 def _map(uri: str) -> Figure:
     """A mask or an attention map, with one square for each pair."""
     axes = Figure(figsize=(_MAP_SIDE, _MAP_SIDE)).add_axes((0.22, 0.19, 0.75, 0.75))
-    axes.imshow(imread(io.BytesIO(base64.b64decode(uri.partition(",")[2]))), interpolation="none")
+    pixels = imread(io.BytesIO(base64.b64decode(uri.partition(",")[2])))
+    edge, scale = len(pixels) - 0.5, math.ceil(_MAP_PIXELS / len(pixels))  # viewers blur an image of few pixels
+    axes.imshow(pixels.repeat(scale, 0).repeat(scale, 1), extent=(-0.5, edge, edge, -0.5), interpolation="none")
     axes.set_xlabel("key", fontsize=9)
     axes.set_ylabel("query", fontsize=9)
     axes.locator_params(integer=True, nbins=5)
