@@ -8,11 +8,14 @@ ROW = re.compile(r"^\| `(?P<name>[\w.]+)` \| (?P<purpose>.+) \| (?P<example>\[.+
 """A public name, what it is for, and a link to a section that uses it."""
 
 MEMBERS = {
+    "ColumnTask": [],
     "Coordinates": ["is_symbol"],
     "Format": [],
     "PositionScheme": ["setup", "number", "draw", "embedding", "rotation", "score_bias"],
     "Readout": [],
-    "Task": ["vocabulary", "sample", "splits", "locate", "batch", "loss", "predict", "score"],
+    "Run": ["predict", "answers", "rank", "evaluate", "certify", "inspect", "results", "metrics", "settings"],
+    "Task": ["vocabulary", "sample", "splits", "locate", "predict", "score"],
+    "TextTask": ["symbols", "spaced", "limit"],
     "Transformer": ["forward", "prepare"],
 }
 """For classes most of whose methods serve the library itself, the ones that a user calls or overrides."""
