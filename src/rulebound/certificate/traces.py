@@ -33,6 +33,8 @@ _CANDIDATES = 200
 def check_traces_covered(model: Transformer, task: Task) -> TraceLayout:
     """The task's layout. Raises `UnsupportedError` unless the argument above is known to hold."""
     layout = task.layout
+    if isinstance(layout, TraceLayout) and (needs := layout.rule.needs):
+        raise UnsupportedError(f"its rule needs {needs}, and only finite-state rules are certified")
     if type(layout) is not TraceLayout:
         raise UnsupportedError(f"its layout is of the class {type(layout).__name__}")
     if step := task.overridden_trace_step():
@@ -150,7 +152,7 @@ def _counterexample(
 
 def _reaching(layout: TraceLayout, context: Context) -> Iterator[str]:
     """Inputs that go by a shortest way to a context's state, read its cell, and end at once or a column later."""
-    number, state = layout.states[context.move]
+    number, state, *_ = layout.states[context.move]
     columns: dict[tuple[int, ...], Column] = {}
     for edge in (edge for one in layout.rule.passes for edge in one.edges if edge.reads):
         columns[layout.cells([edge.reads or ()])[1]] = edge.reads or ()
@@ -162,7 +164,7 @@ def _reaching(layout: TraceLayout, context: Context) -> Iterator[str]:
                 ways[taken.target] = [*ways[at], column]
                 queue.append(taken.target)
     at_end = context.cell in ((BOUNDARY,), (FIELD_END,))
-    way = ways.get(state, []) + ([] if at_end else [columns.get(context.cell, others[-1])])
+    way = ways.get(state or 0, []) + ([] if at_end else [columns.get(context.cell, others[-1])])
     for tape in (way, *([*way, column] for column in others[:4])):
         if tape:
             fields = zip(*(tape[::-1] if own.direction == "backwards" else tape), strict=True)

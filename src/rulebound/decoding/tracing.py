@@ -52,7 +52,7 @@ class TraceDecoder:
         return self._steps[move][cell]
 
     def _decode(self, move: int) -> dict[Cell, Written]:
-        steps: dict[Cell, Written] = dict.fromkeys(self.cells, ())
+        steps: dict[Cell, Written] = dict.fromkeys(self.layout.in_sight(move, self.cells), ())
         while open_cells := [cell for cell, written in steps.items() if not is_whole(self.layout, written)]:
             logits = context_logits(self.model, self.layout, [Context(move, cell, steps[cell]) for cell in open_cells])
             for cell, token in zip(open_cells, logits.argmax(-1).tolist(), strict=True):

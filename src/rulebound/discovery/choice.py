@@ -1,13 +1,15 @@
 """Which hypothesis a file gets. The cheapest search comes first, and the first rule that the rows settle is kept."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
 from itertools import accumulate
+from typing import Protocol
 
 from rulebound.discovery.disputes import MAX_NOISE
 from rulebound.discovery.hypothesis import Hypothesis, Request
-from rulebound.discovery.machines.search import WORK, Finding, find_machine
+from rulebound.discovery.machines.finding import Finding
+from rulebound.discovery.machines.search import WORK, find_machine
 from rulebound.discovery.machines.traces import Traces
 from rulebound.discovery.machines.weighing import FIRM
 from rulebound.discovery.rows import MIN_ROWS
@@ -16,7 +18,7 @@ from rulebound.errors import NoRuleError, RuleboundError
 from rulebound.structure.example import Example
 from rulebound.structure.transducer import END, Edge
 
-_TOLERANCES = {0.05: WORK // 3, 0.15: WORK // 6}
+_NOISY_SEARCHES = ((0.05, WORK // 3, False), (0.15, WORK // 6, False), (0.05, WORK // 2, True))
 _CROWDING = 20
 _FEW_LABELS = 16
 _SOME_COVER = 0.5
@@ -24,14 +26,16 @@ _MOSTLY_MEMORISED = 0.5
 _EDGES_PER_MISTAKE = 2
 _BYWAYS = 0.05
 
-Search = Callable[[float, int], Finding | None]
+
+class Search(Protocol):
+    def __call__(self, tolerance: float, work: int, further: bool = False, /) -> Finding | None: ...
 
 
 def choose(request: Request, only_windows: bool = False) -> Hypothesis:
     """Raises `NoRuleError` if nothing explains the file. Unless the outputs are a few words, the order is:
 
     1. a window that no row contradicts and most of whose contexts recur, if its twin model bears it out;
-    2. passes or a machine that the rows settle;
+    2. passes or a machine that the rows settle: a plain one, or else one that reaches further;
     3. a window that nearly all rows fit, and nearly all of whose contexts recur;
     4. passes or a machine that nearly all rows settle;
     5. any other window that nearly all rows fit;
@@ -44,7 +48,7 @@ def choose(request: Request, only_windows: bool = False) -> Hypothesis:
         return Windows(request).trained()
     machine = cache(partial(find_machine, rows))
     if _has_word_labels(rows) and (found := _settled(machine, WORK)):
-        return Traces(request, found)
+        return Traces(request, _simplest(machine, found, WORK) or found)
     refusal: NoRuleError | None = None
     windows = None
     try:
@@ -59,7 +63,8 @@ def choose(request: Request, only_windows: bool = False) -> Hypothesis:
         windows, refusal = None, error
     # Where a forgotten or wrong label is the likely cause, a long search for an exact machine is seldom worth it.
     forgotten = 0 < len(request.empty_lines) < FIRM
-    exact = machine(0.0, WORK // 6 if forgotten or (windows and request.allow_noise) else WORK)
+    work = WORK // 6 if forgotten or (windows and request.allow_noise) else WORK
+    exact = _simplest(machine, machine(0.0, work), work)
     if exact and exact.settled:
         return Traces(request, exact)
     if forgotten:
@@ -79,9 +84,22 @@ def choose(request: Request, only_windows: bool = False) -> Hypothesis:
     raise NoRuleError(f"{refusal} No machine with hidden state was found either.")
 
 
+def _simplest(machine: Search, plain: Finding | None, work: int) -> Finding | None:
+    """The `plain` machine, unless a rule that reaches further is settled where it is not, or is smaller.
+
+    A finite machine can stand in for a counter as far as the rows go, and then thins out.
+    """
+    if plain and plain.settled and not plain.thins_out:
+        return plain
+    further = machine(0.0, work, True)
+    if further is None or not (further.settled or further.shallow):
+        return plain
+    return min(filter(None, (plain, further)), key=lambda finding: finding.rank)
+
+
 def _nearly_settled(request: Request, machine: Search, exact: Finding | None) -> Finding | None:
-    for tolerance, work in _TOLERANCES.items():
-        if (noisy := machine(tolerance, work)) and noisy.settled and not _has_pattern(noisy, exact):
+    for search in _NOISY_SEARCHES:
+        if (noisy := machine(*search)) and noisy.settled and not _has_pattern(noisy, exact):
             unexplained = [line for line in request.empty_lines if request.examples[line] in noisy.unexplained]
             if 2 * len(unexplained) > len(request.empty_lines):
                 raise _missing_label(request)

@@ -140,12 +140,12 @@ def _readings(cut: _Cut) -> Iterator[Reading]:
     if not all(alphabets) or any((mark if cut.form.spaced else mark[0]) in usual for mark in cut.form.separators):
         return
     fields = tuple(Field(name=name, symbols=own) for name, own in zip(ascii_lowercase, alphabets, strict=False))
-    zeros = tuple({side: found[0] for side in _SIDES if (found := _zeros(parts, side))} for parts in columns)
+    zeros = tuple({side: found[0] for side in _SIDES if (found := find_zeros(parts, side))} for parts in columns)
     blank = blank_beside(symbols)
     for width_of, extra, filled, fits in _widths(cut, [field.name for field in fields]):
         pads: list[tuple[str | None, str]] = [(None, "left")]
         if not filled:
-            pads = [(zero, side) for side in _SIDES for zero in _zeros(cut.outputs, side) if zero in symbols]
+            pads = [(zero, side) for side in _SIDES for zero in find_zeros(cut.outputs, side) if zero in symbols]
             pads += [(blank, side) for side in _SIDES]
         for pad, side in pads:
             own = (*symbols, blank) if pad == blank else symbols
@@ -193,7 +193,7 @@ def _alphabet(rows: Sequence[set[str]]) -> set[str]:
     return usual if usual and min(counts[symbol] for symbol in usual) >= 20 else set(counts)
 
 
-def _zeros(rows: Sequence[Symbols], side: str) -> list[str]:
+def find_zeros(rows: Sequence[Symbols], side: str) -> list[str]:
     """Up to three symbols that are common inside the rows but hardly ever stand at this end, the rarest there first."""
     long = [row if side == "left" else row[::-1] for row in rows if len(row) > 1]
     ends = Counter(row[0] for row in long)

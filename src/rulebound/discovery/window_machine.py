@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 from rulebound.discovery.machines.coding import Pair
+from rulebound.discovery.machines.finding import MAX_THIN, SPARE_LENGTH
 from rulebound.discovery.machines.merging import Merger, run_table
-from rulebound.discovery.machines.search import MAX_THIN, SPARE_LENGTH
 from rulebound.discovery.machines.weighing import weigh
 from rulebound.discovery.plan import Plan
 from rulebound.structure.example import Example

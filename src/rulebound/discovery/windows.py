@@ -12,7 +12,7 @@ import torch
 from rulebound.discovery import twin_inputs
 from rulebound.discovery.disputes import DISPUTES_IN_FULL, disagreement, find_disputes, review_reason, unreadable_reason
 from rulebound.discovery.hypothesis import Hypothesis, Request
-from rulebound.discovery.machines.search import Finding as MachineFinding
+from rulebound.discovery.machines.finding import Finding as MachineFinding
 from rulebound.discovery.plan import read_plan
 from rulebound.discovery.questions import question_file, spliced
 from rulebound.discovery.rows import fingerprint, name_lines, unreadable_lines

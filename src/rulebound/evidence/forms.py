@@ -16,6 +16,7 @@ Stretch = tuple[str, ...]
 _IN_ORDER = PlainSerializer(sorted)  # so that equal rows give equal files
 
 _LONGEST_STRETCH = 8
+_NESTED_STRETCH = 3
 GROWING_WIDTHS = 4
 """A field with fewer different widths than this is taken to have just those."""
 
@@ -101,10 +102,10 @@ class Texts(Settings):
     longest_run: int
 
     @classmethod
-    def of(cls, name: str, parts: Sequence[Symbols], spaced: bool, run: int, inside: bool, few: bool = False) -> Self:
-        """A stretch is kept only if it is so short that the rows would have shown nearly all that can occur."""
+    def of(cls, name: str, parts: Sequence[Symbols], spaced: bool, run: int, inside: int, few: bool = False) -> Self:
+        """A stretch of up to `inside` symbols is kept if the rows would have shown nearly all that can occur."""
         size, kept = 0, Counter[Symbols]()
-        while inside and size < _LONGEST_STRETCH:
+        while size < inside:
             counts = Counter[Symbols](stretch for part in parts for stretch in _stretches(part, size + 1))
             if size and not _nearly_all(counts, size + 1):
                 break
@@ -155,10 +156,12 @@ class Forms(Settings):
         long: int,
         run: int,
         sparing: bool = False,
+        nested: bool = False,
     ) -> Self:
         """`long` is the width from which a field shows that the rule holds at any, and `run` how far the rule looks.
 
         If the rule has evidence of its own, it is `sparing`: a small file is not held to what it lacks by chance.
+        Inputs that are `nested` keep bringing new long stretches, so only short ones count.
         """
         few = sparing and len(inputs) < _FEW_ROWS
         columns = list(zip(*inputs, strict=True))
@@ -167,10 +170,10 @@ class Forms(Settings):
         return cls(
             widths=tuple(Widths.of(parts, long, few) for parts in columns),
             fields=tuple(
-                Texts.of(name, parts, words, run, inside=True, few=few)
+                Texts.of(name, parts, words, run, inside=_NESTED_STRETCH if nested else _LONGEST_STRETCH, few=few)
                 for name, parts, words in zip(names, columns, spaced, strict=False)
             ),
-            answer=Texts.of("the answer", outputs, spaced[-1], 1, inside=False) if outputs else None,
+            answer=Texts.of("the answer", outputs, spaced[-1], 1, inside=0) if outputs else None,
             orders=tuple(frozenset(map(_order, *pair)) for pair in combinations(columns, 2)),
         )
 

@@ -38,7 +38,7 @@ class MachineEvidence(Settings):
     def gather(cls, rule: Transducer, rows: Sequence[Example], grows: bool) -> Self:
         tape = rule.tape
         inputs = [tape.fields(row.input) for row in rows]
-        forms = Forms.of(tape.names, inputs, None, long=0, run=1, sparing=True)
+        forms = Forms.of(tape.names, inputs, None, long=0, run=1, sparing=True, nested=rule.store == "stack")
         by_width: dict[int, list[Symbols]] = defaultdict(list)
         for part in (fields[0] for fields in inputs if not grows and not tape.separators):
             by_width[len(part)].append(part)

@@ -9,7 +9,7 @@ from rulebound.errors import quote
 from rulebound.reporting.table import Table
 from rulebound.structure.format import text_of
 from rulebound.structure.transducer import COPY, END, OTHER, Column, Edge, Pass
-from rulebound.structure.wording import list_columns, shortened
+from rulebound.structure.wording import list_columns, shortened, show_action, show_top
 
 Support = Literal["sure", "unsure", "guessed"]
 
@@ -24,10 +24,15 @@ _READS_WIDTH = 60
 
 
 class EdgeGroup(NamedTuple):
-    """The edges of one state that write alike, lead to one state, and are equally well supported."""
+    """The edges of one state that write alike, lead to one state, and are equally well supported.
+
+    With a counter or a stack, they also ask the same of its `top` and have one `action`. Both are in words.
+    """
 
     edges: list[Edge]
     writes: str
+    top: str = ""
+    action: str = ""
 
     @property
     def state(self) -> int:
@@ -45,9 +50,8 @@ class EdgeGroup(NamedTuple):
         """If the state has no edges for single symbols, the one for all others stands `alone`."""
         if self.edges[0].reads is OTHER:
             return "any symbol" if alone else "any other"
-        if self.target is None:
-            return "the end"
-        return shortened(list_columns(edge.reads for edge in self.edges if edge.reads), limit)
+        columns = list_columns(edge.reads for edge in self.edges if edge.reads)
+        return (shortened(columns, limit) if columns else "the end") + f" with {self.top}" * bool(self.top)
 
 
 def support_of(edge: Edge) -> Support:
@@ -59,17 +63,21 @@ def group_edges(one: Pass, spaced: bool) -> list[EdgeGroup]:
 
     What an edge writes is shown as it will stand in the answer, also in a pass that is turned.
     """
-    groups: dict[tuple[int, int, str, int, Support], list[Edge]] = defaultdict(list)
-    for edge in sorted(one.edges, key=lambda edge: (edge.state, _kind(edge), edge.reads or ())):
+    groups: dict[tuple[int, int, str, int, Support, str, str], list[Edge]] = defaultdict(list)
+    for edge in sorted(one.edges, key=lambda edge: (edge.state, _kind(edge), edge.top or "", edge.reads or ())):
         edge = edge._replace(writes=edge.writes[:: -1 if one.turned else 1])
-        groups[edge.state, _kind(edge), _writes(edge, spaced), edge.target, support_of(edge)].append(edge)
+        store = (
+            show_top(one.store, edge.top) if one.store and edge.top is not None else "",
+            show_action(edge, one.store),
+        )
+        groups[edge.state, _kind(edge), _writes(edge, spaced), edge.target, support_of(edge), *store].append(edge)
     # A symbol that happens to be the one which its neighbours write is stored as a copy.
     for key, edges in list(groups.items()):
         if len(edges) == 1 and edges[0].reads and COPY in edges[0].writes:
             literal = [edges[0].reads[0] if symbol is COPY else symbol for symbol in edges[0].writes]
             if (other := (*key[:2], quote(text_of(literal, spaced)), *key[3:])) in groups:
                 groups[other] += groups.pop(key)
-    return [EdgeGroup(edges, key[2]) for key, edges in groups.items()]
+    return [EdgeGroup(edges, key[2], *key[-2:]) for key, edges in groups.items()]
 
 
 def reads_all_alike(groups: Sequence[EdgeGroup], state: int) -> bool:
@@ -79,7 +87,12 @@ def reads_all_alike(groups: Sequence[EdgeGroup], state: int) -> bool:
 def edge_table(one: Pass, spaced: bool, title: str) -> Table:
     """A line for each group. If that is long and there are few kinds of symbol, a line for each state instead."""
     groups = group_edges(one, spaced)
-    if len(groups) > _LONGEST_LIST and one.states > 2 and len(kinds := _kinds(groups)) <= _GRID_COLUMNS:
+    if (
+        len(groups) > _LONGEST_LIST
+        and one.states > 2
+        and not one.store
+        and len(kinds := _kinds(groups)) <= _GRID_COLUMNS
+    ):
         return _grid(one, groups, kinds, title)
     alone = [reads_all_alike(groups, state) for state in range(one.states)]
     rows = [
@@ -87,7 +100,7 @@ def edge_table(one: Pass, spaced: bool, title: str) -> Table:
             group.state,
             group.reads(_READS_WIDTH, alone[group.state]),
             group.writes,
-            "stop" if group.target is None else "stay" if group.target == group.state else f"go to {group.target}",
+            _then(group),
             count_span([edge.rows for edge in group.edges]),
             group.support,
         ]
@@ -96,6 +109,11 @@ def edge_table(one: Pass, spaced: bool, title: str) -> Table:
     note = "It starts in state 0. Rows: how many of your rows take the edge, for each of its symbols."
     note += "".join(f" {kind.capitalize()}: {_MEANINGS[kind]}." for kind in _weak(groups))
     return Table(title, ["state", "reads", "writes", "then", "rows", "evidence"], rows, note)
+
+
+def _then(group: EdgeGroup) -> str:
+    goes = "stop" if group.target is None else "stay" if group.target == group.state else f"go to {group.target}"
+    return f"{group.action}, {goes}" if group.action else goes
 
 
 def _kinds(groups: Sequence[EdgeGroup]) -> list[list[Column | None]]:

@@ -87,11 +87,13 @@ def _pass(one: Pass, spaced: bool) -> dict[str, Any]:
         "direction": one.direction,
         "turned": one.turned,
         "states": one.states,
-        "edges": list(map(_edge, one.edges)),
+        "drops": one.drops,
+        "store": one.store,
+        "edges": [_edge(edge, one.store is not None) for edge in one.edges],
     }
 
 
-def _edge(edge: Edge) -> dict[str, Any]:
+def _edge(edge: Edge, store: bool) -> dict[str, Any]:
     return {
         "state": edge.state,
         "reads": "other" if edge.reads is OTHER else list(edge.reads) or "end",
@@ -99,4 +101,5 @@ def _edge(edge: Edge) -> dict[str, Any]:
         "target": None if edge.reads == END else edge.target,
         "rows": edge.rows,
         "evidence": support_of(edge),
+        **({"top": edge.top, "push": edge.push, "pop": edge.pop} if store else {}),
     }

@@ -132,11 +132,17 @@ def _is_ours(path: Path) -> bool:
 
 
 def machine_values(rule: Transducer) -> dict[str, Any]:
-    passes = [{"direction": one.direction, "turned": one.turned, "edges": _edges(one)} for one in rule.passes]
-    return {"template": "machine.py.jinja", "form": rule.tape, "writes_words": rule.spaced, "passes": passes}
+    return {
+        "template": "machine.py.jinja",
+        "form": rule.tape,
+        "writes_words": rule.spaced,
+        "store": rule.store,
+        "drops": any(one.drops is not None for one in rule.passes),
+        "passes": [{**dict(one), "edges": _edges(one, rule.store is not None)} for one in rule.passes],
+    }
 
 
-def _edges(one: Pass) -> list[_Code]:
+def _edges(one: Pass, stacked: bool) -> list[_Code]:
     """A line for each set of edges that differ only in what they read."""
     alike: dict[tuple[Any, ...], list[object]] = {}
     for edge in sorted(one.edges, key=lambda edge: (edge.state, edge.reads == END, not edge.reads, edge.reads or ())):
@@ -144,11 +150,12 @@ def _edges(one: Pass) -> list[_Code]:
         if edge.reads:
             reads = edge.reads if len(edge.reads) > 1 else edge.reads[0]
         target = None if edge.reads == END else edge.target
-        alike.setdefault((edge.state, edge.writes, target, support_of(edge)), []).append(reads)
+        stack = (edge.top, _Code("POP") if edge.pop else edge.push) * stacked
+        alike.setdefault((edge.state, edge.writes, target, support_of(edge), edge.pop, stack), []).append(reads)
     lines = []
-    for (state, writes, target, support), read in alike.items():
+    for (state, writes, target, support, _, stack), read in alike.items():
         written = [_Code("COPY") if symbol is COPY else symbol for symbol in writes]
-        lines.append(_Code(_literal((state, read, written, target, support), indent=12)))
+        lines.append(_Code(_literal((state, read, written, target, support, *stack), indent=12)))
     return lines
 
 

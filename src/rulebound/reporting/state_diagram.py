@@ -89,12 +89,14 @@ def draw_states(one: Pass, spaced: bool, steps: Sequence[Step]) -> Diagram | Non
     else:
         centres, outwards = _in_a_ring(_ring_order(one, pairs, crowded))
 
-    endings = {group.state: group for group in groups if group.target is None and group.edges[0].writes}
+    endings: dict[int, list[str]] = defaultdict(list)
+    for group in (group for group in groups if group.target is None and group.edges[0].writes):
+        when = f" with {group.top}" * bool(group.top)
+        endings[group.state].append(f"end{when}: {_cut(group.writes)}{MARKS[group.support]}")
     nodes = []
     for state, centre in centres.items():
         ending = None
         if state in endings:
-            text = f"end: {_cut(endings[state].writes)}{MARKS[endings[state].support]}"
             side = -outwards[state] if chain else outwards[state]
             point = centre + side * RADIUS
             if not chain and (state, state) in pairs:
@@ -102,7 +104,7 @@ def draw_states(one: Pass, spaced: bool, steps: Sequence[Step]) -> Diagram | Non
                 point = centre + side * _LOOP
                 if shown[state, state]:
                     point = 2 * _beside(point, side, shown[state, state]).centre - point
-            ending = _beside(point, side, [text])
+            ending = _beside(point, side, endings[state])
         nodes.append(Node(state, centre, ending, any(step.edge.state == state for step in steps)))
 
     entry = -1 if chain else outwards[0] * cmath.rect(1, -0.8)
@@ -215,7 +217,7 @@ def _point(point: complex) -> str:
 
 def _line(group: EdgeGroup, alone: bool) -> str:
     writes = f" / {_cut(group.writes)}" if group.edges[0].writes else ""
-    return f"{group.reads(_READS_WIDTH, alone)}{writes}{MARKS[group.support]}"
+    return f"{group.reads(_READS_WIDTH, alone)}{writes}{f', {group.action}' * bool(group.action)}{MARKS[group.support]}"
 
 
 def _first(lines: list[str], most: int) -> list[str]:

@@ -9,8 +9,8 @@ from rulebound.reporting.state_diagram import Diagram, draw_states
 from rulebound.reporting.table import Table
 from rulebound.structure.example import Example
 from rulebound.structure.format import text_of
-from rulebound.structure.transducer import END, Step, Transducer
-from rulebound.structure.wording import describe_pass, show_column
+from rulebound.structure.transducer import END, Pass, Step, Transducer
+from rulebound.structure.wording import describe_pass, show_column, show_top
 
 _LENGTH, _LONGEST = 7, 60
 _MOST_PASSES = 8
@@ -52,14 +52,14 @@ def show_machine(rule: Transducer, rows: Sequence[Example]) -> ShownMachine:
     passes = []
     for number in sorted(sorted(tables, key=lambda number: bool(rule.passes[number - 1].picks))[:_MOST_PASSES]):
         one, steps = rule.passes[number - 1], [] if example is None else runs[example][number - 1]
-        written = [symbol for step in steps for symbol in step.written][:: -1 if one.turned else 1]
+        written = one.finished([symbol for step in steps for symbol in step.written])
         passes.append(
             ShownPass(
                 describe_pass(one, rule.spaced),
                 tables[number],
                 draw_states(one, rule.spaced, steps),
                 one.states,
-                [_shown(step, rule.spaced, one.turned) for step in steps],
+                [_shown(step, rule.spaced, one) for step in steps],
                 text_of(written, rule.spaced),
             )
         )
@@ -77,7 +77,9 @@ def _run(rule: Transducer, row: Example) -> list[list[Step]] | None:
     return [one.steps(columns) or [] for one in rule.passes]
 
 
-def _shown(step: Step, spaced: bool, turned: bool) -> ShownStep:
+def _shown(step: Step, spaced: bool, one: Pass) -> ShownStep:
     reads = "the end" if step.column == END else show_column(step.column)
-    written = step.written[:: -1 if turned else 1]
+    if one.store and step.edge.top is not None:
+        reads += f" with {show_top(one.store, step.edge.top)}"
+    written = step.written[:: -1 if one.turned else 1]
     return ShownStep(step.edge.state, reads, quote(text_of(written, spaced)) if written else "")

@@ -1,8 +1,8 @@
-"""A rule with hidden state, as data: passes of finite machines over a tape of the input's symbols."""
+"""A rule with hidden state, as data: passes of machines over a tape of the input's symbols."""
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import pydantic
 
@@ -25,8 +25,12 @@ OTHER = None
 COPY = None
 """Among what an edge writes: the symbol that it reads."""
 
+EMPTY, ABOVE, BELOW = "", "+", "-"
+"""What is on top of an empty stack, and of a counter that is above or below zero. A counter is a stack of those."""
+
 MAX_STATES = 128
 MAX_PASSES = 64
+MAX_PARTS = 3
 
 
 class Tape(Form):
@@ -34,12 +38,30 @@ class Tape(Form):
 
     Several fields are laid under each other, flush with their `align` end or with their `anchor` symbols in one column,
     and filled up with `pad`. If `unordered`, a symbol's field does not matter, and each column is sorted.
+
+    One field may be cut into equally long `parts`, which are laid under each other. What is left over stands at its
+    end, or between two parts if in the `middle`, and is added to the first part. If `folded`, the second part lies
+    back to front.
     """
 
     align: Literal["left", "right"] = "right"
     anchor: str | None = None
     pad: str = BLANK
     unordered: bool = False
+    parts: int = pydantic.Field(default=1, ge=1, le=MAX_PARTS)
+    middle: bool = False
+    folded: bool = False
+
+    @pydantic.model_validator(mode="after")
+    def _check_parts(self) -> Self:
+        if (self.parts > 1 and self.separators) or (self.parts != 2 and (self.middle or self.folded)):
+            raise ValueError("only a single field has parts, and only two parts have a middle or are folded")
+        return self
+
+    @property
+    def tracks(self) -> tuple[str, ...]:
+        """The names of what lies under each other: the fields, or the parts of the only one."""
+        return self.names if self.parts == 1 else tuple(f"part {number + 1}" for number in range(self.parts))
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -64,9 +86,11 @@ class Tape(Form):
 
     def columns(self, text: str) -> list[Column]:
         fields = self.fields(text)
-        if len(fields) == 1:
+        if self.parts > 1:
+            columns = self._flush(self._parts(fields[0]), "left")
+        elif len(fields) == 1:
             return list(zip(fields[0]))
-        if self.anchor is None:
+        elif self.anchor is None:
             columns = self._flush(fields, self.align)
         else:
             cuts = [(part, part.index(self.anchor) if self.anchor in part else len(part)) for part in fields]
@@ -74,6 +98,15 @@ class Tape(Form):
             columns.append(tuple(self.anchor if at < len(part) else BLANK for part, at in cuts))
             columns += self._flush([part[at + 1 :] for part, at in cuts], "left")
         return [tuple(sorted(column)) for column in columns] if self.unordered else columns
+
+    def _parts(self, field: Symbols) -> list[Symbols]:
+        size, spare = divmod(len(field), self.parts)
+        if self.middle:
+            parts = [field[: size + spare], field[size + spare :]]
+        else:
+            parts = [field[number * size : (number + 1) * size] for number in range(self.parts)]
+            parts[0] = (*parts[0], *field[len(field) - spare :])
+        return [parts[0], parts[1][::-1]] if self.folded else parts
 
     def _flush(self, fields: Sequence[Symbols], side: str) -> list[Column]:
         width = max(map(len, fields))
@@ -87,6 +120,8 @@ class Edge(NamedTuple):
 
     So many `rows` of the file take it. It is `sure` if they also rule out every other target. An edge that no row takes
     is a guess, made from edges like it.
+
+    In a pass with a store, an edge may ask for a `top` of the stack, and may `push` onto it or `pop` it.
     """
 
     state: int
@@ -95,6 +130,9 @@ class Edge(NamedTuple):
     target: int
     rows: int = 0
     sure: bool = False
+    top: str | None = None
+    push: str | None = None
+    pop: bool = False
 
 
 class Step(NamedTuple):
@@ -112,12 +150,23 @@ class Pass(Settings):
     """One machine, which starts in state 0 and reads the whole tape, and then `END`. A constant reads only `END`.
 
     If `turned`, what it wrote is put back to front. A pass that only picks symbols out says which in `picks`.
+
+    The symbol that it `drops` is stripped from the end of what it wrote, but for what is needed to have `least`
+    symbols. With a `store` it has a stack beside its state. Popping an empty one does nothing.
     """
 
     direction: Literal["forwards", "backwards", "constant"]
     turned: bool = False
     edges: tuple[Edge, ...] = pydantic.Field(min_length=1)
     picks: str = ""
+    drops: str | None = None
+    least: int = pydantic.Field(default=1, ge=0, le=1)
+    store: Literal["counter", "stack"] | None = None
+
+    @pydantic.field_serializer("edges")
+    def _stored_edges(self, edges: tuple[Edge, ...]) -> tuple[tuple[Any, ...], ...]:
+        """Without a store, an edge is stored without what it would do to one."""
+        return tuple(tuple(edge) if self.store else edge[: Edge._fields.index("top")] for edge in edges)
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
@@ -127,18 +176,24 @@ class Pass(Settings):
             raise ValueError(f"states are numbers from 0 to {MAX_STATES - 1}")
         if any(COPY in edge.writes and edge.reads == END for edge in self.edges):
             raise ValueError("at the end there is no symbol to copy")
+        if self.store is None and any((edge.top, edge.push, edge.pop) != (None, None, False) for edge in self.edges):
+            raise ValueError("only a pass with a store has edges that use a stack")
+        if any(edge.push == EMPTY or (edge.push and edge.pop) for edge in self.edges):
+            raise ValueError("an edge pushes a name or pops, and not both")
         return self
 
     @cached_property
-    def table(self) -> dict[tuple[int, Column | None], Edge]:
-        return {(edge.state, edge.reads): edge for edge in self.edges}
+    def table(self) -> dict[tuple[int, Column | None, str | None], Edge]:
+        return {(edge.state, edge.reads, edge.top): edge for edge in self.edges}
 
     @property
     def states(self) -> int:
         return 1 + max(max(edge.state, edge.target) for edge in self.edges)
 
-    def edge(self, state: int, column: Column) -> Edge | None:
-        return self.table.get((state, column)) or (self.table.get((state, OTHER)) if column != END else None)
+    def edge(self, state: int, column: Column, top: str = EMPTY) -> Edge | None:
+        table = self.table
+        own = table.get((state, column, None)) or table.get((state, column, top))
+        return own or (table.get((state, OTHER, None)) if column != END else None)
 
     def order(self, columns: Sequence[Column]) -> list[Column]:
         """What the pass reads of a tape, in its order."""
@@ -148,13 +203,24 @@ class Pass(Settings):
 
     def steps(self, columns: Sequence[Column]) -> list[Step] | None:
         """The pass's run on a tape, or None if an edge is missing."""
-        state, steps = 0, []
+        state, steps, stack = 0, [], [EMPTY]
         for column in self.order(columns):
-            if (edge := self.edge(state, column)) is None:
+            if (edge := self.edge(state, column, stack[-1])) is None:
                 return None
             steps.append(Step(edge, column))
             state = edge.target
+            if edge.push:
+                stack.append(edge.push)
+            elif edge.pop and len(stack) > 1:
+                stack.pop()
         return steps
+
+    def finished(self, written: list[str]) -> list[str]:
+        """The pass's part of the answer, given the symbols in the order in which they were written."""
+        end = len(written)
+        while end > self.least and written[end - 1] == self.drops:
+            end -= 1
+        return written[:end][:: -1 if self.turned else 1]
 
 
 class Transducer(Settings):
@@ -164,6 +230,21 @@ class Transducer(Settings):
     passes: tuple[Pass, ...] = pydantic.Field(min_length=1, max_length=MAX_PASSES)
     spaced: bool = False
 
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        if sum(one.store is not None for one in self.passes) > 1:
+            raise ValueError("at most one pass has a store")
+        return self
+
+    @property
+    def store(self) -> Literal["counter", "stack"] | None:
+        return next((one.store for one in self.passes if one.store), None)
+
+    @property
+    def needs(self) -> str | None:
+        """What the rule needs that no finite machine has, in a few words."""
+        return f"a {self.store}" if self.store else "its input cut into equal parts" if self.tape.parts > 1 else None
+
     def answer(self, text: str) -> str | None:
         """The rule's answer, or None if it has no edge for this input. A model's answers never come from here."""
         columns = self.tape.columns(text)
@@ -171,5 +252,5 @@ class Transducer(Settings):
         for one in self.passes:
             if (steps := one.steps(columns)) is None:
                 return None
-            symbols += [symbol for step in steps for symbol in step.written][:: -1 if one.turned else 1]
+            symbols += one.finished([symbol for step in steps for symbol in step.written])
         return text_of(symbols, self.spaced)

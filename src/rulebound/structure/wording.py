@@ -5,18 +5,25 @@ from itertools import groupby
 
 from rulebound.errors import quote
 from rulebound.structure.format import text_of
-from rulebound.structure.transducer import BLANK, END, Column, Pass, Tape, Transducer
+from rulebound.structure.transducer import ABOVE, BELOW, BLANK, EMPTY, END, Column, Edge, Pass, Tape, Transducer
 
 _SHORTEST_RANGE = 3
+_LISTED = 60
 
 
 def describe_rule(rule: Transducer) -> list[str]:
     """A sentence on the tape, and one on each pass."""
     passes = [describe_pass(one, rule.spaced) for one in rule.passes]
+    stores = [_describe_store(one) for one in rule.passes if one.store]
     if len(passes) == 1:
-        return [_describe_tape(rule.tape), f"The answer is {passes[0]}."]
+        return [_describe_tape(rule.tape), f"The answer is {passes[0]}.", *stores]
     parts = (f"{number}. {words[0].upper()}{words[1:]}." for number, words in enumerate(passes, 1))
-    return [_describe_tape(rule.tape), f"The answer joins {len(passes)} parts, each written by one pass:", *parts]
+    return [
+        _describe_tape(rule.tape),
+        f"The answer joins {len(passes)} parts, each written by one pass:",
+        *parts,
+        *stores,
+    ]
 
 
 def describe_pass(one: Pass, spaced: bool) -> str:
@@ -27,11 +34,51 @@ def describe_pass(one: Pass, spaced: bool) -> str:
     way = "left to right" if one.direction == "forwards" else "right to left"
     writes_early = any(edge.writes and edge.reads != END for edge in one.edges)
     turned = ". What a step writes goes in front of what is there already" * (one.turned and writes_early)
+    if one.drops is not None:
+        side = "start" if one.turned else "end"
+        turned += f". Every {quote(one.drops)} at its {side} is stripped{', unless nothing else is left' * one.least}"
+    if one.store:
+        states = f" and {one.states} states" * (one.states > 1)
+        return f"written by a machine with a {one.store}{states} that reads from {way}{turned}"
     if one.states == 1:
         return f"written by a machine without memory that reads from {way}{turned}"
     return (
         f"written by a machine that reads from {way} and remembers only which of {one.states} states it is in{turned}"
     )
+
+
+def _describe_store(one: Pass) -> str:
+    def symbols(action: str) -> str:
+        columns = {edge.reads for edge in one.edges if edge.reads and show_action(edge, one.store).startswith(action)}
+        return shortened(list_columns(columns), _LISTED) or "nothing"
+
+    if one.store == "stack":
+        return (
+            f"At {symbols('push')} it pushes that symbol with its state. At {symbols('pop')} it sees what is on top, "
+            f"and pops it."
+        )
+    floor = ", but not below zero" * all(edge.push in (None, ABOVE) for edge in one.edges)
+    return (
+        f"The counter starts at zero, goes up at {symbols('count up')} and down at {symbols('count down')}{floor}. The "
+        f"machine sees only how it compares with zero."
+    )
+
+
+def show_top(store: str, top: str) -> str:
+    """What an edge asks of a counter or a stack."""
+    if store == "counter":
+        return f"count {'0' if top == EMPTY else '> 0' if top == ABOVE else '< 0'}"
+    state, _, symbol = top.partition(" ")
+    return f"{show_symbol(symbol)} of state {state} on top" if top else "nothing on top"
+
+
+def show_action(edge: Edge, store: str | None) -> str:
+    """What an edge does to a counter or a stack, if anything."""
+    if not edge.push and not edge.pop:
+        return ""
+    if store == "counter":
+        return "count up" if (edge.push or edge.top) == (ABOVE if edge.push else BELOW) else "count down"
+    return "push" if edge.push else "pop"
 
 
 def show_symbol(symbol: str) -> str:
@@ -76,7 +123,14 @@ def _describe_tape(tape: Tape) -> str:
     unit = "word" if tape.spaced else "character"
     if not tape.separators:
         around = f" It has the form {quote(tape.form)}, and only a is read." * bool(tape.prefix or tape.suffix)
-        return f"The input is read one {unit} at a time.{around}"
+        if tape.parts == 1:
+            return f"The input is read one {unit} at a time.{around}"
+        spare = "in the middle" if tape.middle else "at the end"
+        return (
+            f"The input is cut into {tape.parts} equal parts. They are written under each other"
+            f"{', the second back to front,' * tape.folded} and read one column of {unit}s at a time. What is left "
+            f"over {spare} is added to the first.{around}"
+        )
     lined = f"flush {tape.align}" if tape.anchor is None else f"lined up at {quote(tape.anchor)}"
     padding = f" and filled up with {quote(tape.pad)}" * bool(tape.pad)
     order = " The order within a column does not matter, so it is sorted." * tape.unordered

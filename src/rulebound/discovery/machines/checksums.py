@@ -8,8 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rulebound.discovery.machines.coding import Pair
-from rulebound.discovery.machines.merging import Table
+from rulebound.discovery.machines.coding import Pair, Table
 from rulebound.structure.transducer import MAX_STATES, Column
 
 _LONGEST_PERIOD = 12

@@ -15,6 +15,9 @@ from rulebound.structure.transducer import Column, Tape
 Pair = tuple[str, str]
 """A coded tape, and the coded output that belongs to it."""
 
+Table = list[dict[str, tuple[str, int]]]
+"""For each state and coded column, what is written and the next state. The column `""` is the end of the tape."""
+
 _NEARLY_ALL = 0.98
 _SAMPLE = 500
 _WORD_REPEATS = 5

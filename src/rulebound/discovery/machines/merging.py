@@ -10,11 +10,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from os.path import commonprefix
 
-from rulebound.discovery.machines.coding import Pair
+from rulebound.discovery.machines.coding import Pair, Table
+from rulebound.discovery.machines.stores import NO_STORE, Store
 from rulebound.structure.transducer import MAX_STATES
-
-Table = list[dict[str, tuple[str, int]]]
-"""For each state and coded column, what is written and the next state. The column `""` is the end of the tape."""
 
 MAX_WRITTEN = 32
 _LOOK = 30
@@ -25,11 +23,13 @@ _PENALTY = 4
 class Merger:
     """Call `advance` until it is `done` or has `failed`. `work` counts the steps that rows have taken.
 
-    With a `tolerance`, about that share of the rows may contradict an edge, and is then left behind as wrong.
+    With a `tolerance`, about that share of the rows may contradict an edge, and is then left behind as wrong. The
+    tapes must be marked by the `store`.
     """
 
-    def __init__(self, pairs: Iterable[Pair], tolerance: float = 0.0) -> None:
+    def __init__(self, pairs: Iterable[Pair], tolerance: float = 0.0, store: Store = NO_STORE) -> None:
         self.tolerance = tolerance
+        self.store = store
         self.work = 0
         self.size = 0
         self.failed = False
@@ -49,7 +49,7 @@ class Merger:
             self._push(0, rest, output)
 
     def table(self) -> Table:
-        ends = [{"": (memory[""], 0)} if "" in memory else {} for memory in self._memory]
+        ends = [{end: (memory[end], 0) for end in ("", *self.store.ends) if end in memory} for memory in self._memory]
         return [edges | end for edges, end in zip(self.edges, ends, strict=True)]
 
     def advance(self) -> None:
@@ -86,9 +86,11 @@ class Merger:
         ranked = sorted(
             (self._evidence(state, column, common[:size], target, pairs), popular[size, target], size, -target)
             for size in range(len(common) + 1)
-            for target in range(len(self.edges))
+            for target in range(1 if column in self.store.restarts else len(self.edges))
         )
         evidence, _, size, target = ranked[-1]
+        if column in self.store.restarts:
+            return float("inf"), common[:size] if evidence >= 0 else "", 0
         if evidence < 0:
             return float("inf"), common, len(self.edges)
         return evidence - (max(0, ranked[-2][0]) if len(ranked) > 1 else 0), common[:size], -target
@@ -109,6 +111,7 @@ class Merger:
     def _evidence(self, state: int, column: str, written: str, target: int, pairs: Sequence[Pair]) -> int:
         """How much of the rows' outputs the machine would foretell with this edge, or -1 if they contradict it."""
         edges, memory, tolerance = self.edges, self._memory, self.tolerance
+        opens = self.store.opens
         edges[state][column] = (written, target)
         new: dict[tuple[int, str], str] = {}
         evidence = right = wrong = work = 0
@@ -125,6 +128,8 @@ class Merger:
                 new[at, rest] = output
                 if (edge := edges[at].get(rest[:1])) is None:
                     break
+                if opens and rest[0] in opens:
+                    rest = self.store.opened(at, rest)
                 fits = output.startswith(edge[0])
                 gain += len(edge[0])
                 at, rest, output = edge[1], rest[1:], output[len(edge[0]) :]
@@ -153,8 +158,10 @@ class Merger:
                 return
             else:
                 memory[rest] = output
-            if not rest:
+            if rest in self.store.ends:
                 return
+            if rest[0] in self.store.opens:
+                rest = self.store.opened(state, rest)
             if (edge := self.edges[state].get(rest[0])) is None:
                 self._waiting[state, rest[0]].append((rest[1:], output))
                 return
@@ -170,10 +177,10 @@ class Merger:
         self._votes[state, rest] += 1 if self._memory[state][rest] == output else -1
 
 
-def run_table(table: Table, state: int, rest: str) -> str | None:
+def run_table(table: Table, state: int, rest: str, store: Store = NO_STORE) -> str | None:
     """What a machine writes from a state on, or None if an edge is missing."""
     written = []
-    for column in (*rest, ""):
+    for column in store.columns(table, state, rest):
         if (edge := table[state].get(column)) is None:
             return None
         written.append(edge[0])

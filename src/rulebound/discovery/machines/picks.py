@@ -34,10 +34,11 @@ class Peeled(NamedTuple):
     pairs: list[Pair]
 
 
-def peel(coded: Coded, tolerance: float, constants_only: bool = False) -> Peeled:
+def peel(coded: Coded, tolerance: float, constants_only: bool = False, among: str | None = None) -> Peeled:
     """Take the longest piece that all outputs begin with, again and again, and then those that they end with.
 
-    With a `tolerance`, that share of the rows may lack a piece; they are left out of the remainder.
+    With a `tolerance`, that share of the rows may lack a piece; they are left out of the remainder. A constant's
+    symbols must be `among` these codes, if any are given.
     """
     picks = [] if constants_only else list(_picks(coded))
     pairs = coded.pairs
@@ -48,7 +49,7 @@ def peel(coded: Coded, tolerance: float, constants_only: bool = False) -> Peeled
         while any(output for _, output in pairs) and sum(map(len, ends)) < MAX_PASSES - 1:
             outer = Counter(output[:1] if has is str.startswith else output[-1:] for _, output in pairs)
             symbol = outer.most_common(1)[0][0]
-            constant = [_constant(symbol, coded.names)] if symbol else []
+            constant = [_constant(symbol, coded.names)] if symbol and (among is None or symbol in among) else []
             # Punctuation is rather written than copied, and digits and letters rather copied than written.
             written = bool(symbol) and not coded.names[ord(symbol)][0].isalnum()
             sizes = [

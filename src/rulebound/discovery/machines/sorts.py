@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from rulebound.discovery.machines.coding import Pair
-from rulebound.discovery.machines.merging import Table, run_table
+from rulebound.discovery.machines.coding import Pair, Table
+from rulebound.discovery.machines.merging import run_table
 from rulebound.structure.transducer import Column, Edge
 
 _LEAST_VOTES = 3

@@ -11,7 +11,7 @@ import torch
 from rulebound.decoding.tracing import context_logits
 from rulebound.discovery.disputes import DISPUTES_IN_FULL, disagreement, find_disputes, review_reason, unreadable_reason
 from rulebound.discovery.hypothesis import Hypothesis, Request
-from rulebound.discovery.machines.search import MAX_THIN, SPARE_LENGTH, Finding
+from rulebound.discovery.machines.finding import LEAST_DEPTH, MAX_THIN, SPARE_LENGTH, Finding
 from rulebound.discovery.machines.weighing import FIRM
 from rulebound.discovery.questions import MOST_QUESTIONS, question_file, spliced
 from rulebound.discovery.rows import fingerprint, name_lines
@@ -21,7 +21,7 @@ from rulebound.nn.transformer import Transformer
 from rulebound.runs import folder as files
 from rulebound.runs.train_run import Files
 from rulebound.runs.verdict import Verdict
-from rulebound.structure.layouts.trace import TraceLayout
+from rulebound.structure.layouts.stack import layout_of
 from rulebound.structure.wording import describe_rule
 from rulebound.tasks.bases.discovered import DiscoveredSettings
 from rulebound.tasks.bases.traced import TRACED, Traced
@@ -37,7 +37,7 @@ class Traces(Hypothesis):
     def __init__(self, request: Request, finding: Finding) -> None:
         self.request = request
         self.finding = finding
-        layout = TraceLayout.of(finding.rule)
+        layout = layout_of(finding.rule)
         contexts = sum(1 for _ in layout.lessons())
         feed_forward, steps = next(size for most, *size in _SIZES if contexts <= most)
         found = {
@@ -103,6 +103,11 @@ class Traces(Hypothesis):
                 f"{fits}, but it was still growing at the longest ones, as it would for a rule that counts. Add inputs "
                 f"of {self._long} or more symbols. If it then grows again, no machine holds this rule."
             )
+        if finding.shallow:
+            return "unsure", (
+                f"{fits} with {finding.rule.needs}, but fewer than {FIRM} of them take that to a depth of "
+                f"{LEAST_DEPTH}. Add inputs that go deeper."
+            )
         if weight.frail:
             return "unsure", (
                 f"{fits}, but some of its states, or the order of its passes, rest on fewer than {FIRM} of them. They "
@@ -118,7 +123,20 @@ class Traces(Hypothesis):
             shown = "It needs no long rows to tell its states apart."
         elif not finding.bounded:
             shown = f"It had stopped growing at length {weight.reach} of {finding.longest}."
-        return "ok", f"{fits}, and the model has learned every step of it. {shown}"
+        return "ok", f"{fits}, and the model has learned every step of it. {shown}{self._assumption()}"
+
+    def _assumption(self) -> str:
+        """What the verdict on a rule that is not finite-state rests on."""
+        rule = self.finding.rule
+        if rule.needs is None:
+            return ""
+        rests = "The layout, and not the model, finds where to cut. The verdict assumes that long inputs are cut alike."
+        if rule.store:
+            rests = (
+                f"The model decides each push and pop, and the layout keeps track of them. The rows go to a depth of "
+                f"{self.finding.weight.depth}, and the verdict assumes that greater depths are treated alike."
+            )
+        return f" The rule needs {rule.needs}, so it is not finite-state and gets no certificate. {rests}"
 
     @property
     def _long(self) -> int:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from itertools import accumulate, chain
 from typing import NamedTuple
 
-from rulebound.discovery.machines.coding import Pair
-from rulebound.discovery.machines.merging import Table, run_table
+from rulebound.discovery.machines.coding import Pair, Table
+from rulebound.discovery.machines.merging import run_table
+from rulebound.discovery.machines.stores import NO_STORE, Store
 from rulebound.structure.transducer import COPY, END, OTHER, Column, Edge
 
 FIRM = 3
@@ -15,6 +16,7 @@ FIRM = 3
 _WITNESSES, _OF_ONE_LENGTH = 600, 100
 _ALIKE_SYMBOLS = 5
 _STATES_WITH_OTHERS = 16
+_FAR = 3
 Behaviour = tuple[tuple[str | None, ...], int]
 
 
@@ -23,16 +25,21 @@ class Weight(NamedTuple):
 
     `reach` is the length of row from which all its states can be told apart, and `frail` counts the states that no
     firm edge leads to. `thin` is the share of rows that take an edge which is not sure, or which no other row takes.
-    `late` states are not inferred without the longest rows.
+    `late` states are not inferred without the longest rows. The `rarest` state that lies far from the start is reached
+    by this share of the rows. Several rows fill a store to this `depth`.
     """
 
     reach: int = 0
     frail: int = 0
     thin: float = 0.0
     late: int = 0
+    rarest: float = 1.0
+    depth: int = 0
 
 
-def weigh(table: Table, pairs: Sequence[Pair], names: Sequence[Column], least: int) -> tuple[list[Edge], Weight]:
+def weigh(
+    table: Table, pairs: Sequence[Pair], names: Sequence[Column], least: int, store: Store = NO_STORE
+) -> tuple[list[Edge], Weight]:
     """The edges that these rows take, all of which the machine must get right, and the evidence for them.
 
     An edge is sure if at least `least` rows contradict every other state as its target.
@@ -42,7 +49,9 @@ def weigh(table: Table, pairs: Sequence[Pair], names: Sequence[Column], least: i
     paths = []
     for tape, output in sorted(pairs, key=lambda pair: len(pair[0])):
         state, path = 0, set()
-        for place, column in enumerate((*tape, "")):
+        columns = store.columns(table, 0, tape)
+        tape = "".join(columns)
+        for place, column in enumerate(columns):
             seen = visits[state, column]
             crowded = len(seen) >= _OF_ONE_LENGTH and seen[-_OF_ONE_LENGTH][0] == len(tape)
             if (state, column) not in path and len(seen) < _WITNESSES and not crowded:
@@ -58,12 +67,13 @@ def weigh(table: Table, pairs: Sequence[Pair], names: Sequence[Column], least: i
     shown: dict[int, int] = {}
     for (state, column), rows in visits.items():
         target = table[state][column][1]
-        others = [other for other in states if column and other != target]
-        refutations = [_refuting(used, state, column, other, rows) for other in others]
+        is_free = column not in store.ends and column not in store.restarts
+        others = [other for other in states if is_free and other != target]
+        refutations = [_refuting(used, store, state, column, other, rows) for other in others]
         if not all(refutations):
             rivals[state, column] = [other for other, lengths in zip(others, refutations, strict=True) if not lengths]
         support[state, column] = min([len(rows), *map(len, refutations)])
-        if column and support[state, column] >= FIRM:
+        if column not in store.ends and support[state, column] >= FIRM:
             length = max((lengths[0] for lengths in refutations), default=0)
             shown[target] = min(length, shown.get(target, length))
     weak = {key for key, count in counts.items() if count == 1 or support[key] < least}
@@ -71,17 +81,28 @@ def weigh(table: Table, pairs: Sequence[Pair], names: Sequence[Column], least: i
         reach=max((length for state, length in shown.items() if state), default=0),
         frail=len(set(states[1:]) - shown.keys()),
         thin=sum(not weak.isdisjoint(path) for path in paths) / len(paths),
+        rarest=_rarest(used, paths),
     )
-    _prefer_shuffles(used, rivals, visits)
+    if store is NO_STORE:
+        _prefer_shuffles(used, rivals, visits)
     edges = []
     for (state, column), count in sorted(counts.items()):
         written, target = used[state][column]
-        writes = tuple(COPY if code == column else names[ord(code)][0] for code in written)
-        reads = names[ord(column)] if column else END
-        edges.append(
-            Edge(states.index(state), reads, writes, states.index(target), count, support[state, column] >= least)
-        )
+        plain = store.plain(column)
+        writes = tuple(COPY if code == plain else names[ord(code)][0] for code in written)
+        reads = names[ord(plain)] if plain else END
+        edge = Edge(states.index(state), reads, writes, states.index(target), count, support[state, column] >= least)
+        edges.append(store.completed(edge, column, states))
     return edges, weight
+
+
+def _rarest(table: Table, paths: Sequence[set[tuple[int, str]]]) -> float:
+    """The least share of the rows that reach a state which no few steps lead to. States that count thin out so."""
+    near = {0}
+    for _ in range(_FAR - 1):
+        near |= {target for state in near for _, target in table[state].values()}
+    rows = Counter(state for path in paths for state in {state for state, _ in path} - near)
+    return min(rows.values(), default=len(paths)) / len(paths)
 
 
 def _prefer_shuffles(
@@ -105,7 +126,9 @@ def _prefer_shuffles(
             table[state][column] = (written, target)
 
 
-def _refuting(table: Table, state: int, column: str, other: int, rows: Sequence[tuple[int, str, str]]) -> list[int]:
+def _refuting(
+    table: Table, store: Store, state: int, column: str, other: int, rows: Sequence[tuple[int, str, str]]
+) -> list[int]:
     """The lengths of the first few rows that contradict `other` as an edge's target, whatever the edge then writes."""
     own = table[state][column]
     lengths: list[int] = []
@@ -113,7 +136,7 @@ def _refuting(table: Table, state: int, column: str, other: int, rows: Sequence[
     gaps = 0
     table[state][column] = (own[0], other)
     for length, rest, output in rows:
-        tail = run_table(table, other, rest)
+        tail = run_table(table, other, rest, store)
         if tail is None:
             # The rival would need further edges. That tells against it only when it keeps happening.
             gaps += 1
@@ -129,13 +152,14 @@ def _refuting(table: Table, state: int, column: str, other: int, rows: Sequence[
     return lengths
 
 
-def well_trodden(table: Table, pairs: Sequence[Pair]) -> list[Pair]:
+def well_trodden(table: Table, pairs: Sequence[Pair], store: Store) -> list[Pair]:
     """The rows that a machine gets right by edges which other such rows take too."""
     paths = {}
     for tape, output in pairs:
-        if run_table(table, 0, tape) == output:
-            states = accumulate(tape, lambda state, column: table[state][column][1], initial=0)
-            paths[tape, output] = set(zip(states, (*tape, ""), strict=True))
+        if run_table(table, 0, tape, store) == output:
+            columns = store.columns(table, 0, tape)
+            states = accumulate(columns[:-1], lambda state, column: table[state][column][1], initial=0)
+            paths[tape, output] = set(zip(states, columns, strict=True))
     counts = Counter(chain(*paths.values()))
     return [pair for pair, path in paths.items() if all(counts[edge] >= FIRM for edge in path)]
 

@@ -162,6 +162,7 @@ def try_rule(rule: rules.Rule, trial: Trial, options: Options, certify: bool = F
         return {
             "verdict": run.results["verdict"],
             "hypothesis": run.results["hypothesis"],
+            "needs": layout.rule.needs if isinstance(layout, TraceLayout) else None,
             "states": sum(one.states for one in layout.rule.passes) if isinstance(layout, TraceLayout) else None,
             "right": len(tests) - unreadable - wrong,
             "doubted": unreadable + doubted,

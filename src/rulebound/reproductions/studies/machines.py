@@ -9,16 +9,27 @@ from rulebound.reporting.table import Table
 from rulebound.reproductions.claim import Options
 from rulebound.reproductions.studies import automata_rival, plain_rival
 from rulebound.reproductions.studies.discovery import NAMED, NOISY_TITLE, Outcome, Trial, remembered, tabulate, try_rule
+from rulebound.reproductions.studies.further_rules import FURTHER
 from rulebound.reproductions.studies.machine_rules import EVERYDAY, FORMATS, MACHINES, PASSES, UNBOUNDED, random_machine
 from rulebound.sweeps.workers import run_all
 
 _ROWS, _FEW_ROWS = 5000, 30
 _TESTS = 200
-_COLUMNS = ("verdict", "hypothesis", "states", "right", "doubted", "wrong and not doubted", "certificate", "CPU s")
+_COLUMNS = (
+    "verdict",
+    "hypothesis",
+    "needs",
+    "states",
+    "right",
+    "doubted",
+    "wrong and not doubted",
+    "certificate",
+    "CPU s",
+)
 
 _RANDOM = {f"random-{seed}": random_machine(seed) for seed in range(1000, 1040)}
 _COMPARED = {**MACHINES, **PASSES, **FORMATS}
-_RULES = {**_COMPARED, **EVERYDAY, **_RANDOM, **UNBOUNDED}
+_RULES = {**_COMPARED, **EVERYDAY, **_RANDOM, **FURTHER, **UNBOUNDED}
 # Its answers are labels, but no finite machine can compare two numbers that it reads one after the other.
 _ONLY_IN_COLUMNS = ("comparison",)
 
@@ -39,9 +50,14 @@ _GROUPS: dict[str, tuple[Sequence[str], str]] = {
         list(_RANDOM),
         "Each has 2 to 10 states over 2 to 25 letters; the smallest equal one may have fewer.",
     ),
+    "Rules with stripped zeros, parts, a counter or a stack": (
+        list(FURTHER),
+        "Only those with zeros are finite-state, and so can be certified.",
+    ),
     "Rules that no finite machine computes": (
         list(UNBOUNDED),
-        "Any `ok` here is false, whatever the tests say: nearly all long random inputs of some rules have one answer.",
+        "An `ok` here is false unless the rule needs a counter, a stack or parts, whatever the tests say: nearly all "
+        "long random inputs of some rules have one answer.",
     ),
     NOISY_TITLE: (("luhn-digit", "camel-case", "thousands"), ""),
 }

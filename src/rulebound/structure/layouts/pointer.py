@@ -95,6 +95,9 @@ class PointerLayout(Layout):
         return [_CODES[moves[token]] if token in moves else _STAY for token in range(len(self.vocabulary) + 1)]
 
     def locate(self, tokens: Int[Tensor, "batch length"]) -> Coordinates:
+        return Coordinates(tokens, *self._segments_and_levels(tokens), self.segment_names, self.level_names)
+
+    def _segments_and_levels(self, tokens: Int[Tensor, "batch length"]) -> tuple[Tensor, Tensor]:
         fields = len(self.fields)
         position = torch.arange(tokens.shape[1], device=tokens.device)
         ends = (tokens == BOUNDARY) & (position > 0)
@@ -124,8 +127,7 @@ class PointerLayout(Layout):
 
         segments = torch.where(in_answer, of_answer, of_prompt).masked_fill_(padding, PADDING)
         pointer = torch.where(in_answer, _walk(codes, longest), in_prompt)
-        levels = torch.stack([pointer, moving.cumsum(1)], -1).masked_fill_(padding[..., None], 0)
-        return Coordinates(tokens, segments, levels, self.segment_names, self.level_names)
+        return segments, torch.stack([pointer, moving.cumsum(1)], -1).masked_fill_(padding[..., None], 0)
 
     def prompt_state(self, prompt: Sequence[int]) -> PointerState:
         """The prompt must hold its `=`, and may go on into the answer."""
@@ -135,10 +137,13 @@ class PointerLayout(Layout):
         bars = [position for position in range(turn) if prompt[position] == FIELD_END]
         state = PointerState(max((end - start - 1 for start, end in pairwise([0, *bars])), default=0))
         for token in prompt[turn:]:
-            state = self.locate_next(state, token)[0]
+            state = self._advance(state, token)[0]
         return state
 
     def locate_next(self, state: PointerState, token: int) -> tuple[PointerState, int, tuple[int, ...]]:
+        return self._advance(state, token)
+
+    def _advance(self, state: PointerState, token: int) -> tuple[PointerState, int, tuple[int, ...]]:
         longest, pointer, step, place, closed = state
         if closed:
             return state, PADDING, (0, 0)

@@ -5,7 +5,7 @@ pass has a token of its own that sends the pointer to its start; for the first p
 depends only on the latest such token, the column under the pointer, and the place within the step.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -27,7 +27,7 @@ _STARTS: dict[str, Move] = {"forwards": "first", "backwards": "last"}
 _ONWARDS: dict[str, Move] = {"forwards": "right", "backwards": "left"}
 
 Cell = tuple[int, ...]
-"""The tokens under the pointer: one of each field, or the mark at one end of the tape."""
+"""The tokens under the pointer: one of each field, or the mark at one end of the tape. A stack adds its top."""
 
 Written = tuple[int, ...]
 """The tokens of one step. The last is the next move, or the closing `$`."""
@@ -50,18 +50,25 @@ class Walk(NamedTuple):
 
 
 class State(NamedTuple):
-    """What a move token stands for."""
+    """What a move token stands for: a state or, with None, the start of a pass; and what it does to a stack."""
 
     pass_number: int
-    state: int
+    state: int | None
+    push: str | None = None
+    pop: bool = False
+
+    @property
+    def name(self) -> str:
+        state = "" if self.state is None else f", state {self.state}"
+        return f"<pass {self.pass_number + 1}{state}{f', push {self.push}' if self.push else ', pop' * self.pop}>"
 
 
 @register("trace")
 class TraceLayout(PointerLayout):
     """A pointer over the tape of a `rule`. Make one with `of`.
 
-    Prompts and the reading of answers use the rule's tape, its symbols and which passes are turned. Only training
-    targets, doubts and the certificate use its edges.
+    Prompts and the reading of answers use the rule's tape, its symbols, and which passes are turned or drop zeros.
+    Only training targets, doubts and the certificate use its edges.
     """
 
     rule: Transducer
@@ -78,6 +85,8 @@ class TraceLayout(PointerLayout):
     def _check_rule(self) -> Self:
         if any(getattr(self, name) != value for name, value in _pointer(self.rule).items()):
             raise ValueError("the fields, vocabulary, moves or places are not those of the rule")
+        if (self.rule.store is not None) != ("top" in self.level_names):
+            raise ValueError("a rule has the layout with a stack exactly if it has a store")
         return self
 
     @cached_property
@@ -86,11 +95,11 @@ class TraceLayout(PointerLayout):
 
     @cached_property
     def states(self) -> dict[int, State]:
-        return {token: State(number, state or 0) for token, number, state, _ in _move_tokens(self.rule)}
+        return {token: state for token, state, _ in _move_tokens(self.rule)}
 
     @cached_property
-    def _tokens(self) -> dict[tuple[int, int | None], int]:
-        return {(number, state): token for token, number, state, _ in _move_tokens(self.rule)}
+    def _tokens(self) -> dict[State, int]:
+        return {state: token for token, state in self.states.items()}
 
     def relations(self) -> list[Relation]:
         here = Offset(0, level="pointer")
@@ -109,6 +118,14 @@ class TraceLayout(PointerLayout):
         """What lies under the pointer at each of its values."""
         known = {column: tuple(self.symbol_ids.get(symbol, UNKNOWN) for symbol in column) for column in set(columns)}
         return [(BOUNDARY,), *map(known.__getitem__, columns), (FIELD_END,)]
+
+    def in_sight(self, move: int, cells: Iterable[Cell], top: str | None = None) -> list[Cell]:
+        """All that the model can see after a move when the pointer is at one of these cells."""
+        return list(cells)
+
+    def _sight(self) -> Callable[[int, Cell], Cell] | None:
+        """What gives the model's sight after each move of one trace, unless that is just the cell."""
+        return None
 
     def prompt(self, columns: Sequence[Column]) -> list[int]:
         cells = self.cells(columns)[1:-1]
@@ -130,17 +147,17 @@ class TraceLayout(PointerLayout):
     @cached_property
     def edges(self) -> dict[tuple[int, Cell], Edge]:
         """The rule's edge for each move token and cell that it has one for."""
-        lone = {(token,): (symbol,) for symbol, token in self.symbol_ids.items()} if len(self.fields) == 1 else {}
+        lone = [(token,) for token in self.symbol_ids.values()] if len(self.fields) == 1 else []
         found: dict[tuple[int, Cell], Edge] = {}
-        for token, (number, state) in self.states.items():
-            for edge in (edge for edge in self.rule.passes[number].edges if edge.state == state):
-                if edge.reads == END:
-                    found[token, (FIELD_END if self.moves[token] in ("first", "right") else BOUNDARY,)] = edge
-                elif edge.reads is OTHER:
-                    for cell in (*lone, (UNKNOWN,)):
+        for token, (number, state, *_) in self.states.items():
+            end = (FIELD_END if self.moves[token] in ("first", "right") else BOUNDARY,)
+            for edge in (edge for edge in self.rule.passes[number].edges if edge.state == (state or 0)):
+                if edge.reads is OTHER:
+                    for cell in self.in_sight(token, (*lone, (UNKNOWN,))):
                         found.setdefault((token, cell), edge)
                 else:
-                    found[token, self.cells([edge.reads])[1]] = edge
+                    under = end if edge.reads == END else self.cells([edge.reads])[1]
+                    found.update(((token, cell), edge) for cell in self.in_sight(token, [under], edge.top))
         return found
 
     def lessons(self) -> Iterator[tuple[Context, int]]:
@@ -152,8 +169,8 @@ class TraceLayout(PointerLayout):
     def _written(self, number: int, edge: Edge) -> Written:
         symbols = (COPYING if symbol is COPY else self.symbol_ids[symbol] for symbol in edge.writes)
         if edge.reads == END:
-            return (*symbols, self._tokens.get((number + 1, None), BOUNDARY))
-        return (*symbols, self._tokens[number, edge.target])
+            return (*symbols, self._tokens.get(State(number + 1, None), BOUNDARY))
+        return (*symbols, self._tokens[State(number, edge.target, edge.push, edge.pop)])
 
     def cut_out(self, contexts: Sequence[Context]) -> Coordinates:
         """Rows of just the tokens that a context's query is related to, with the query last.
@@ -170,7 +187,8 @@ class TraceLayout(PointerLayout):
             row += [(token, segment["move"] + min(len(written), self.places)) for token in written[-1:]]
             rows.append([(BOUNDARY, PADDING)] * (size - len(row)) + row)
         tokens, segments = torch.tensor(rows).unbind(-1)
-        return Coordinates(tokens, segments, tokens.new_zeros(*tokens.shape, 2), self.segment_names, self.level_names)
+        levels = tokens.new_zeros(*tokens.shape, len(self.level_names))
+        return Coordinates(tokens, segments, levels, self.segment_names, self.level_names)
 
     def walk(self, columns: Sequence[Column], step: Callable[[int, Cell], Written]) -> Walk:
         """Follow the steps that a model writes after each move and cell, and keep their symbols.
@@ -179,15 +197,15 @@ class TraceLayout(PointerLayout):
         """
         cells, last, moves = self.cells(columns), len(columns) + 1, self.moves
         names = {token: symbol for symbol, token in self.symbol_ids.items()}
-        starts = {token: self.rule.passes[number] for (number, state), token in self._tokens.items() if state is None}
+        starts = {token: self.rule.passes[one.pass_number] for token, one in self.states.items() if one.state is None}
         answer: list[str] = []
         piece: list[str] = []
         visits: dict[tuple[int, Cell], int] = {}
-        move, pointer, order = TURN, 0, 1
+        move, pointer, current, sight = TURN, 0, starts[TURN], self._sight()
         for _ in range(self.most_steps(len(columns))):
             if move in starts:
-                answer += piece[::order]
-                piece, order = [], -1 if starts[move].turned else 1
+                answer += current.finished(piece)
+                piece, current = [], starts[move]
             way = moves[move]
             if way == "right":
                 pointer += pointer < last
@@ -195,8 +213,9 @@ class TraceLayout(PointerLayout):
                 pointer -= pointer > 0
             else:
                 pointer = 1 if way == "first" else last - 1
-            visits.setdefault((move, cells[pointer]), pointer)
-            *symbols, move = step(move, cells[pointer])
+            seen = cells[pointer] if sight is None else sight(move, cells[pointer])
+            visits.setdefault((move, seen), pointer)
+            *symbols, move = step(move, seen)
             for token in symbols:
                 if token in names or (token == COPYING and 0 < pointer < last):
                     piece.append(columns[pointer - 1][0] if token == COPYING else names[token])
@@ -204,7 +223,7 @@ class TraceLayout(PointerLayout):
                     move = UNKNOWN
             if move not in moves:
                 break
-        return Walk(text_of(answer + piece[::order], self.rule.spaced), move == BOUNDARY, visits)
+        return Walk(text_of(answer + current.finished(piece), self.rule.spaced), move == BOUNDARY, visits)
 
 
 def _symbols(rule: Transducer) -> list[str]:
@@ -213,28 +232,28 @@ def _symbols(rule: Transducer) -> list[str]:
     return sorted(symbol for symbol in named if symbol is not COPY)
 
 
-def _move_tokens(rule: Transducer) -> Iterator[tuple[int, int, int | None, Move]]:
-    """Each move's token, its pass, its state (None for the pass's start) and which way it moves the pointer."""
+def _move_tokens(rule: Transducer) -> Iterator[tuple[int, State, Move]]:
+    """Each move's token, what it stands for, and which way it moves the pointer."""
     token = len(_MARKS) + len(_symbols(rule))
     onwards: Move = "left"
     for number, one in enumerate(rule.passes):
         # A constant pushes the pointer against the end where it already is, and so sees no symbol.
         onwards = _ONWARDS.get(one.direction, onwards)
-        targets = sorted({edge.target for edge in one.edges if edge.reads != END})
-        for state in (None, *targets):
-            move = onwards if state is not None else _STARTS.get(one.direction, onwards)
-            first = not number and state is None
-            yield TURN if first else token, number, state, move
+        targets = {State(number, edge.target, edge.push, edge.pop) for edge in one.edges if edge.reads != END}
+        for state in (State(number, None), *sorted(targets, key=lambda to: (to.state, to.push or "", to.pop))):
+            move = onwards if state.state is not None else _STARTS.get(one.direction, onwards)
+            first = not number and state.state is None
+            yield TURN if first else token, state, move
             token += not first
 
 
 def _pointer(rule: Transducer) -> dict[str, Any]:
     """The settings of the pointer layout that a rule needs."""
     moves = list(_move_tokens(rule))
-    names = [f"<pass {number + 1}{'' if state is None else f', state {state}'}>" for _, number, state, _ in moves[1:]]
+    names = [state.name for _, state, _ in moves[1:]]
     return {
-        "fields": rule.tape.names,
+        "fields": rule.tape.tracks,
         "vocabulary": (*_MARKS, *(symbol or "<blank>" for symbol in _symbols(rule)), *names),
-        "moves": {token: move for token, _, _, move in moves},
+        "moves": {token: move for token, _, move in moves},
         "places": max(1, *(len(edge.writes) for one in rule.passes for edge in one.edges)),
     }

@@ -17,7 +17,8 @@ from rulebound.structure.layout import Layout
 from rulebound.structure.layouts.pointer import TURN
 from rulebound.structure.layouts.trace import Cell, TraceLayout, Walk, Written
 from rulebound.structure.relation import Relation
-from rulebound.structure.transducer import Column
+from rulebound.structure.transducer import EMPTY, Column
+from rulebound.structure.wording import show_top
 from rulebound.tasks.bases.discovered import DiscoveredSettings, FileTask, tidied
 from rulebound.tasks.bases.generative import follows
 from rulebound.tasks.task import Batch, for_each
@@ -129,13 +130,15 @@ class Traced(FileTask):
             edge = self.layout.edges.get((move, cell))
             if edge is not None and edge.sure:
                 continue
-            number, state = self.layout.states[move]
+            number, state, *_ = self.layout.states[move]
             columns = self.columns(text)
             what = "the end of the input"
             if 0 < pointer <= len(columns):
                 symbols = " with ".join(quote(symbol) if symbol else "a blank" for symbol in columns[pointer - 1])
                 what = f"{symbols} (at place {pointer:,})"
-            where = f"state {state}" + f" of pass {number + 1}" * (len(self.layout.rule.passes) > 1)
+            where = f"state {state or 0}" + f" of pass {number + 1}" * (len(self.layout.rule.passes) > 1)
+            if store := self.layout.rule.passes[number].store:
+                where += f" with {show_top(store, self.layout.states[cell[-1]].push or EMPTY)}"
             if edge is not None and edge.rows:
                 return f"the rows leave open what follows {what} in {where}"
             return f"no row reads {what} in {where}"
