@@ -25,8 +25,8 @@ OTHER = None
 COPY = None
 """Among what an edge writes: the symbol that it reads."""
 
-EMPTY, ABOVE, BELOW = "", "+", "-"
-"""What is on top of an empty stack, and of a counter that is above or below zero. A counter is a stack of those."""
+EMPTY = ""
+"""What is on top of an empty stack. A counter is a stack of names for its value, such as `> 0` or `-1`."""
 
 MAX_STATES = 128
 MAX_PASSES = 64

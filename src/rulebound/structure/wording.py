@@ -5,7 +5,7 @@ from itertools import groupby
 
 from rulebound.errors import quote
 from rulebound.structure.format import text_of
-from rulebound.structure.transducer import ABOVE, BELOW, BLANK, EMPTY, END, Column, Edge, Pass, Tape, Transducer
+from rulebound.structure.transducer import BLANK, END, Column, Edge, Pass, Tape, Transducer
 
 _SHORTEST_RANGE = 3
 _LISTED = 60
@@ -57,17 +57,22 @@ def _describe_store(one: Pass) -> str:
             f"At {symbols('push')} it pushes that symbol with its state. At {symbols('pop')} it sees what is on top, "
             f"and pops it."
         )
-    floor = ", but not below zero" * all(edge.push in (None, ABOVE) for edge in one.edges)
+    marks = "0, 1 and -1" if any(edge.push in ("1", "-1") for edge in one.edges) else "zero"
+    floor = ", but not below zero" * all(_is_positive(edge.push) for edge in one.edges if edge.push)
     return (
         f"The counter starts at zero, goes up at {symbols('count up')} and down at {symbols('count down')}{floor}. The "
-        f"machine sees only how it compares with zero."
+        f"machine sees only how it compares with {marks}."
     )
+
+
+def _is_positive(count: str) -> bool:
+    return not count.startswith(("<", "-"))
 
 
 def show_top(store: str, top: str) -> str:
     """What an edge asks of a counter or a stack."""
     if store == "counter":
-        return f"count {'0' if top == EMPTY else '> 0' if top == ABOVE else '< 0'}"
+        return f"count {top or 0}"
     state, _, symbol = top.partition(" ")
     return f"{show_symbol(symbol)} of state {state} on top" if top else "nothing on top"
 
@@ -77,7 +82,7 @@ def show_action(edge: Edge, store: str | None) -> str:
     if not edge.push and not edge.pop:
         return ""
     if store == "counter":
-        return "count up" if (edge.push or edge.top) == (ABOVE if edge.push else BELOW) else "count down"
+        return "count up" if _is_positive(edge.push or edge.top or "") != edge.pop else "count down"
     return "push" if edge.push else "pop"
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rulebound.discovery.machines.coding import Pair
 from rulebound.discovery.machines.merging import Merger
 from rulebound.discovery.machines.sorts import sort_codes
-from rulebound.discovery.machines.stores import Counter
+from rulebound.discovery.machines.stores import CounterStore
 from rulebound.discovery.machines.trial import in_order
 from rulebound.structure.transducer import Column
 
@@ -21,7 +21,7 @@ _KEPT = 4
 
 class Candidate(NamedTuple):
     way: tuple[bool, bool]
-    counter: Counter
+    counter: CounterStore
     merger: Merger
 
 
@@ -53,14 +53,14 @@ def likely_counters(
     return sorted(fitting, key=lambda one: (len(one.merger.edges), one.merger.size))[:_KEPT]
 
 
-def _counters(symbols: Sequence[str], names: Sequence[Column]) -> Iterator[Counter]:
+def _counters(symbols: Sequence[str], names: Sequence[Column]) -> Iterator[CounterStore]:
     """A signed counter is the same with all its steps turned round, so only one of the two is given."""
     seen = set()
     for steps in _steps(symbols, names):
         for signed in (False, True):
             if {1, -1} <= set(steps) and (steps, signed) not in seen:
                 seen |= {(steps, signed), (tuple(-step if signed else step for step in steps), signed)}
-                yield Counter(dict(zip(symbols, steps, strict=True)), signed)
+                yield CounterStore(dict(zip(symbols, steps, strict=True)), signed)
 
 
 def _steps(symbols: Sequence[str], names: Sequence[Column]) -> Iterator[tuple[int, ...]]:

@@ -14,7 +14,7 @@ from rulebound.discovery.machines.finding import Finding
 from rulebound.discovery.machines.merging import MAX_WRITTEN
 from rulebound.discovery.machines.nesting import likely_brackets
 from rulebound.discovery.machines.picks import Peeled, peel
-from rulebound.discovery.machines.stores import MAX_COLUMNS, Brackets
+from rulebound.discovery.machines.stores import MAX_COLUMNS, CounterStore, StackStore
 from rulebound.discovery.machines.trial import Trial, Zeros, in_order, race, ways
 from rulebound.structure.example import Example
 
@@ -72,14 +72,15 @@ def _with_brackets(readings: Sequence[Reading], tolerance: float) -> Iterator[Tr
     for coded, peeled in readings:
         for opens, closes in likely_brackets([tape for tape, _ in coded.pairs], coded.names):
             for afresh, (backwards, turned) in product((True, False), ways(coded, peeled)):
-                store = Brackets(*((closes, opens) if backwards else (opens, closes)), coded.names, afresh)
+                store = StackStore(*((closes, opens) if backwards else (opens, closes)), coded.names, afresh)
                 yield Trial(coded, peeled, backwards, turned, tolerance, store=store)
 
 
 def _with_counters(readings: Sequence[Reading], tolerance: float, work: int) -> Iterator[Trial]:
     for coded, peeled in readings:
         for one in likely_counters(peeled.pairs, coded.names, ways(coded, peeled), tolerance, work // len(readings)):
-            yield Trial(coded, peeled, *one.way, tolerance, store=one.counter)
+            for store in (one.counter, CounterStore(one.counter.steps, one.counter.signed, keen=True)):
+                yield Trial(coded, peeled, *one.way, tolerance, store=store)
 
 
 def _in_parts(tapes: Sequence[Coded], rows: Sequence[Example], tolerance: float) -> Iterator[Trial]:

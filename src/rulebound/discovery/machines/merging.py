@@ -24,10 +24,13 @@ class Merger:
     """Call `advance` until it is `done` or has `failed`. `work` counts the steps that rows have taken.
 
     With a `tolerance`, about that share of the rows may contradict an edge, and is then left behind as wrong. The
-    tapes must be marked by the `store`.
+    tapes must be marked by the `store`. For `labels`, nothing is written before the end.
     """
 
-    def __init__(self, pairs: Iterable[Pair], tolerance: float = 0.0, store: Store = NO_STORE) -> None:
+    def __init__(
+        self, pairs: Iterable[Pair], tolerance: float = 0.0, store: Store = NO_STORE, labels: bool = False
+    ) -> None:
+        self.labels = labels
         self.tolerance = tolerance
         self.store = store
         self.work = 0
@@ -80,7 +83,7 @@ class Merger:
         """The lead of the best way to settle an edge over the next best, and that way."""
         pairs = self._waiting[state, column]
         pairs.sort(key=lambda pair: len(pair[0]))
-        common = self._common([output for _, output in pairs])[:MAX_WRITTEN]
+        common = "" if self.labels else self._common([output for _, output in pairs])[:MAX_WRITTEN]
         self.work += len(pairs) // 4
         popular = self._popular[state]  # among equals, an edge does as the state's others do
         ranked = sorted(

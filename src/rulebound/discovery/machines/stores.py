@@ -10,13 +10,15 @@ from itertools import accumulate
 from typing import Literal
 
 from rulebound.discovery.machines.coding import Table
-from rulebound.structure.transducer import ABOVE, BELOW, EMPTY, END, Column, Edge
+from rulebound.structure.transducer import EMPTY, Column, Edge
 
 MARK = 256
 MAX_COLUMNS = MARK - 1
 """A tape with a store has at most so many different symbols. The last code stands for its end."""
 
-_TOPS = (EMPTY, ABOVE, BELOW)
+_TOPS = (EMPTY, "> 0", "< 0")
+_KEEN_TOPS = (EMPTY, "1", "> 1", "< -1", "-1")
+"""The name of each count, by that count as an index."""
 
 
 class Store:
@@ -57,17 +59,19 @@ class Store:
 NO_STORE = Store()
 
 
-class Counter(Store):
+class CounterStore(Store):
     """Each symbol adds its number among the `steps`. Unless it is `signed`, the count never falls below zero.
 
-    At every step the machine sees whether the count so far is zero, above or below.
+    At every step the machine sees the sign of the count so far, and if it is `keen` also whether that is 1 or -1.
     """
 
     kind = "counter"
-    ends = chr(MAX_COLUMNS + MARK) + chr(MAX_COLUMNS + 2 * MARK)
 
-    def __init__(self, steps: Mapping[str, int], signed: bool) -> None:
+    def __init__(self, steps: Mapping[str, int], signed: bool, keen: bool = False) -> None:
         self.steps, self.signed = steps, signed
+        self._reach = 1 + keen
+        self._tops = _KEEN_TOPS if keen else _TOPS
+        self.ends = "".join(chr(MAX_COLUMNS + MARK * mark) for mark in range(1, len(self._tops)))
 
     def _counts(self, tape: str) -> list[int]:
         counts = [count := 0]
@@ -77,8 +81,9 @@ class Counter(Store):
         return counts
 
     def marked(self, tape: str) -> str:
-        pairs = zip((*map(ord, tape), MAX_COLUMNS), self._counts(tape), strict=True)
-        codes = [code + (0 if not count else MARK if count > 0 else 2 * MARK) for code, count in pairs]
+        reach, size = self._reach, len(self._tops)
+        marks = (max(-reach, min(reach, count)) % size for count in self._counts(tape))
+        codes = (code + MARK * mark for code, mark in zip((*map(ord, tape), MAX_COLUMNS), marks, strict=True))
         return "".join(map(chr, codes)).removesuffix(chr(MAX_COLUMNS))
 
     def columns(self, table: Table, state: int, rest: str) -> Sequence[str]:
@@ -88,18 +93,21 @@ class Counter(Store):
         return "" if column in self.ends else chr(ord(column) % MARK)
 
     def completed(self, edge: Edge, column: str, states: Sequence[int]) -> Edge:
-        top = _TOPS[ord(column) // MARK if column else 0]
-        step = 0 if edge.reads == END else self.steps.get(self.plain(column), 0)
-        if not step or (step < 0 and top == EMPTY and not self.signed):
-            return edge._replace(top=top)
-        own = ABOVE if step > 0 else BELOW
-        return edge._replace(top=top, push=own) if top in (EMPTY, own) else edge._replace(top=top, pop=True)
+        mark = ord(column) // MARK if column else 0
+        count = mark if mark <= self._reach else mark - len(self._tops)
+        step = self.steps.get(self.plain(column), 0)
+        edge = edge._replace(top=self._tops[count])
+        if not step or (count + step < 0 and not self.signed):
+            return edge
+        if count * step < 0:
+            return edge._replace(pop=True)
+        return edge._replace(push=self._tops[max(-self._reach, min(self._reach, count + step))])
 
     def depth(self, tape: str) -> int:
         return max(map(abs, self._counts(tape)))
 
 
-class Brackets(Store):
+class StackStore(Store):
     """An opening symbol pushes itself with the state that read it, and a closing one sees that and pops it.
 
     What stands between them may be read `afresh`, as if it were a whole input. This is the visibly

@@ -3,6 +3,7 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from itertools import chain, compress, zip_longest
 from typing import Literal, NamedTuple
 
@@ -17,6 +18,7 @@ from rulebound.progress import track
 from rulebound.structure.transducer import Pass
 
 MAX_EDGES = 8000
+_FEW_LABELS = 32
 _FIRST_ROWS = 5000
 _FIRST_SYMBOLS = 60_000
 _SHORTEST_LENGTHS = 12
@@ -56,7 +58,10 @@ class Trial:
         seen = self._seen(self.pairs)
         # So many rows have the same sorts that they outvote a wrong label.
         first, self._later = _shortest_first(by_majority(seen) if by_sorts and tolerance else seen)
-        self.merger = Merger(first, 0.0 if by_sorts else tolerance, store)
+        # A label that is written early leaves a stack's further states idle, so that no row can vouch for them.
+        labels = store.kind == "stack" and len({output for _, output in self.pairs}) <= _FEW_LABELS
+        self._merger = partial(Merger, store=store, labels=labels)
+        self.merger = self._merger(first, 0.0 if by_sorts else tolerance)
 
     def _seen(self, pairs: Sequence[Pair]) -> Sequence[Pair]:
         """The rows as the merger sees them."""
@@ -79,7 +84,7 @@ class Trial:
         if not self.merger.tolerance:
             return False
         first, self._later = _shortest_first(well_trodden(self.merger.table(), self.pairs, self.store))
-        self.merger = Merger(first, store=self.store)
+        self.merger = self._merger(first)
         return True
 
     def finding(self, table: Table) -> Finding | None:
@@ -113,7 +118,7 @@ class Trial:
         short, later = _shortest_first(self._seen([pair for pair in pairs if len(pair[0]) <= most]))
         if not short or states > len(self.merger.edges) or not self.merger.done:
             return 0
-        merger = Merger(short + later, store=self.store)
+        merger = self._merger(short + later)
         while len(merger.edges) < states and not merger.done and not merger.failed:
             merger.advance()
         return states - len(merger.edges)

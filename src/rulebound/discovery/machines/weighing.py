@@ -17,6 +17,7 @@ _WITNESSES, _OF_ONE_LENGTH = 600, 100
 _ALIKE_SYMBOLS = 5
 _STATES_WITH_OTHERS = 16
 _FAR = 3
+_ROWS_FOR_EQUALS = 40
 Behaviour = tuple[tuple[str | None, ...], int]
 
 
@@ -72,6 +73,9 @@ def weigh(
         refutations = [_refuting(used, store, state, column, other, rows) for other in others]
         if not all(refutations):
             rivals[state, column] = [other for other, lengths in zip(others, refutations, strict=True) if not lengths]
+        if store.kind == "stack" and len(rows) >= _ROWS_FOR_EQUALS:
+            # States that differ under one stack can be equal under another, and then either is right.
+            refutations = list(filter(None, refutations))
         support[state, column] = min([len(rows), *map(len, refutations)])
         if column not in store.ends and support[state, column] >= FIRM:
             length = max((lengths[0] for lengths in refutations), default=0)

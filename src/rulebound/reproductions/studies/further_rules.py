@@ -50,6 +50,12 @@ def _outer_commas(text: str) -> str:
     return "".join(";" if mark == "," and not depth else mark for mark, depth in zip(text, depths, strict=False))
 
 
+def _refusals(text: str) -> str:
+    """A shelf is restocked, sold from or left waiting. A sale from an empty shelf is marked."""
+    stocks = accumulate(text, lambda stock, event: max(0, stock + (event == "r") - (event == "s")), initial=0)
+    return "".join("!" if event == "s" and not stock else "." for event, stock in zip(text, stocks, strict=False))
+
+
 def _leader(text: str) -> str:
     leads = accumulate((mark == "h") - (mark == "a") for mark in text)
     return "".join("H" if lead > 0 else "A" if lead < 0 else "=" for lead in leads)
@@ -85,13 +91,14 @@ def _lists(random: Random, length: int) -> str:
 
 
 def _nested(random: Random, length: int) -> str:
-    """Brackets of two kinds that match, or would but for one symbol."""
+    """Brackets of two kinds that match, or would but for one symbol or for the order of two."""
     text = ""
     while len(text) < length:
         place = random.randint(0, len(text))
         text = text[:place] + random.choice(("()", "[]")) + text[place:]
     place = random.randrange(len(text))
-    return text if random.random() < 0.4 else text[:place] + random.choice(("", *"()[]")) + text[place + 1 :]
+    two = text[place : place + 2]
+    return text[:place] + random.choice((two, two[::-1], random.choice(("", *"()[]")) + two[1:])) + text[place + 2 :]
 
 
 _BITS = string("01")
@@ -107,10 +114,11 @@ PARTS = {
 }
 COUNTERS = {
     "backspace": Rule(string(letters + "<" * 14), _typed),
-    "outer-commas": Rule(string("abc,,(())"), _outer_commas),
+    "empty-shelf": Rule(string("rrsssw"), _refusals),
     "who-leads": Rule(string("had"), _leader),
 }
 STACKS = {
+    "outer-commas": Rule(string("abc,,(())"), _outer_commas),
     "boolean-formulas": Rule(
         lambda random, length: _formula(random, 3 * length), partial(_innermost_first, r"![TF]|\([TF].[TF]\)", _truth)
     ),
