@@ -21,6 +21,8 @@ from charset_normalizer import from_bytes
 from rulebound.errors import RuleboundError, RuleboundWarning, quote
 from rulebound.version import __version__
 
+_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
+_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?")
 PARTIAL_SUFFIX = ".partial"
 _PARTIAL = re.compile(r"\.(?P<name>.*)\.(?P<machine>[0-9a-f]{8})-(?P<process>\d{1,9})-[0-9a-f]{8}\.partial", re.DOTALL)
 _EARLIER_PARTIAL = re.compile(r"\.(?P<name>.+)\.(?P<process>\d{1,9})(\.new|\.old)?\.partial")
@@ -267,9 +269,6 @@ def write_page(path: Path, html: str, overwrite: bool | None = None) -> None:
 
 def as_cell(value: object) -> object:
     """A spreadsheet would take some text for a formula, unless an apostrophe comes first."""
-    if not isinstance(value, str) or not value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")):
-        return value
-    with suppress(ValueError):
-        float(value)
-        return value
-    return f"'{value}"
+    if isinstance(value, str) and _FORMULA.match(value) and not _NEGATIVE_NUMBER.fullmatch(value):
+        return f"'{value}"
+    return value

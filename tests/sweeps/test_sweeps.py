@@ -137,6 +137,7 @@ def test_a_folder_of_other_files_is_refused(tmp_path):
 
 
 def test_text_is_no_formula_in_the_table():
+    assert all(as_cell(text) == f"'{text}" for text in ("-inf", "+nan", "-1_0", "+1", "\n=1", "\uff1d1"))
     assert list(map(as_cell, ["=1+1", " @a", "-x0*x1", "-1", -1.5, "a"])) == [
         "'=1+1",
         "' @a",

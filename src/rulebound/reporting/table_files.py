@@ -7,10 +7,8 @@ from collections.abc import Iterable, Sequence
 from unicodedata import normalize
 
 from rulebound.errors import printable
+from rulebound.files import as_cell
 from rulebound.reporting.page_contents import Cell, Sheet
-
-_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
-_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?")
 
 _ROWS_PER_FLOAT = 40
 _LONG_CELL = 60
@@ -48,9 +46,8 @@ def as_csv(columns: Sequence[str], rows: Iterable[Sequence[Cell]]) -> str:
     return table.getvalue()
 
 
-def _inert(text: str) -> str:
-    text = text.replace("\0", "\\x00")
-    return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text
+def _inert(text: str) -> object:
+    return as_cell(text.replace("\0", "\\x00"))
 
 
 def as_latex(sheet: Sheet) -> str:
