@@ -145,8 +145,8 @@ def test_wrong_labels_are_named_and_tolerated_only_when_asked(tmp_path):
         assert (results["verdict"], results["disputed"]) == (verdict, lines)
 
 
-def test_a_counter_is_unsure_even_with_noise_allowed_and_gets_longer_questions(tmp_path):
-    run = learned(tmp_path, UNBOUNDED["majority"].rows(Random(0), 1500, 8), allow_noise=True)
+def test_a_count_in_states_is_unsure_even_with_noise_allowed_and_gets_longer_questions(tmp_path):
+    run = learned(tmp_path, UNBOUNDED["count-ones"].rows(Random(0), 1500, 8), allow_noise=True)
     with (run.path / "questions.csv").open(newline="") as file:
         questions = list(csv.DictReader(file))
     assert (run.results["verdict"], "still growing" in run.results["reason"]) == ("unsure", True)

@@ -14,7 +14,7 @@ from rulebound.structure.transducer import Edge, Pass, Transducer
 MAX_THIN = 0.03
 SPARE_LENGTH = 3
 LEAST_DEPTH = 3
-_RARE_STATE = 0.01
+_THIN_STATE, _RARE_STATE = 0.1, 0.01
 _LONG_ROWS = 20
 
 
@@ -39,12 +39,12 @@ class Finding(NamedTuple):
         With a store or parts, a few states can hide that a rule also counts in another way. So none may be rare.
         """
         late = self.weight.late > 0 or self.weight.reach > self.longest - SPARE_LENGTH
-        return not self.bounded and (late or (self.thins_out and self.rule.needs is not None))
+        return not self.bounded and (late or (self.weight.rarest < _RARE_STATE and self.rule.needs is not None))
 
     @property
     def thins_out(self) -> bool:
         """Whether few rows reach some state that lies far from the start, as they would the last of a count."""
-        return self.weight.rarest < _RARE_STATE
+        return self.weight.rarest < _THIN_STATE
 
     @property
     def shallow(self) -> bool:
