@@ -8,7 +8,6 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from rulebound.analysis.readings import reading
 from rulebound.errors import InputError, RuleboundError, quote
 from rulebound.nn.ensemble import members_of
 from rulebound.nn.transformer import Block, Transformer, evaluating
@@ -67,7 +66,7 @@ def inspect_model(model: Transformer, task: Task, text: str, answer: str | None,
     with evaluating(model):
         _check_size(model, _prompt_length(task, text))  # before a long answer is decoded in vain
         try:
-            coordinates, answer, names = reading(task, model, text, answer)
+            coordinates, answer, names = task.row_read(model, text, answer)
         except InputError as error:
             raise RuleboundError(error.reason) from None
         coordinates = model.hints.insert(coordinates.to(model.device))[0]

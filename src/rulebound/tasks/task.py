@@ -71,6 +71,14 @@ class Split:
         return self.draw(Random(f"test/{self.drawn_as or self.name}/{seed}"), count)
 
 
+class RowRead(NamedTuple):
+    """One row, the text of its answer, and names for those tokens that the vocabulary does not name rightly."""
+
+    coordinates: Coordinates
+    answer: str
+    names: Mapping[int, str] = {}
+
+
 class Codec(Protocol):
     """The way from text to tokens and back, of a task whose answers are written token by token.
 
@@ -209,6 +217,11 @@ class Task(ABC):
     @abstractmethod
     def predict(self, model: Transformer, inputs: Sequence[str]) -> list[str]:
         """The model's answers. A bad input raises `InputError` with its index."""
+
+    def row_read(self, model: Transformer, text: str, answer: str | None) -> RowRead:
+        """What a model reads for an input and the given `answer`, or else its own. The last token is never read."""
+        answer = self.predict(model, [text])[0] if answer is None else answer
+        return RowRead(self.locate([Example(text, answer)])[:1, :], answer)
 
     @abstractmethod
     def score(self, model: Transformer, examples: Sequence[Example]) -> dict[str, float]:

@@ -28,7 +28,7 @@ from rulebound.structure.relation import Relation
 from rulebound.tasks.bases.discovered import FileTask, tidied
 from rulebound.tasks.bases.generative import follows
 from rulebound.tasks.bases.padding import padded
-from rulebound.tasks.task import Batch, for_each
+from rulebound.tasks.task import Batch, RowRead, for_each
 from rulebound.tasks.word_errors import word_errors
 
 APPROXIMATE = "approximate"
@@ -239,6 +239,16 @@ class Approximate(FileTask):
                     guess = better._replace(score=better.score + math.log1p(math.exp(guess.score - better.score)))
                 own[guess.answer] = guess
         return found
+
+    def row_read(self, model: Transformer, text: str, answer: str | None) -> RowRead:
+        prompt, shape = self.encode(text)
+        if answer is None:
+            layout, rooms, width = self.layout, [self.room(shape)], self.settings.beam
+            [beams] = search(model, layout, [prompt], BOUNDARY, rooms, layout.allowed, width=width, margin=_MARGIN)
+            return self._row_of(prompt, beams[0].tokens, shape)
+        if self.aligned(Example(text, answer)) is None:
+            raise RuleboundError(f"the answer {quote(answer)} has a symbol that this model cannot write.")
+        return super().row_read(model, text, answer)
 
     def predict(self, model: Transformer, inputs: Sequence[str]) -> list[str]:
         return [guesses[0].answer for guesses in self.guesses(model, inputs)]

@@ -15,7 +15,7 @@ from rulebound.structure.relation import Relation
 from rulebound.tasks.bases.columns import TASK_STEPS, ColumnTask
 from rulebound.tasks.bases.generative import GenerativeTask
 from rulebound.tasks.bases.lengths import LengthSettings
-from rulebound.tasks.task import TRAINING_SPLIT, Split
+from rulebound.tasks.task import TRAINING_SPLIT, RowRead, Split
 
 DISCOVERED = "examples"
 _EXCERPT_ROWS = 100
@@ -47,6 +47,9 @@ class FileTask(GenerativeTask):
         kept = super().keeping_rows(wanted)
         kept.rows = list(filter(wanted, self.rows))
         return kept
+
+    def row_read(self, model: Transformer, text: str, answer: str | None) -> RowRead:
+        return super().row_read(model, tidied(text), answer)
 
     def pool(self, random: Random, count: int) -> Sequence[Example]:
         return self.rows[:count]

@@ -7,13 +7,14 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from rulebound.decoding.generation import generate
+from rulebound.errors import RuleboundError, quote
 from rulebound.nn.readouts import Outputs, make_readout
 from rulebound.nn.transformer import ModelSettings, TokenEmbedder, Transformer, evaluating
 from rulebound.structure.coordinates import NO_TARGET, Coordinates
 from rulebound.structure.example import Example
 from rulebound.structure.format import BOUNDARY, EQUALS
 from rulebound.tasks.bases.padding import flush_right, groups_by_length, padded
-from rulebound.tasks.task import Batch, Codec, DenseDecoding, Task, blaming, for_each, next_token_loss
+from rulebound.tasks.task import Batch, Codec, DenseDecoding, RowRead, Task, blaming, for_each, next_token_loss
 
 Written = tuple[int, list[int], Any]
 """An input's index, the tokens that the model wrote for it, and its shape."""
@@ -107,6 +108,25 @@ class GenerativeTask(Task):
     def predict(self, model: Transformer, inputs: Sequence[str]) -> list[str]:
         answers = {index: self.read(tokens, shape) for index, tokens, shape in self.write(model, inputs)}
         return [answers[index] for index in range(len(inputs))]
+
+    def row_read(self, model: Transformer, text: str, answer: str | None) -> RowRead:
+        prompt, shape = self.encode(text)
+        return self._row_of(prompt, self._answer_tokens(model, text, shape, answer), shape)
+
+    def _row_of(self, prompt: list[int], written: Sequence[int], shape: Any) -> RowRead:
+        return RowRead(self._locate_rows([[*prompt, *written[:-1]]], [shape]), self.read(list(written), shape))
+
+    def _answer_tokens(self, model: Transformer, text: str, shape: Any, answer: str | None) -> list[int]:
+        if answer is None:
+            return next(iter(self.write(model, [text])))[1]
+        example = Example(text, answer)
+        written = self.target(example, shape)
+        if not self.matches(own := self.read(written, shape), example):
+            raise RuleboundError(
+                f"this task writes out its steps, which for {quote(text)} lead to {quote(own)}, not to "
+                f"{quote(answer)}. Give that answer, or none."
+            )
+        return written
 
     def score(self, model: Transformer, examples: Sequence[Example]) -> dict[str, float]:
         return self.exact_match(self.predict(model, [example.input for example in examples]), examples)

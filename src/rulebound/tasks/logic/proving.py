@@ -28,7 +28,7 @@ from rulebound.tasks.bases.padding import flush_right
 from rulebound.tasks.logic.checker import first_fault
 from rulebound.tasks.logic.files import read_problems
 from rulebound.tasks.logic.problems import NO, YES, Problem, parse_problem, proof_text
-from rulebound.tasks.task import TRAINING_SPLIT, Batch, DenseDecoding, Split, for_each
+from rulebound.tasks.task import TRAINING_SPLIT, Batch, DenseDecoding, RowRead, Split, for_each
 
 _FIRST = len(SYNTAX)
 _SYNTAX_NORM = 0.32
@@ -249,6 +249,11 @@ class LogicTask(GenerativeTask):
         verdict = {clauses.YES: True, clauses.NO: False}.get(tokens[-1])
         steps = tokens if verdict is None else tokens[:-1]
         return Proof([own.get(token) or f"<{self.vocabulary[token].strip('<>')}>" for token in steps], verdict)
+
+    def row_read(self, model: Transformer, text: str, answer: str | None) -> RowRead:
+        prompt, shape = self.encode(text, limited=not isinstance(model.readout, Pointer))
+        row = self._row_of(prompt, self._answer_tokens(model, text, shape, answer), shape)
+        return row._replace(names=dict(zip(shape.rows, shape.names, strict=True)))
 
     def predict(self, model: Transformer, inputs: Sequence[str]) -> list[str]:
         proofs = self.prove(model, inputs)

@@ -22,7 +22,7 @@ from rulebound.structure.example import Example
 from rulebound.structure.layouts.fixed import FixedLayout
 from rulebound.structure.masks import window_mask
 from rulebound.tasks.bases.generative import GenerativeTask, Written, write_reencoding
-from rulebound.tasks.task import TRAINING_SPLIT, VALIDATION_SPLIT, Batch, DenseDecoding, Split, for_each
+from rulebound.tasks.task import TRAINING_SPLIT, VALIDATION_SPLIT, Batch, DenseDecoding, RowRead, Split, for_each
 
 MAX_BYTES = 256 * 2**20
 _BLOCKS = 200
@@ -151,6 +151,11 @@ class Text(GenerativeTask):
             yield index, written, None
 
     @torch.no_grad()
+    def row_read(self, model: Transformer, text: str, answer: str | None) -> RowRead:
+        written = self._answer_tokens(model, text, None, answer)
+        window = [*self.encode(text)[0], *written[:-1]][-self.settings.context :]
+        return RowRead(self._locate_rows([window], [None]), self.read(written, None))
+
     def score(self, model: Transformer, examples: Sequence[Example]) -> dict[str, float]:
         total = count = 0.0
         for start in range(0, len(examples), _ROWS_PER_BATCH):
