@@ -1,6 +1,7 @@
 """Position schemes, on every task that they apply to."""
 
 from dataclasses import replace
+from math import cos, sin
 from random import Random
 
 import pytest
@@ -10,7 +11,7 @@ from test_coupling import PROBLEMS, make
 import rulebound
 from rulebound import Example, RuleboundError
 from rulebound.decoding.greedy import decode, decode_cached, decode_plain
-from rulebound.nn.positions.distances import Alibi, Fire, rotate, rotation_angles
+from rulebound.nn.positions.distances import Alibi, BucketBias, Fire, rotate, rotation_angles
 from rulebound.nn.positions.schemes import SCHEMES, Positions, PositionSettings
 from rulebound.reproductions.claims.coupling import COMPARED_SCHEMES
 from rulebound.runs.folder import Config
@@ -39,8 +40,8 @@ def recipe_for(name, scheme, base="coupled", **more):
     return Config.new(bundled_recipe(name, base).updated({**SMALL, "positions.scheme": scheme, **more}), 0).recipe
 
 
-def test_the_comparison_has_every_scheme():
-    assert BUNDLED == COMPARED_SCHEMES
+def test_the_comparison_has_every_scheme_but_those_of_the_chomsky_benchmark():
+    assert (*COMPARED_SCHEMES, "sinusoidal", "relative", "randomised", "randomised-sinusoidal") == BUNDLED
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
@@ -87,7 +88,7 @@ def test_the_cache_agrees_with_plain_decoding(name, scheme):
     assert decode(model, coordinates, length, -1) == expected
 
 
-@pytest.mark.parametrize("scheme", ["rope", "rope-coupled", "alibi", "fire"])
+@pytest.mark.parametrize("scheme", ["rope", "rope-coupled", "alibi", "fire", "sinusoidal", "relative", "randomised"])
 def test_sparse_attention_and_left_padding_change_nothing(scheme):
     recipe = recipe_for("addition", scheme, **{"prior.enabled": True})
     task = recipe.make_task()
@@ -120,6 +121,15 @@ def test_alibi_and_fire_follow_their_formulas():
     fire = Fire(2)
     shares = torch.tensor([[0.0], [torch.tensor(2.0).log() / torch.tensor(11.0).log()]])
     torch.testing.assert_close(fire(queries, keys)[0, :, 0].T, fire.network(shares))
+
+
+def test_sinusoids_and_buckets_follow_their_formulas():
+    rows = Positions(PositionSettings(scheme="sinusoidal"), 1, 4).embedding(torch.tensor([[[3]]]))
+    assert rows.flatten().tolist() == pytest.approx([sin(3), sin(0.03), cos(3), cos(0.03)])
+    bias = BucketBias(1)
+    bias.scores.weight.data = torch.arange(64.0)[:, None]
+    keys = 500 - torch.tensor([[[0, 15, 16, 18, 19, 112, 113, 500, -2]]])
+    assert bias(torch.tensor([[[500]]]), keys).flatten().tolist() == [0, 15, 16, 16, 17, 30, 31, 31, 34]
 
 
 def test_abacus_numbers_each_run_of_digits_in_its_own_format():

@@ -153,7 +153,9 @@ class CachedDecoder:
         skipped = start if self._sorted and self._needs_no_past else 0
         so_far = self.coordinates[:, skipped:end]
         if model.positions is not None and so_far.position_ids is None:
-            so_far = replace(so_far, position_ids=model.positions.ids(so_far))
+            # An ID may depend on the whole prompt, also while only a part of that has been read.
+            known = self.coordinates[:, : max(end, *self.prompt_lengths)]
+            so_far = replace(so_far, position_ids=model.positions.ids(known)[:, :end])
         layers: list[LayerPattern] = []
         for layer, only_last in enumerate(self._only_last):
             first, bias = end - 1 if only_last else start, None

@@ -93,6 +93,20 @@ class Coordinates:
         symbolic = [name not in MARK_SEGMENTS and not name.endswith(" mark") for name in self.segment_names]
         return torch.tensor([*symbolic, False], device=self.tokens.device)[self.segments]
 
+    def in_prompt(self) -> Bool[Tensor, "batch length"]:
+        """Whether a token is part of the prompt. That ends with the segment `equals`, or else before `answer`."""
+        if "equals" in self.segment_names:
+            equals = self.segments == self.segment_names.index("equals")
+            written = equals.cumsum(1) > equals.long()
+        elif "answer" in self.segment_names:
+            written = (self.segments == self.segment_names.index("answer")).cumsum(1) > 0
+        else:
+            raise RuleboundError(
+                "the position scheme must know where the prompt ends, but the task's layout has no segment named "
+                "equals or answer. Choose another positions.scheme."
+            )
+        return ~written & (self.segments != PADDING)
+
     def positions(self, start: int = 0, stop: int | None = None) -> Int[Tensor, " count"]:
         return torch.arange(start, self.length if stop is None else stop, device=self.tokens.device)
 

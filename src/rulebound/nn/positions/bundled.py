@@ -5,7 +5,8 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 from torch.compiler import is_exporting
 
-from rulebound.nn.positions.distances import Alibi, Fire, rotation_angles
+from rulebound.nn.positions.distances import Alibi, BucketBias, Fire, rotation_angles
+from rulebound.nn.positions.randomised import RandomisedScheme
 from rulebound.nn.positions.schemes import PositionScheme
 from rulebound.nn.positions.table import TableScheme
 from rulebound.plugins import register
@@ -123,3 +124,32 @@ class Coupled(TableScheme):
     """Position coupling: a learned row for each of the layout's levels, which start at random in training."""
 
     stepwise = reads_levels = random_start = True
+
+
+@register("sinusoidal")
+class Sinusoidal(PositionScheme):
+    """Adds the sines and cosines of RoPE's angles (Vaswani et al. 2017)."""
+
+    stepwise = True
+
+    def embedding(self, ids: Int[Tensor, "batch length levels"]) -> Float[Tensor, "batch length width"]:
+        angles = rotation_angles(ids, self.width + self.width % 2)
+        return torch.cat([angles.sin(), angles.cos()], -1)[..., : self.width]
+
+
+@register("relative")
+class Relative(_DistanceScheme):
+    stepwise = True
+
+    def setup(self) -> None:
+        self.distances = nn.ModuleList(BucketBias(self.heads) for _ in range(self.layers))
+
+
+@register("randomised")
+class RandomisedRope(RandomisedScheme, Rope):
+    stepwise = True
+
+
+@register("randomised-sinusoidal")
+class RandomisedSinusoidal(RandomisedScheme, Sinusoidal):
+    stepwise = True

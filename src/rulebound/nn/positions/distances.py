@@ -1,10 +1,13 @@
-"""Position signals that depend on how far apart two tokens are: RoPE, ALiBi and FIRE."""
+"""Position signals that depend on how far apart two tokens are: RoPE, ALiBi, T5's bias and FIRE."""
+
+import math
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 _ROPE_BASE = 10_000.0
+_EXACT_DISTANCES, _BUCKETS, _FARTHEST = 16, 32, 128
 _FIRE_WIDTH = 32
 _FIRE_THRESHOLD = 32.0
 
@@ -36,6 +39,28 @@ class Alibi(nn.Module):
     ) -> Float[Tensor, "#batch heads queries keys"]:
         slopes = 2.0 ** (-8 * torch.arange(1, self.heads + 1, device=keys.device) / self.heads)
         return -slopes[:, None, None] * (queries - keys).abs()[:, None]
+
+
+class BucketBias(nn.Module):
+    """A learned score for each head and bucket of distances (Raffel et al. 2020).
+
+    The distances below 16 have a bucket each, and 16 more buckets widen up to 128. Keys that follow the query, which
+    only a model that is not causal sees, have buckets of their own.
+    """
+
+    def __init__(self, heads: int) -> None:
+        super().__init__()
+        self.scores = nn.Embedding(2 * _BUCKETS, heads)
+
+    def forward(
+        self, queries: Int[Tensor, "#batch queries 1"], keys: Int[Tensor, "#batch #queries keys"]
+    ) -> Float[Tensor, "#batch heads queries keys"]:
+        distances = (queries - keys).abs()
+        share = (distances.clamp(min=_EXACT_DISTANCES) / _EXACT_DISTANCES).log() / math.log(
+            _FARTHEST / _EXACT_DISTANCES
+        )
+        far = (_EXACT_DISTANCES + (share * (_BUCKETS - _EXACT_DISTANCES)).long()).clamp(max=_BUCKETS - 1)
+        return self.scores(distances.minimum(far) + _BUCKETS * (keys > queries)).permute(0, 3, 1, 2)
 
 
 class Fire(nn.Module):

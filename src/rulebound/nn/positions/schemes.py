@@ -65,8 +65,8 @@ class PositionScheme(nn.Module):
     """The keys of a recipe's table `positions`."""
 
     stepwise: ClassVar[bool] = False
-    """The promise that fast paths need: no ID depends on a later token, and each signal is a function of one token's
-    IDs, or one pair's, alone. A subclass does not inherit it."""
+    """The promise that fast paths need: no ID depends on a later token of the answer, and each signal is a function of
+    one token's IDs, or one pair's, alone. A subclass does not inherit it."""
 
     has_table: ClassVar[bool] = False
     """Whether IDs end at `positions.size`. Longer inputs are then refused, and `positions.grow` makes room."""
@@ -149,7 +149,7 @@ class PositionScheme(nn.Module):
         return ids
 
     def augment(self, coordinates: Coordinates, generator: torch.Generator) -> Coordinates:
-        """A training batch with the IDs that `draw` gives it."""
+        """A training batch with the IDs that `draw` gives it. Override this for a draw that needs more than the IDs."""
         if type(self).draw is PositionScheme.draw:
             return coordinates
         return replace(coordinates, position_ids=self.draw(self.ids(coordinates), generator))
