@@ -74,6 +74,7 @@ nav:
       - Pretrained models: pretrained.md
   - Bundled tasks and methods:
       - Position coupling: coupling.md
+      - The Chomsky-hierarchy benchmark: chomsky.md
       - Unseen symbols: unseen-symbols.md
       - Mask priors: masks.md
       - Templatic generation: templatic.md

@@ -35,7 +35,7 @@ from rulebound.settings import suggest
 from rulebound.sweeps import sweep as sweeps
 from rulebound.sweeps.finished import open_all
 from rulebound.sweeps.grid import read_sweep
-from rulebound.tasks.registry import TASKS, import_task, is_imported, task_type
+from rulebound.tasks.registry import TASKS, import_task, is_imported, listed_name, task_type
 from rulebound.tasks.task import TRAINING_SPLIT, Task
 from rulebound.training.callbacks import Callback, checked_callbacks
 from rulebound.training.recipe import DEFAULT, Recipe, bundled_recipe, read_recipe, recipe_names
@@ -100,6 +100,7 @@ def train(
         raise RuleboundError(f"--layout, --allow-noise, --skip-bad-rows, {FILE_FLAGS} are for a file of examples.")
     if isinstance(source, type) or (isinstance(source, str) and _names_object(source)):
         source = import_task(source)
+    source = listed_name(source) if isinstance(source, str) else source
     chosen = _find_recipe(source, recipe)
     folder = Path("runs", f"{chosen.task.rpartition(':')[2]}-{chosen.name}-{seed or 0}") if out is None else Path(out)
     config = Config.new(chosen.updated(settings or {}), seed or 0)
@@ -304,7 +305,7 @@ def data(
 ) -> Iterator[dict[str, Any]]:
     """Examples with their `input`, `output`, `tokens`, `segments` and `levels`, as `recipe` writes them."""
     load_plugins(plugins)
-    name = task if isinstance(task, str) and not _names_object(task) else import_task(task)
+    name = listed_name(task) if isinstance(task, str) and not _names_object(task) else import_task(task)
     if task_type(name).from_file:
         raise RuleboundError("The examples of a file are in that file. Name a task; see `rulebound tasks`.")
     chosen = bundled_recipe(name, recipe).updated(settings or {}).completed()

@@ -7,8 +7,9 @@ from functools import reduce
 from random import Random
 
 import pytest
-from helpers import shared_case
+from helpers import ROOT, TINY, shared_case
 
+import rulebound
 from rulebound import RuleboundError
 from rulebound.structure.format import symbols_of
 from rulebound.tasks.chomsky import CHOMSKY_TASKS
@@ -200,3 +201,26 @@ def test_brackets_may_be_nested_to_any_depth():
 def test_sorting_refuses_more_numbers_than_it_has():
     with pytest.raises(RuleboundError, match="cannot draw an input of 1,001"):
         drawn("sorting", 1001, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "scheme", "text"),
+    [
+        ("solve_equation", "randomised", "(x+2)=4"),
+        ("stack-manipulation", "absolute", "0-"),
+        ("s5-words", "alibi", "21345"),
+    ],
+)
+def test_a_task_is_trained_reopened_and_asked(name, scheme, text, tmp_path):
+    trained = rulebound.train(name, out=tmp_path, settings={**TINY, "training.steps": 2, "positions.scheme": scheme})
+    run = rulebound.load(tmp_path)
+    assert run.evaluate() == trained.results["splits"]
+    assert run.predict(text) == trained.predict(text)
+    (row,) = rulebound.data(name, split="length-45", count=1)
+    assert run.task.answer(row["input"]) == row["output"]
+
+
+def test_the_manual_has_a_right_example_of_every_task():
+    rows = re.findall(r"\| `([\w-]+)` \| `(.+?)` \| `(.+?)` \|", (ROOT / "docs" / "chomsky.md").read_text("utf-8"))
+    assert [name for name, _, _ in rows] == list(TASKS)
+    assert [TASKS[name].answer(text) for name, text, _ in rows] == [answer for _, _, answer in rows]

@@ -61,6 +61,11 @@ def is_imported(name: str) -> bool:
     return ":" in name
 
 
+def listed_name(name: str) -> str:
+    """A built-in task's name with hyphens, if it was written with underscores, as papers do. Any other as it is."""
+    return hyphenated if (hyphenated := name.replace("_", "-")) in TASKS else name
+
+
 def task_type(name: str) -> type[Task]:
     known: dict[str, type[Task]] = {
         **TASKS,
