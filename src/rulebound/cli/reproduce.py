@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from statistics import median
 from typing import Annotated, Any
@@ -5,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import rulebound
-from rulebound.cli.options import AsJson, Assignments, Device, Jobs, PluginNames, Stack, parse_settings
+from rulebound.cli.options import AsJson, Assignments, Device, PluginNames, Stack, parse_settings
 from rulebound.cli.output import say, say_json, say_table
 from rulebound.reproductions.claim import Claim
 from rulebound.reproductions.claims.registry import CLAIMS
@@ -18,7 +19,7 @@ def reproduce(
     out: Annotated[Path | None, typer.Option(help="The runs' folder. [default: runs/reproduce-NAME]")] = None,
     assignments: Assignments = None,
     device: Device = "cpu",
-    jobs: Jobs = 1,
+    jobs: Annotated[int | None, typer.Option(help="How many runs to train at once. [default: 1; chomsky: 2]")] = None,
     stack: Stack = 1,
     slurm: Annotated[Path | None, typer.Option(help="Submit the runs, with this TOML file's table slurm.")] = None,
     data: Annotated[Path | None, typer.Option(help="For pronunciation: the folder of the shared task's data.")] = None,
@@ -34,6 +35,8 @@ def reproduce(
             say_table(["name", "description"], listing.items())
         return
     settings = parse_settings(assignments)
+    if jobs is None:
+        jobs = min(CLAIMS[name].jobs, os.cpu_count() or 1) if name in CLAIMS else 1
     result = rulebound.reproduce(
         name,
         full=full,

@@ -26,7 +26,8 @@ class Claim:
 
     `programs` are bundled PSL programs to score on the same problems as the arms. A `study` names the function, as
     `module:name` in `studies`, that measures what is no comparison of recipes. Each arm first tries the settings
-    in `trials` on one tuning seed, and takes those that fit and do best on validation data.
+    in `trials` on one tuning seed, and takes those that fit and do best on validation data. With `full_study` the
+    study has a full size too. The command trains up to `jobs` runs at once, unless it is given `--jobs`.
     """
 
     description: str
@@ -40,6 +41,8 @@ class Claim:
     study: str | None = None
     trials: tuple[Mapping[str, Any], ...] = ()
     reads_data: bool = False
+    full_study: bool = False
+    jobs: int = 1
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ def reproduce(name: str, options: Options) -> dict[str, Any]:
     if name not in CLAIMS:
         raise RuleboundError(f"There is no reproduction named {quote(name)}.{suggest(name, CLAIMS)}")
     claim = CLAIMS[name]
-    if options.full and not claim.full_arms:
+    if options.full and not (claim.full_arms or claim.full_study):
         raise RuleboundError(f"The reproduction {name} has one size only. Leave out --full.")
     if options.data is not None and not claim.reads_data:
         raise RuleboundError(f"The reproduction {name} reads no folder of data. Leave out --data.")
@@ -74,7 +74,7 @@ def _train_arms(claim: Claim, options: Options) -> tuple[dict[str, list[Run]], l
         name: [(f"{name}-{seed}", recipe, seed) for seed in dict.fromkeys(options.seeds or arms[name].seeds)]
         for name, recipe in recipes.items()
     }
-    return _train_groups(jobs, options), tables
+    return train_groups(jobs, options), tables
 
 
 def _tune(
@@ -85,7 +85,7 @@ def _tune(
         for name, recipe in recipes.items()
     }
     chosen, rows = {}, []
-    for name, runs in _train_groups(jobs, options).items():
+    for name, runs in train_groups(jobs, options).items():
         merits = []
         for run in runs:
             (metric, fit), (_, score) = (next(iter(run.results["splits"][split].items())) for split in _TUNING_SPLITS)
@@ -98,7 +98,8 @@ def _tune(
     return chosen, Table(f"Tuning trials, on seed {_TUNING_SEED}", ("arm", "settings", *_TUNING_SPLITS, ""), rows)
 
 
-def _train_groups(groups: Mapping[str, list[tuple[str, Recipe, int]]], options: Options) -> dict[str, list[Run]]:
+def train_groups(groups: Mapping[str, list[tuple[str, Recipe, int]]], options: Options) -> dict[str, list[Run]]:
+    """Start or resume each group's runs, which are given as a folder's name, a recipe and a seed."""
     jobs = [
         Job(options.folder / folder, recipe.updated(options.settings), seed)
         for members in groups.values()

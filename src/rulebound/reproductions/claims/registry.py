@@ -108,6 +108,19 @@ CLAIMS = {
         ),
         study="machines:machines",
     ),
+    "chomsky": Claim(
+        description="The 15 Chomsky-hierarchy tasks: plain transformers, randomised positions, and ours from a file.",
+        study="chomsky:chomsky",
+        full_study=True,
+        jobs=2,
+        published=(
+            (
+                "Recalled, and not checked against the papers' tables: with a score of 90 as solved, the best seed of "
+                "a transformer solves 2 of the 15 tasks, with randomised positions 4, and the Tape-RNN 11.",
+                "Delétang et al., arXiv 2207.02098; Ruoss et al., arXiv 2305.16843",
+            ),
+        ),
+    ),
     "pronunciation": Claim(
         description="Words to pronunciations along a learned pointer, beside a shared task's baseline. Needs --data.",
         study="pronunciation:pronunciation",

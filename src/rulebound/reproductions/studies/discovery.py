@@ -115,6 +115,16 @@ def learn_rows(rows: list[Example], folder: Path, seed: int, options: Options, a
     return learn(request, folder, resume=True, overwrite=False)
 
 
+def refusal(error: RuleboundError, folder: Path) -> str:
+    """The verdict that an error of `learn_rows` stands for. One that is no result of discovery is raised again."""
+    if isinstance(error, NoRuleError):
+        return "refused"
+    # A study's files are sound, so a complaint about one of their lines is a failure of discovery.
+    if str(error).startswith(f"{folder.with_suffix('.csv')}, line "):
+        return "refused for a row"
+    raise error
+
+
 def remembered(folder: Path, options: Options, measure: Callable[[], Row], kind: type[Row]) -> Row:
     """A row of a table. It is measured only if no earlier attempt with these settings left it beside `folder`.
 
@@ -148,12 +158,7 @@ def try_rule(rule: rules.Rule, trial: Trial, options: Options, certify: bool = F
         try:
             run = learn_rows(rows, folder, trial.seed, options, trial.noisy)
         except RuleboundError as error:
-            # The study's files are sound, so a complaint about one of their lines is a failure of discovery.
-            blames_row = str(error).startswith(f"{folder.with_suffix('.csv')}, line ")
-            if not (blames_row or isinstance(error, NoRuleError)):
-                raise
-            verdict = "refused" if isinstance(error, NoRuleError) else "refused for a row"
-            return {"verdict": verdict, "CPU s": round(time.process_time() - began, 1)}
+            return {"verdict": refusal(error, folder), "CPU s": round(time.process_time() - began, 1)}
         status = run.certify().status if certify else None
         # A resumed run searches again, but keeps its training. That must count, even if a part then counts twice.
         seconds = time.process_time() - began + resumed * run.results["train_cpu_seconds"]
