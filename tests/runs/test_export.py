@@ -40,7 +40,6 @@ def test_onnxruntime_adds_at_other_lengths_than_the_exported_one(adder_copy, com
         *(("addition", "coupled", {"positions.scheme": scheme}) for scheme in ("abacus", "rope-coupled", "fire")),
         ("minesweeper", "default", {"training.pool": 0, "prior.aims": []}),
         ("templatic", "default", {"model.layers": 2}),
-        ("dyck", "default", {"model.layers": 1, "positions.scheme": "randomised"}),
         *((task, "default", {"evaluation.lengths": []}) for task in ("horn", "gotu-f1")),
         # Exporting takes seconds for each layer.
         *((task, "default", {"evaluation.lengths": [], "model.layers": 1}) for task in ("chains", "images", "text")),

@@ -18,7 +18,10 @@ from rulebound.training.recipe import bundled_recipe
 SMALL = {"model.width": 16, "model.feed_forward": 16, "model.heads": 2, "model.head_width": 8}
 QUICK = {**SMALL, "training.steps": 3, "data.max_length": 4, "evaluation.lengths": [5], "evaluation.count": 3}
 NEED_LEVELS = ("coupled", "rope-coupled", "hints", "hints-random-start")
-NEED_NONE = ("none", "absolute", "random-start", "rope", "alibi", "fire", "abacus")
+NEED_NONE = (
+    *("none", "absolute", "random-start", "rope", "alibi", "fire", "abacus"),
+    *("sinusoidal", "relative", "randomised", "randomised-sinusoidal"),
+)
 
 
 class Doubled(TextTask):

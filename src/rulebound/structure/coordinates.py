@@ -94,16 +94,16 @@ class Coordinates:
         return torch.tensor([*symbolic, False], device=self.tokens.device)[self.segments]
 
     def in_prompt(self) -> Bool[Tensor, "batch length"]:
-        """Whether a token is part of the prompt. That ends with the segment `equals`, or else before `answer`."""
-        if "equals" in self.segment_names:
-            equals = self.segments == self.segment_names.index("equals")
-            written = equals.cumsum(1) > equals.long()
+        """Whether a token is part of the prompt. That ends with the first `equals` or `move`, or before `answer`."""
+        if last := next((name for name in ("equals", "move") if name in self.segment_names), None):
+            ending = self.segments == self.segment_names.index(last)
+            written = ending.cumsum(1) > ending.long()
         elif "answer" in self.segment_names:
             written = (self.segments == self.segment_names.index("answer")).cumsum(1) > 0
         else:
             raise RuleboundError(
                 "the position scheme must know where the prompt ends, but the task's layout has no segment named "
-                "equals or answer. Choose another positions.scheme."
+                "equals, move or answer. Choose another positions.scheme."
             )
         return ~written & (self.segments != PADDING)
 

@@ -95,6 +95,8 @@ class PositionScheme(nn.Module):
     ) -> None:
         """`levels` counts the layout's position IDs, and `tokens` the task's vocabulary. The rest are the model's."""
         super().__init__()
+        if type(settings) is PositionSettings:  # the scheme's own keys then have their defaults
+            settings = self.settings_type.model_validate(settings.model_dump(exclude_unset=True))
         self.settings = settings
         self.levels, self.width, self.heads, self.layers = levels, width, heads, layers
         self.hints = Hints(tokens, settings.hints) if self.hinted else None
