@@ -64,6 +64,7 @@ nav:
   - From a file of examples:
       - Finding the rule: discovery.md
       - Rules with hidden state: machines.md
+      - Counters, stacks and parts: counters.md
       - Data with exceptions: approximate.md
       - File formats: files.md
   - Your own research:
@@ -73,8 +74,8 @@ nav:
       - Sweeps, speed and scale: scale.md
       - Pretrained models: pretrained.md
   - Bundled tasks and methods:
+      - The Chomsky hierarchy: chomsky.md
       - Position coupling: coupling.md
-      - The Chomsky-hierarchy benchmark: chomsky.md
       - Unseen symbols: unseen-symbols.md
       - Mask priors: masks.md
       - Templatic generation: templatic.md

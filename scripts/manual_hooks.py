@@ -9,9 +9,9 @@ ROW = re.compile(r"^\| `(?P<name>[\w.]+)` \| (?P<purpose>.+) \| (?P<example>\[.+
 
 MEMBERS = {
     "ColumnTask": [],
-    "Coordinates": ["is_symbol"],
+    "Coordinates": ["is_symbol", "in_prompt"],
     "Format": [],
-    "PositionScheme": ["setup", "number", "draw", "embedding", "rotation", "score_bias"],
+    "PositionScheme": ["setup", "number", "draw", "augment", "embedding", "rotation", "score_bias"],
     "Readout": [],
     "Run": ["predict", "answers", "rank", "evaluate", "certify", "inspect", "results", "metrics", "settings"],
     "Task": ["vocabulary", "sample", "splits", "locate", "predict", "score"],
