@@ -28,7 +28,7 @@ _SLOW = {
     *("test_certificate", "test_compiling", "test_decoding", "test_discovery", "test_docs", "test_doubts"),
     *("test_export", "test_fast_paths", "test_logic", "test_nothing_lost", "test_plugins", "test_random_tasks"),
     *("test_ranks", "test_runs", "test_sweeps", "test_audit", "test_certificate_trust", "test_cli", "test_approximate"),
-    *("test_peft", "test_on_device", "test_stack", "test_machines", "test_installed"),
+    *("test_peft", "test_on_device", "test_stack", "test_machines", "test_installed", "test_further"),
 }
 
 

@@ -1,4 +1,5 @@
 import runpy
+from functools import partial
 from random import Random
 
 import pytest
@@ -11,11 +12,11 @@ import rulebound
 from rulebound import Example, RuleboundError
 from rulebound.decoding.tracing import context_logits
 from rulebound.discovery.choice import _simplest
-from rulebound.discovery.machines.search import find_machine
+from rulebound.discovery.machines.search import WORK, find_machine
 from rulebound.reporting.python_module import machine_values, module_source
 from rulebound.reproductions.studies.discovery import corrupt
 from rulebound.reproductions.studies.further_rules import FURTHER
-from rulebound.reproductions.studies.machine_rules import UNBOUNDED
+from rulebound.reproductions.studies.machine_rules import MACHINES, UNBOUNDED
 from rulebound.reproductions.studies.rules import Rule, several, string
 from rulebound.structure.layouts.stack import layout_of
 from rulebound.structure.layouts.trace import TraceLayout
@@ -100,15 +101,27 @@ def test_a_stack_that_the_rows_hardly_fill_is_not_settled():
     assert (found.shallow, found.settled) == (True, False)
 
 
-def test_a_counter_is_preferred_to_states_that_count_as_far_as_the_rows_go():
-    def machine(tolerance, work, further=False):
-        return find_machine(rows, tolerance, work, further)
+@pytest.mark.parametrize(
+    ("name", "symbols", "count"),
+    [
+        ("backspace", "abcde<<<", 300),
+        ("backspace", "abcde<<<", 600),
+        ("empty-shelf", "rsss", 300),
+        ("empty-shelf", "rsss", 600),
+        ("empty-shelf", "rrrrs", 3000),
+    ],
+)
+def test_a_counter_is_preferred_to_states_that_count_as_far_as_the_rows_go(name, symbols, count):
+    # From a tenth to three quarters of these rows reach the last state.
+    machine = partial(find_machine, rows_of(Rule(string(symbols), FURTHER[name].answer), count))
+    plain = machine(0.0, WORK)
+    assert (plain.settled, _simplest(machine, plain, WORK).rule.store) == (True, "counter")
 
-    # Stock is seldom high, so a few states explain every row.
-    shelf = Rule(string("rsss"), FURTHER["empty-shelf"].answer)
-    rows = [row for row in rows_of(shelf, 1500, 16) if row.input.count("r") <= 5]
-    plain = machine(0.0, 2_000_000)
-    assert (plain.settled, _simplest(machine, plain, 2_000_000).rule.store) == (True, "counter")
+
+def test_a_plain_machine_with_distant_states_is_kept_where_nothing_else_is_smaller():
+    machine = partial(find_machine, rows_of(MACHINES["binary-to-hex"], 2000, 14))
+    plain = machine(0.0, WORK)
+    assert (plain.settled, plain.thins_out, _simplest(machine, plain, WORK)) == (True, True, plain)
 
 
 @st.composite

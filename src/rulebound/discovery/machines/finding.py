@@ -14,7 +14,7 @@ from rulebound.structure.transducer import Edge, Pass, Transducer
 MAX_THIN = 0.03
 SPARE_LENGTH = 3
 LEAST_DEPTH = 3
-_THIN_STATE, _RARE_STATE = 0.1, 0.01
+_RARE_STATE = 0.01
 _LONG_ROWS = 20
 
 
@@ -43,8 +43,11 @@ class Finding(NamedTuple):
 
     @property
     def thins_out(self) -> bool:
-        """Whether few rows reach some state that lies far from the start, as they would the last of a count."""
-        return self.weight.rarest < _THIN_STATE
+        """Whether only some rows reach a state that lies far from the start, as they would the last of a count.
+
+        Their share says nothing, since it is large wherever the symbols that count up are common.
+        """
+        return self.weight.rarest < 1
 
     @property
     def shallow(self) -> bool:
