@@ -51,6 +51,15 @@ def test_a_run_of_format_version_1_still_opens(tmp_path):
     assert rulebound.report(run, out=tmp_path / "report.html").exists()
 
 
+def test_a_run_of_format_version_2_still_opens(tmp_path):
+    run = rulebound.load(ROOT / "tests" / "stored" / "run-2-counter")
+    (deep,) = run.answers(["abc" * 100 + "<" * 298])
+    assert (deep.answer, deep.doubt, run.results["verdict"]) == ("ab", None, "ok")
+    assert "needs a counter" in run.certify().reason
+    assert "goes up at '<'" in " ".join(rulebound.explain(run.path)["words"])
+    assert rulebound.report(run, out=tmp_path / "report.html").exists()
+
+
 def test_the_seed_decides_the_weights_and_the_callers_state_is_untouched(tmp_path):
     state, threads = torch.get_rng_state(), torch.get_num_threads()
     settings = {**TINY, "prior.harden": False, "training.threads": 2}
