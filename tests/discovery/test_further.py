@@ -1,3 +1,4 @@
+import re
 import runpy
 from functools import partial
 from random import Random
@@ -12,6 +13,7 @@ import rulebound
 from rulebound import Example, RuleboundError
 from rulebound.decoding.tracing import context_logits
 from rulebound.discovery.choice import _simplest
+from rulebound.discovery.machines.rivals import rival_warning
 from rulebound.discovery.machines.search import WORK, find_machine
 from rulebound.reporting.python_module import machine_values, module_source
 from rulebound.reproductions.studies.discovery import corrupt
@@ -47,7 +49,7 @@ def wrong_on(found, rule):
         ("dna-palindrome", 600, PARTS),
         ("backspace", 800, "a counter"),
         ("who-leads", 600, "a counter"),
-        ("outer-commas", 600, "a stack"),
+        ("outer-commas", 2000, "a stack"),
         ("boolean-formulas", 600, "a stack"),
     ],
 )
@@ -122,6 +124,35 @@ def test_a_plain_machine_with_distant_states_is_kept_where_nothing_else_is_small
     machine = partial(find_machine, rows_of(MACHINES["binary-to-hex"], 2000, 14))
     plain = machine(0.0, WORK)
     assert (plain.settled, plain.thins_out, _simplest(machine, plain, WORK)) == (True, True, plain)
+
+
+def test_a_depth_counts_only_as_far_as_the_rows_come_back_from_it():
+    # In six events a shelf can fill to six, but hardly any row then sells three.
+    machine = partial(find_machine, rows_of(Rule(string("rs"), FURTHER["empty-shelf"].answer), 2000, 6))
+    found = _simplest(machine, machine(0.0, WORK), WORK)
+    assert (found.rule.store, found.weight.depth, found.settled) == ("counter", 2, False)
+
+
+def test_a_checksum_that_fits_only_because_each_no_is_one_edit_away_names_its_rival(tmp_path):
+    random, rows = Random(0), []
+    for _ in range(400):
+        text = ""
+        for _ in range(random.randint(1, 10)):
+            place = random.randint(0, len(text))
+            text = text[:place] + "()" + text[place:]
+        place = random.randrange(len(text))
+        rows += [Example(text, "yes"), Example(text[:place] + "()"[text[place] == "("] + text[place + 1 :], "no")]
+    path = write_rows(tmp_path / "rows.csv", rows)
+    reason = rulebound.train(path, out=tmp_path / "run", settings={"training.steps": 100}).results["reason"]
+    [text] = re.findall(r"needs a stack. It answers '([()]+)' with 'no', and this machine with 'yes'", reason)
+    assert UNBOUNDED["balanced-brackets"].answer(text) != UNBOUNDED["balanced-brackets"].answer("()")
+
+
+@pytest.mark.parametrize("name", ["parity", "even-pairs"])
+def test_a_finite_rule_of_two_labels_has_no_rival(name):
+    rows = rows_of(MACHINES[name], 500)
+    found = find_machine(rows)
+    assert (found.settled, rival_warning(found, rows)) == (True, "")
 
 
 @st.composite

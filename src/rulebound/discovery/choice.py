@@ -9,6 +9,7 @@ from typing import Protocol
 from rulebound.discovery.disputes import MAX_NOISE
 from rulebound.discovery.hypothesis import Hypothesis, Request
 from rulebound.discovery.machines.finding import Finding
+from rulebound.discovery.machines.rivals import rival_warning
 from rulebound.discovery.machines.search import WORK, find_machine
 from rulebound.discovery.machines.traces import Traces
 from rulebound.discovery.machines.weighing import FIRM
@@ -48,7 +49,8 @@ def choose(request: Request, only_windows: bool = False) -> Hypothesis:
         return Windows(request).trained()
     machine = cache(partial(find_machine, rows))
     if _has_word_labels(rows) and (found := _settled(machine, WORK)):
-        return Traces(request, _simplest(machine, found, WORK) or found)
+        found = _simplest(machine, found, WORK) or found
+        return Traces(request, found, rival_warning(found, rows))
     refusal: NoRuleError | None = None
     windows = None
     try:
@@ -66,7 +68,7 @@ def choose(request: Request, only_windows: bool = False) -> Hypothesis:
     work = WORK // 6 if forgotten or (windows and request.allow_noise) else WORK
     exact = _simplest(machine, machine(0.0, work), work)
     if exact and exact.settled:
-        return Traces(request, exact)
+        return Traces(request, exact, rival_warning(exact, rows))
     if forgotten:
         raise _missing_label(request)
     nearly = cache(partial(_nearly_settled, request, machine, exact))
@@ -81,20 +83,23 @@ def choose(request: Request, only_windows: bool = False) -> Hypothesis:
         raise _missing_label(request)
     if exact and exact.weight.thin < _MOSTLY_MEMORISED:
         return Traces(request, exact)
-    raise NoRuleError(f"{refusal} No machine with hidden state was found either.")
+    raise NoRuleError(f"{refusal} No machine fits either, with or without a counter, a stack or parts.")
 
 
 def _simplest(machine: Search, plain: Finding | None, work: int) -> Finding | None:
     """The `plain` machine, unless a rule that reaches further is settled where it is not, or is smaller.
 
-    A finite machine can stand in for a counter as far as the rows go, and then thins out.
+    A finite machine can stand in for a counter as far as the rows go, and then thins out. So a smaller counter wins
+    even if the rows are too shallow to settle it.
     """
     if plain and plain.settled and not plain.thins_out:
         return plain
     further = machine(0.0, work, True)
     if further is None or not (further.settled or further.shallow):
         return plain
-    return min(filter(None, (plain, further)), key=lambda finding: finding.rank)
+    if plain is None or further.size < plain.size:
+        return further
+    return min(plain, further, key=lambda finding: finding.rank)
 
 
 def _nearly_settled(request: Request, machine: Search, exact: Finding | None) -> Finding | None:

@@ -108,7 +108,7 @@ class Plan(Format):
         size = f"as wide as {measure}"
         if answer.extra:
             size = f"{abs(answer.extra)} {'wider' if answer.extra > 0 else 'narrower'} than {measure}"
-        padding = "" if answer.pad is None else f", is filled up with {quote(answer.pad)} on the {answer.pad_side}"
+        padding = "" if answer.pad is None else f", with any {quote(answer.pad)} stripped on the {answer.pad_side},"
         lines = [
             f"Inputs have the form {quote(self.form)}, and their symbols are {unit}.",
             f"The answer is {size}{padding} and is written {answer.direction.replace('-', ' ')}.",

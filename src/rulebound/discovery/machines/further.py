@@ -30,6 +30,15 @@ Reading = tuple[Coded, Peeled]
 
 
 def search_further(rows: Sequence[Example], tolerance: float, work: int) -> list[Finding]:
+    found: list[Finding] = []
+    for findings in kind_by_kind(rows, tolerance, work):
+        found += findings
+        if any(finding.settled for finding in findings):
+            break
+    return found
+
+
+def kind_by_kind(rows: Sequence[Example], tolerance: float, work: int) -> Iterator[list[Finding]]:
     tapes = [coded for tape, spaced in find_tapes(rows) if (coded := encode(tape, spaced, rows))]
     whole = [coded for coded in tapes if not coded.tape.separators]
     # Spaces between words are no part of a rule that counts or halves them.
@@ -41,12 +50,7 @@ def search_further(rows: Sequence[Example], tolerance: float, work: int) -> list
         (_with_counters(small, tolerance, work // 4), work // 12),
         (_in_parts(whole, rows, tolerance), work // 12),
     )
-    found: list[Finding] = []
-    for trials, share in kinds:
-        found += race(list(trials), share)
-        if any(finding.settled for finding in found):
-            break
-    return found
+    return (race(list(trials), share) for trials, share in kinds)
 
 
 def _peeled(coded: Coded, tolerance: float) -> Peeled:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from rulebound.discovery.machines.checksums import solve_checksum
 from rulebound.discovery.machines.coding import encode, find_tapes
 from rulebound.discovery.machines.finding import Finding, can_read, could_be_noise, finding_of
-from rulebound.discovery.machines.further import search_further
+from rulebound.discovery.machines.further import kind_by_kind, search_further
 from rulebound.discovery.machines.picks import Peeled, peel
 from rulebound.discovery.machines.sorts import sort_codes
 from rulebound.discovery.machines.trial import Trial, race, ways
@@ -45,6 +45,13 @@ def find_machine(
     return found._replace(unexplained=frozenset(unexplained))
 
 
+def settled_further(rows: Sequence[Example], work: int) -> Iterator[Transducer]:
+    """Every rule with a stack, a counter or parts that all these rows settle, and not only the first."""
+    searched, work = _budget(rows, work)
+    for findings in kind_by_kind(searched, 0.0, work):
+        yield from (one.rule for one in findings if one.settled and one.rule.needs and not _unexplained(one.rule, rows))
+
+
 def _unexplained(rule: Transducer, rows: Sequence[Example]) -> list[Example]:
     outputs = (" ".join(row.output.split()) if rule.spaced else row.output for row in rows)
     return [
@@ -60,10 +67,14 @@ def _bounded(
     tolerance: float,
     work: int,
 ) -> Finding | None:
+    rows, work = _budget(rows, work)
+    return min(search(rows, tolerance, work), key=lambda finding: finding.rank, default=None)
+
+
+def _budget(rows: Sequence[Example], work: int) -> tuple[Sequence[Example], int]:
     work = int(work * min(1, max(_LEAST_SHARE, len(rows) / _ROWS_FOR_ALL_WORK)))
     rows = rows[:_SEARCHED_ROWS]
-    rows = rows[: max(200, _SEARCHED_SYMBOLS * len(rows) // sum(len(row.input) + 1 for row in rows))]
-    return min(search(rows, tolerance, work), key=lambda finding: finding.rank, default=None)
+    return rows[: max(200, _SEARCHED_SYMBOLS * len(rows) // sum(len(row.input) + 1 for row in rows))], work
 
 
 def _search(rows: Sequence[Example], tolerance: float, work: int) -> list[Finding]:

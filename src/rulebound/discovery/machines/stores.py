@@ -52,7 +52,10 @@ class Store:
         return edge
 
     def depth(self, tape: str) -> int:
-        """The most that the store holds while a plain tape is read."""
+        """The most that the store holds and gives back again while a plain tape is read.
+
+        What is never popped does not show that it was kept.
+        """
         return 0
 
 
@@ -104,7 +107,7 @@ class CounterStore(Store):
         return edge._replace(push=self._tops[max(-self._reach, min(self._reach, count + step))])
 
     def depth(self, tape: str) -> int:
-        return max(map(abs, self._counts(tape)))
+        return _greatest_fall(list(map(abs, self._counts(tape))))
 
 
 class StackStore(Store):
@@ -171,4 +174,8 @@ class StackStore(Store):
 
     def depth(self, tape: str) -> int:
         steps = ((column in self.opens) - (column in self.closes) for column in tape)
-        return max(accumulate(steps, lambda depth, step: max(0, depth + step), initial=0))
+        return _greatest_fall(list(accumulate(steps, lambda depth, step: max(0, depth + step), initial=0)))
+
+
+def _greatest_fall(depths: Sequence[int]) -> int:
+    return max(deepest - depth for deepest, depth in zip(accumulate(depths, max), depths, strict=True))

@@ -34,9 +34,11 @@ _SIZES = ((150, 128, 150), (500, 128, 300), (1500, 256, 500), (4000, 256, 900), 
 class Traces(Hypothesis):
     task: Traced
 
-    def __init__(self, request: Request, finding: Finding) -> None:
+    def __init__(self, request: Request, finding: Finding, warning: str = "") -> None:
+        """`warning` is added to a verdict of `ok`."""
         self.request = request
         self.finding = finding
+        self.warning = warning
         layout = layout_of(finding.rule)
         contexts = sum(1 for _ in layout.lessons())
         feed_forward, steps = next(size for most, *size in _SIZES if contexts <= most)
@@ -106,7 +108,7 @@ class Traces(Hypothesis):
         if finding.shallow:
             return "unsure", (
                 f"{fits} with {finding.rule.needs}, but fewer than {FIRM} of them take that to a depth of "
-                f"{LEAST_DEPTH}. Add inputs that go deeper."
+                f"{LEAST_DEPTH} and back. Add inputs that go deeper."
             )
         if weight.frail:
             return "unsure", (
@@ -123,7 +125,8 @@ class Traces(Hypothesis):
             shown = "It needs no long rows to tell its states apart."
         elif not finding.bounded:
             shown = f"It had stopped growing at length {weight.reach} of {finding.longest}."
-        return "ok", f"{fits}, and the model has learned every step of it. {shown}{self._assumption()}"
+        caveats = self._assumption() + self.warning
+        return "ok", f"{fits}, and the model has learned every step of it. {shown}{caveats}"
 
     def _assumption(self) -> str:
         """What the verdict on a rule that is not finite-state rests on."""
@@ -134,7 +137,7 @@ class Traces(Hypothesis):
         if rule.store:
             rests = (
                 f"The model decides each push and pop, and the layout keeps track of them. The rows go to a depth of "
-                f"{self.finding.weight.depth}, and the verdict assumes that greater depths are treated alike."
+                f"{self.finding.weight.depth} and back, and the verdict assumes that greater depths are treated alike."
             )
         return f" The rule needs {rule.needs}, so it is not finite-state and gets no certificate. {rests}"
 

@@ -27,7 +27,7 @@ class Weight(NamedTuple):
     `reach` is the length of row from which all its states can be told apart, and `frail` counts the states that no
     firm edge leads to. `thin` is the share of rows that take an edge which is not sure, or which no other row takes.
     `late` states are not inferred without the longest rows. The `rarest` state that lies far from the start is reached
-    by this share of the rows. Several rows fill a store to this `depth`.
+    by this share of the rows. Several rows fill a store to this `depth` and empty it as far.
     """
 
     reach: int = 0
