@@ -239,6 +239,13 @@ def test_runs_of_one_recipe_are_told_apart_by_their_settings(untrained, tmp_path
     overrides = {"training.steps": 1, "evaluation.lengths": [3]}
     groups = group_records([Record(untrained), Record(train(tmp_path / "run", "vanilla", overrides))])
     assert [group.label for group in groups] == ["vanilla (training.steps=0)", "vanilla (training.steps=1)"]
+    assert groups[0].description == f"Varied from: {groups[0].first.settings['description']}"
+
+
+def test_a_setting_in_a_label_is_as_the_user_wrote_it(untrained):
+    records = [Record(untrained), Record(untrained)]
+    records[1].settings["positions.scheme"] = written = 'a\\b "c" é'
+    assert group_records(records)[1].label == f'vanilla (positions.scheme="{written}")'
 
 
 def test_published_claims_stand_apart(untrained, page):

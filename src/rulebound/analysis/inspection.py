@@ -1,5 +1,6 @@
 """A model's attention and activations on one input, by layer and head."""
 
+import reprlib
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import cast
@@ -122,4 +123,4 @@ def _check_size(model: Transformer, tokens: int) -> None:
 
 def _check_index(what: str, index: int, count: int) -> None:
     if not isinstance(index, int) or not 0 <= index < count:
-        raise RuleboundError(f"{what} must be from 0 to {count - 1} for this model, not {quote(repr(index))}.")
+        raise RuleboundError(f"{what} must be from 0 to {count - 1} for this model, not {reprlib.repr(index)}.")

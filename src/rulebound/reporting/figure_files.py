@@ -101,7 +101,8 @@ def _write(text: Text, content: str, family: str) -> None:
 
 @cache
 def _font_with(letter: str, preferred: str) -> str | None:
-    installed = {font.name for font in font_manager.fontManager.ttflist if font.fname.lower().endswith(".ttf")}
+    regular = (font for font in font_manager.fontManager.ttflist if font.weight in (400, "normal"))
+    installed = {font.name for font in regular if font.fname.lower().endswith(".ttf")}
     # Some of matplotlib's own fonts have other symbols in the places of letters, or a box for every letter.
     others = sorted(name for name in installed if not name.startswith(("cm", "STIX", "Last Resort")))
     for name in (preferred, _SANS, *others):

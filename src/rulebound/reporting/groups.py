@@ -15,6 +15,7 @@ _WITHOUT_EFFECT = ("description", "training.log_every", "training.checkpoint_sec
 class Group:
     label: str
     records: list[Record]
+    description: str = ""
 
     @property
     def first(self) -> Record:
@@ -59,7 +60,7 @@ def group_records(records: Sequence[Record]) -> list[Group]:
     for record in records:
         members.setdefault(json.dumps(_deciding(record), sort_keys=True), []).append(record)
     firsts = [group[0] for group in members.values()]
-    return [Group(_label(group[0], firsts), group) for group in members.values()]
+    return [_group(group, firsts) for group in members.values()]
 
 
 def differing_settings(records: Sequence[Record]) -> list[str]:
@@ -73,13 +74,22 @@ def _deciding(record: Record) -> dict[str, object]:
     return {key: value for key, value in record.settings.items() if key not in _WITHOUT_EFFECT}
 
 
-def _label(record: Record, everyone: Sequence[Record]) -> str:
+def _group(records: list[Record], everyone: Sequence[Record]) -> Group:
+    record = records[0]
     task, name = record.settings["task"], record.settings["name"]
     namesakes = [other for other in everyone if (other.settings["task"], other.settings["name"]) == (task, name)]
     differences = [
-        f"{key}={json.dumps(str(value)[:8] if key.endswith('sha256') else value, ensure_ascii=False)}"
+        f"{key}={_as_written(str(value)[:8] if key.endswith('sha256') else value)}"
         for key, value in _deciding(record).items()
         if any(other.settings.get(key) != value for other in namesakes)
     ]
     label = name if all(other.settings["task"] == task for other in everyone) else f"{task}: {name}"
-    return f"{label} ({', '.join(differences)})" if differences else label
+    description = record.settings["description"]
+    if not differences:
+        return Group(label, records, description)
+    # A recipe's description may not hold of an arm that changes its settings.
+    return Group(f"{label} ({', '.join(differences)})", records, description and f"Varied from: {description}")
+
+
+def _as_written(value: object) -> str:
+    return f'"{value}"' if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
