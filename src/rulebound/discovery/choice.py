@@ -9,7 +9,6 @@ from typing import Protocol
 from rulebound.discovery.disputes import MAX_NOISE
 from rulebound.discovery.hypothesis import Hypothesis, Request
 from rulebound.discovery.machines.finding import Finding
-from rulebound.discovery.machines.rivals import rival_warning
 from rulebound.discovery.machines.search import WORK, find_machine
 from rulebound.discovery.machines.traces import Traces
 from rulebound.discovery.machines.weighing import FIRM
@@ -49,8 +48,7 @@ def choose(request: Request, only_windows: bool = False) -> Hypothesis:
         return Windows(request).trained()
     machine = cache(partial(find_machine, rows))
     if _has_word_labels(rows) and (found := _settled(machine, WORK)):
-        found = _simplest(machine, found, WORK) or found
-        return Traces(request, found, rival_warning(found, rows))
+        return Traces(request, _simplest(machine, found, WORK) or found)
     refusal: NoRuleError | None = None
     windows = None
     try:
@@ -68,7 +66,7 @@ def choose(request: Request, only_windows: bool = False) -> Hypothesis:
     work = WORK // 6 if forgotten or (windows and request.allow_noise) else WORK
     exact = _simplest(machine, machine(0.0, work), work)
     if exact and exact.settled:
-        return Traces(request, exact, rival_warning(exact, rows))
+        return Traces(request, exact)
     if forgotten:
         raise _missing_label(request)
     nearly = cache(partial(_nearly_settled, request, machine, exact))

@@ -16,9 +16,9 @@ _PROBES = 2000
 
 
 def rival_warning(found: Finding, rows: Sequence[Example]) -> str:
-    """Sentences for a plain machine's verdict. There are none if every rival agrees with it on shuffled rows."""
+    """Sentences for the `ok` of a plain, exact machine; none if every rival agrees with it on shuffled rows."""
     rule, random = found.rule, Random(0)
-    if not found.settled or rule.needs or len({row.output for row in rows}) != 2:
+    if found.wrong or rule.needs or len({row.output for row in rows}) != 2:
         return ""
     fields = (rule.tape.fields(row.input) for row in rows[:_PROBES] if row not in found.unexplained)
     shuffled = {rule.tape.join([random.sample(field, len(field)) for field in row]) for row in fields}

@@ -12,6 +12,7 @@ from rulebound.decoding.tracing import context_logits
 from rulebound.discovery.disputes import DISPUTES_IN_FULL, disagreement, find_disputes, review_reason, unreadable_reason
 from rulebound.discovery.hypothesis import Hypothesis, Request
 from rulebound.discovery.machines.finding import LEAST_DEPTH, MAX_THIN, SPARE_LENGTH, Finding
+from rulebound.discovery.machines.rivals import rival_warning
 from rulebound.discovery.machines.weighing import FIRM
 from rulebound.discovery.questions import MOST_QUESTIONS, question_file, spliced
 from rulebound.discovery.rows import fingerprint, name_lines
@@ -34,11 +35,9 @@ _SIZES = ((150, 128, 150), (500, 128, 300), (1500, 256, 500), (4000, 256, 900), 
 class Traces(Hypothesis):
     task: Traced
 
-    def __init__(self, request: Request, finding: Finding, warning: str = "") -> None:
-        """`warning` is added to a verdict of `ok`."""
+    def __init__(self, request: Request, finding: Finding) -> None:
         self.request = request
         self.finding = finding
-        self.warning = warning
         layout = layout_of(finding.rule)
         contexts = sum(1 for _ in layout.lessons())
         feed_forward, steps = next(size for most, *size in _SIZES if contexts <= most)
@@ -125,7 +124,7 @@ class Traces(Hypothesis):
             shown = "It needs no long rows to tell its states apart."
         elif not finding.bounded:
             shown = f"It had stopped growing at length {weight.reach} of {finding.longest}."
-        caveats = self._assumption() + self.warning
+        caveats = self._assumption() + rival_warning(finding, self.request.rows)
         return "ok", f"{fits}, and the model has learned every step of it. {shown}{caveats}"
 
     def _assumption(self) -> str:
