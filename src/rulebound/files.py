@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 import os
 import platform
 import re
@@ -16,7 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer import from_bytes
+from bs4 import UnicodeDammit
 
 from rulebound.errors import RuleboundError, RuleboundWarning, quote
 from rulebound.version import __version__
@@ -32,8 +31,9 @@ _ABANDONED_AFTER_SECONDS = 24 * 3600
 _PAGE_START = re.compile(rb'<!DOCTYPE html>\s*<html lang="en">\s*<head>(?s:.*)"Content-Security-Policy"')
 _PAGE_SIGNATURE = re.compile(rb"Written by rulebound \d\S*\.\s*</footer>")
 
-_NOT_ASCII = re.compile(r"[^\t-\r -~]")
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be", "cp1252"]
+# Tried in order, after the encoding that a byte-order mark names. Latin-1 takes any bytes, so the library never goes on
+# to ask whichever detector is installed. What only Latin-1 takes is refused.
+_ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
 
 
 @contextmanager
@@ -138,29 +138,20 @@ def write_json(path: Path, content: Any) -> None:
 
 
 def decode_text(raw: bytes, place: str, *, windows_1252: bool = False) -> str:
-    """Decode UTF-8, UTF-16 or UTF-32, with or without a byte-order mark; and Windows-1252, with a warning, if asked.
-
-    The library lists the readings. It would rank them by how much they look like prose, which rows of symbols do
-    not, so none is ruled out for that and the plainest is taken.
-    """
-    readings = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
-    best = max(readings, key=lambda reading: _plainness(str(reading)), default=None)
-    text = "" if best is None else str(best).removeprefix("\ufeff")
-    if best is None or "\0" in text or not (best.bom or best.encoding == "utf_8" or any(_plainness(text))):
-        raise RuleboundError(f"{place}: this is binary or damaged, not Unicode text. Save it as CSV or UTF-8 text.")
-    if best.encoding == "cp1252" and (found := re.search(r"\w*[^\0-\x7f]\w*", text)):
+    """Decode UTF-8, or UTF-16 or UTF-32 with a byte-order mark; and Windows-1252, with a warning, if asked."""
+    if not raw:
+        return ""
+    decoded = UnicodeDammit(raw, user_encodings=_ENCODINGS)
+    text = decoded.unicode_markup or ""
+    if "\0" in text or decoded.original_encoding == "latin-1":
+        raise RuleboundError(f"{place}: this is binary, damaged or in an unknown encoding. Save it as CSV or UTF-8.")
+    if decoded.original_encoding == "windows-1252" and (found := re.search(r"\w{0,20}[^\0-\x7f]\w{0,20}", text)):
         place = f"{place}, line {len(split_lines(text[: found.start()]))}"
         if not windows_1252:
             raise RuleboundError(f"{place}: this is not Unicode text. Save it as UTF-8.")
         message = f"{place}: read {quote(found[0])} as Windows-1252. If that is wrong, save the file as UTF-8."
         warnings.warn(message, RuleboundWarning, stacklevel=2)
     return text
-
-
-def _plainness(text: str) -> tuple[bool, float]:
-    """Whether the start of a text has line breaks and no zeros, and the share of ASCII in it."""
-    start = text[:4096]
-    return "\0" not in start and len(split_lines(start)) > 1, len(_NOT_ASCII.sub("", start)) / (len(start) or 1)
 
 
 def split_lines(text: str) -> list[str]:

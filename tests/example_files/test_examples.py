@@ -66,7 +66,7 @@ def read(tmp_path_factory):
     seed=st.integers(0, 1000),
     delimiter=st.sampled_from(",;\t"),
     header=st.sampled_from([(), ("INPUT", "Output"), ("Eingabe", "Ausgabe"), ("Vorher", "Nachher"), ("甲", "乙")]),
-    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32-le"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
     ending=st.sampled_from(["\n", "\r\n", "\r"]),
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
 )
@@ -226,11 +226,26 @@ def test_windows_1252_is_read_with_a_warning(read, row):
         assert read(table([("input", "output"), ("Ab", "bA"), row], ";").encode("cp1252"))[3] == row
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 def test_symbols_that_look_like_noise_keep_their_encoding(read, encoding):
     for cell in ("#", "ÎÀÎ", "12€$$", "q∧¬p", "♦♠♦♣", "一二三", "😀"):
         rows = [("." + cell, cell), (cell * 2 + ".", cell)][: 1 + (cell != "#")]
-        assert list(read(table(rows).encode(encoding), header=False).values()) == rows
+        assert list(read(f"\ufeff{table(rows)}".encode(encoding), header=False).values()) == rows
+
+
+@pytest.mark.parametrize("cell", ["5µm", "a😀b", "Âµ", "a°b", "é"])
+@pytest.mark.parametrize("plain_rows", [0, 1000])
+def test_valid_utf_8_is_utf_8(read, cell, plain_rows):
+    assert read("input,output\n" + "abc,cba\n" * plain_rows + f"{cell},x\n")[plain_rows + 2] == (cell, "x")
+
+
+@pytest.mark.parametrize(
+    "content", ["привет,тевирп\n".encode("cp866") + b"\x81", BODY.encode("utf-16-le")], ids=range(2)
+)
+def test_no_detector_is_asked_about_other_encodings(read, content, monkeypatch):
+    monkeypatch.setattr("bs4.dammit._chardet_dammit", pytest.fail)
+    with pytest.raises(RuleboundError, match="Save it as CSV or UTF-8"):
+        read(content)
 
 
 def test_flags_settle_what_is_ambiguous(read):
