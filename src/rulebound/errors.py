@@ -29,7 +29,7 @@ class NoRuleError(RuleboundError):
 
 
 class DoubtError(InputError):
-    """With `strict=True`, the rows that a run learned from do not vouch for an answer. The command exits with 1."""
+    """An answer is withheld, since the rows that its run learned from do not vouch for it. The command exits with 1."""
 
 
 class UnsafeRepairError(RuleboundError):

@@ -41,22 +41,22 @@ def test_predict_takes_arguments_as_typed(adder_folder, command):
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_predict_reads_standard_input(adder_folder, command, encoding, ending):
     text = ending.join(["653+49", "", "9" * 5000 + "+1", "1 + 2", ""])
-    assert command("predict", adder_folder, stdin=text.encode(encoding)) == (0, f"702\n1{'0' * 5000}\n3\n", "")
+    assert command("predict", adder_folder, stdin=text.encode(encoding)) == (0, f"702\n\n1{'0' * 5000}\n3\n", "")
 
 
 @pytest.mark.parametrize(
-    ("inputs", "stdin", "message"),
+    ("inputs", "stdin", "out", "message"),
     [
-        (["12+"], b"", "'12+' has nothing for b"),
-        (["1+1", "1a+2"], b"", "input 2: '1a+2' has 'a'"),
-        ([], b"1+1\n\n1a+2\n", "standard input, line 3: '1a+2'"),
-        ([], b"1+1\n\xff+2\n", "standard input, line 2: this is not Unicode"),
-        ([], b"1+1\n\x1b[2J+" + b"2" * 10_000, r"line 2: '\x1b[2J+2"),
+        (["12+"], b"", "", "'12+' has nothing for b"),
+        (["1+1", "1a+2"], b"", "2\n\n", "input 2: '1a+2' has 'a'"),
+        ([], b"1+1\n\n1a+2\n2+2", "2\n\n\n4\n", "standard input, line 3: '1a+2'"),
+        ([], b"1+1\n\xff+2\n", "", "standard input, line 2: this is not Unicode"),
+        ([], b"1+1\n\x1b[2J+" + b"2" * 10_000, "2\n\n", r"line 2: '\x1b[2J+2"),
     ],
 )
-def test_predict_names_the_bad_input(adder_folder, command, inputs, stdin, message):
+def test_predict_names_the_bad_input(adder_folder, command, inputs, stdin, out, message):
     outcome = command("predict", adder_folder, *inputs, stdin=stdin)
-    assert (outcome.code, outcome.out) == (2, "")
+    assert (outcome.code, outcome.out) == (2, out)
     assert message in outcome.err
     assert len(outcome.err) < 200
 

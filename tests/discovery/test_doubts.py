@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rulebound
-from rulebound import Answer, DoubtError, Example, Field, Format, RuleboundError, RuleboundWarning
+from rulebound import Answer, DoubtError, Example, Field, Format, RuleboundError
 from rulebound.discovery import twin_inputs as twins
 from rulebound.evidence.forms import Forms
 from rulebound.reproductions.studies.doubts import count_doubts
@@ -40,26 +40,26 @@ def test_every_wrong_answer_comes_with_a_doubt(name, tmp_path):
 
 def test_the_command_says_its_doubts(incrementer, command):
     plain = command("predict", incrementer.path, "1011", "1111")
-    assert (plain.code, plain.out.split()[0], plain.err.count("doubt about '1111'")) == (0, "1100", 1)
+    assert (plain.code, plain.out, plain.err.count("no answer for '1111'")) == (1, "1100\n\n", 1)
     strict = command("predict", incrementer.path, "--json", "--strict", stdin=b"1011\n1111\n")
     sure, unsure = json.loads(strict.out)["answers"]
-    assert (strict.code, strict.err, sure) == (1, "", {"answer": "1100", "doubt": None})
+    assert (strict.code, strict.err, sure) == (1, "", {"input": "1011", "answer": "1100", "doubt": None})
     assert "no row" in unsure["doubt"]
     assert command("predict", incrementer.path, "--strict", "10" * 500).code == 0
 
 
 def test_python_says_its_doubts(incrementer):
     assert incrementer.answers("1011") == [("1100", None)]
-    with pytest.warns(RuleboundWarning, match="1 of 2 answers"):
-        incrementer.predict(["1011", "1111"])
     with pytest.raises(DoubtError) as raised:
-        incrementer.predict(["1011", "1111"], strict=True)
+        incrementer.predict(["1011", "1111"])
     assert raised.value.index == 1
 
 
-def test_a_run_without_evidence_says_so_once(command):
-    outcome = command("predict", ROOT / "tests" / "stored" / "run-1-file", "--strict", "1011", "1111")
-    assert (outcome.code, outcome.out, outcome.err.count("cannot be checked")) == (0, "1100\n10000\n", 1)
+def test_a_run_without_evidence_vouches_for_no_answer(command):
+    arguments = ("predict", ROOT / "tests" / "stored" / "run-1-file", "1011", "1111")
+    outcome = command(*arguments)
+    assert (outcome.code, outcome.out, outcome.err.count("no record of its rows")) == (1, "\n\n", 2)
+    assert command(*arguments, "--guess")[:2] == (0, "1100\n10000\n")
 
 
 @pytest.mark.parametrize("kept", [None, 40])

@@ -325,7 +325,7 @@ def test_the_commands(command, tmp_path, target):
     assert command("psl", "check", source) == (0, f"{source}: no errors, 0 warnings.\n", "")
     assert command("psl", "compile", source, "--to", target, "--out", out).code == 0
     assert command("psl", "run", out, "x y", "--max-new-tokens", 2).out == "x x\n"
-    assert command("psl", "run", out, stdin=b". a\r\n\r\n. b\r\n").out == ".\n.\n"
+    assert command("psl", "run", out, stdin=b". a\r\n\r\n. b\r\n").out == ".\n\n.\n"
     again = command("psl", "compile", source, "--to", target, "--out", out)
     assert (again.code, "--overwrite" in again.err) == (2, True)
     assert command("psl", "compile", source, "--to", target, "--out", out, "--overwrite").code == 0
@@ -369,7 +369,7 @@ def test_compiling_never_replaces_a_run_or_other_files(command, adder_copy):
 )
 def test_bad_commands(command, arguments, stdin, message):
     result = command("psl", *arguments, stdin=stdin)
-    assert (result.code, result.out) == (2, "")
+    assert (result.code, result.out) == (2, "\n" * len(stdin.splitlines()))
     assert message in result.err
 
 

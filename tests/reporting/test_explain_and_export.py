@@ -234,7 +234,7 @@ def test_states_stand_apart_and_inside_the_picture(states):
 
 def test_commands_take_empty_answers_and_point_to_explain(machine, command, tmp_path):
     assert command("predict", machine.path, stdin=b'"a"\nb\n"c\n').out == "\nb\n\n"
-    assert command("predict", machine.path, "a\nb").out == "a\\nb\n"
+    assert command("predict", machine.path, "a\nb", "--guess").out == "a\\nb\n"
     rows = write_rows(tmp_path / "rows.csv", [('"a"', ""), ("ab", "ab"), ("c", ""), ("d", "d")])
     assert rulebound.evaluate(machine.path, data=rows)["data"] == {"exact_match": 0.75, "count": 4}
     copy = shutil.copytree(machine.path, tmp_path / "copy")

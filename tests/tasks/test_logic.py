@@ -179,10 +179,13 @@ def beginner(tmp_path_factory):
 def test_problems_in_any_json_layout(beginner, command, tmp_path, lay_out, second):
     records = [json.loads(PROBLEM) | {"label": 1}, json.loads(UNPROVABLE) | {"label": 0}]
     outcome = command("predict", beginner.path, stdin=lay_out(records).encode())
-    assert (outcome.code, outcome.out) == (0, command("predict", beginner.path, PROBLEM, UNPROVABLE).out)
+    blank = "\n\n" if second == "line 4" else ""
+    answers = command("predict", beginner.path, PROBLEM, UNPROVABLE).out.splitlines()
+    assert (outcome.code, outcome.out) == (0, f"{blank}{answers[0]}\n{answers[1]}\n")
     outcome = command("predict", beginner.path, stdin=lay_out([records[0], {"rules": []}]).encode())
-    assert (outcome.out, f"standard input, {second}: " in outcome.err) == ("", True)
-    assert "cut short" in command("predict", beginner.path, stdin=lay_out(records)[:-3].encode()).err
+    assert (outcome.out, f"standard input, {second}: " in outcome.err) == (f"{blank}{answers[0]}\n\n", True)
+    outcome = command("predict", beginner.path, stdin=lay_out(records)[:-3].encode())
+    assert (outcome.code, ("standard input, line 4: " if blank else "cut short") in outcome.err) == (2, True)
 
     (tmp_path / "problems").write_bytes(lay_out(records).encode())
     assert json.loads(read_problems(tmp_path / "problems")[second].input) == records[1]

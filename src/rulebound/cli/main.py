@@ -43,8 +43,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("train")(train.train)
-# An input may begin with a minus sign.
-app.command("predict", context_settings={"ignore_unknown_options": True})(predict.predict)
+# An input may begin with a minus sign, so this command has no option of one letter.
+app.command("predict", context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})(
+    predict.predict
+)
 app.command("eval")(evaluate.evaluate)
 app.command("explain")(explain.explain)
 app.command("certify")(certify.certify)
@@ -108,7 +110,8 @@ def _end_unread(arguments: list[str] | None) -> NoReturn:
 
 def _run(arguments: list[str] | None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        # A pipe or a file gets UTF-8 whatever the locale, so that no character of an answer is replaced.
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     try:
         with show_progress(), warnings.catch_warnings():
             warnings.simplefilter("always", RuleboundWarning)

@@ -20,6 +20,13 @@ def say(line: Line) -> None:
     print(printable(line) if isinstance(line, str) else "\t".join(map(printable, line)))
 
 
+def say_answer(line: Line) -> None:
+    """Print exactly one line. A terminal is shown control characters by name, and a pipe gets them as they are."""
+    cells = [line] if isinstance(line, str) else [cell.replace("\t", "\\t") for cell in line]
+    cells = [cell.replace("\n", "\\n").replace("\r", "\\r") for cell in cells]
+    print("\t".join(map(printable, cells) if sys.stdout.isatty() else cells))
+
+
 def note(text: str) -> None:
     print(printable(text), file=sys.stderr)
 

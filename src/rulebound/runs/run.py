@@ -44,6 +44,7 @@ from rulebound.training.build_model import build_model, wanted_pairs
 from rulebound.training.devices import threads
 
 _TEXTS = (files.RESULTS, files.METRICS)
+_NO_RECORD = "the release that trained this run kept no record of its rows to check answers against; train it again"
 
 
 class Prediction(NamedTuple):
@@ -74,9 +75,8 @@ class Run:
         self.model: Transformer = joined(members).eval()
         load_weights(self.model, read_tensors(weights)[0], weights)
         self._evidence: Evidence | MachineEvidence | Calibration | None = None
-        self._unchecked = self.task.from_file
-        if self._unchecked and (self._config.format_version > 1 or (source / files.EVIDENCE).exists()):
-            self._evidence, self._unchecked = Evidence.read(source / files.EVIDENCE, self.model, self.task), False
+        if self.task.from_file and (self._config.format_version > 1 or (source / files.EVIDENCE).exists()):
+            self._evidence = Evidence.read(source / files.EVIDENCE, self.model, self.task)
         # These are read now, since the folder may hold another run by the time they are wanted.
         self._texts = {name: _text_or_error(source / name) for name in _TEXTS if (source / name).exists()}
 
@@ -162,26 +162,34 @@ class Run:
         return entries
 
     @overload
-    def predict(self, inputs: str, *, strict: bool = False) -> str: ...  # type: ignore[overload-overlap]
+    def predict(self, inputs: str, *, guess: bool = False, strict: bool = False) -> str: ...  # type: ignore[overload-overlap]
 
     @overload
-    def predict(self, inputs: Iterable[str], *, strict: bool = False) -> list[str]: ...
+    def predict(self, inputs: Iterable[str], *, guess: bool = False, strict: bool = False) -> list[str]: ...
 
-    def predict(self, inputs: str | Iterable[str], *, strict: bool = False) -> str | list[str]:
+    def predict(self, inputs: str | Iterable[str], *, guess: bool = False, strict: bool = False) -> str | list[str]:
         """Answer one input, or several. A bad one among several raises `InputError`.
 
-        A doubt about an answer is a warning, or with `strict` a `DoubtError`.
+        An answer in doubt raises `DoubtError`, unless you ask for the `guess`. An approximate run guesses, with a
+        warning, unless it is `strict`. `answers` gives every guess beside its doubt.
         """
+        withholds = self.withholds(guess=guess, strict=strict)
         predictions = self.answers(inputs)
-        if doubts := [(index, doubt) for index, (_, doubt) in enumerate(predictions) if doubt]:
+        if not guess and (doubts := [(index, doubt) for index, (_, doubt) in enumerate(predictions) if doubt]):
             index, doubt = doubts[0]
             reason = f"the answer {quote(predictions[index].answer)} is in doubt: {doubt}."
-            if strict:
-                raise DoubtError(index, reason)
+            if withholds:
+                raise DoubtError(index, f"{reason} `answers` gives every guess beside its doubt.")
             among = f"{len(doubts):,} of {len(predictions):,} answers have a doubt. For input {index + 1}, "
-            warnings.warn(among * (len(predictions) > 1) + reason, RuleboundWarning, stacklevel=2)
+            warnings.warn(among + reason if len(predictions) > 1 else reason, RuleboundWarning, stacklevel=2)
         answers = [prediction.answer for prediction in predictions]
         return answers[0] if isinstance(inputs, str) else answers
+
+    def withholds(self, *, guess: bool = False, strict: bool = False) -> bool:
+        """Whether `predict`, given these arguments, keeps back an answer that is in doubt."""
+        if guess and strict:
+            raise RuleboundError("--guess gives the answers in doubt, and --strict withholds them. Choose one.")
+        return strict or (self.task.is_exact and not guess)
 
     def answers(self, inputs: str | Iterable[str]) -> list[Prediction]:
         """For each input, the answer and the doubt about it: what `predict --json` prints."""
@@ -228,10 +236,8 @@ class Run:
             raise
 
     def _doubts(self, answered: list[Example]) -> list[str | None]:
-        if self._unchecked:
-            self._unchecked = False
-            message = f"{self.path} has no record of its rows, so its answers cannot be checked. Train it again."
-            warnings.warn(message, RuleboundWarning, stacklevel=3)
+        if self.task.from_file and self._evidence is None:
+            return [_NO_RECORD] * len(answered)
         if self._evidence is None or isinstance(self._evidence, Calibration):
             return [None] * len(answered)
         return self._evidence.doubts(self.task, answered)
