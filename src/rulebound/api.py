@@ -13,10 +13,10 @@ from rulebound import psl
 from rulebound.analysis.evaluation import Scores, data_file, draw_split
 from rulebound.analysis.listing import find_split, list_examples
 from rulebound.discovery.pipeline import learn
-from rulebound.discovery.sources import Examples, Source
+from rulebound.discovery.sources import NOISE_NEEDS_A_RULE, Examples, Source
 from rulebound.errors import RuleboundError, quote
 from rulebound.example_files.tables import FILE_FLAGS, FileOptions
-from rulebound.files import check_page, read_json, write_page
+from rulebound.files import as_path, check_page, read_json, write_page
 from rulebound.launch import leads
 from rulebound.plugins import Plugins, load_plugins
 from rulebound.psl.sources import is_bundled, is_folder
@@ -83,10 +83,12 @@ def train(
     modes: dict[str, Any] = {"resume": resume, "overwrite": overwrite, "together": True, "callbacks": callbacks}
     options = FileOptions(input_column, output_column, delimiter, header, sheet)
     if not isinstance(source, type) and _is_examples(source):
-        plan = None if layout is None else Path(layout)
+        if allow_noise and recipe not in (None, DEFAULT):
+            raise RuleboundError(NOISE_NEEDS_A_RULE)
+        plan = None if layout is None else as_path(layout, "layout")
         examples = Source(source, options, approximate, dev, plan, allow_noise, skip_bad_rows)
         kind = f"-{recipe}" if recipe not in (None, DEFAULT) else "-approximate" if approximate else ""
-        folder = Path("runs", f"{examples.path.stem}{kind}-{seed or 0}") if out is None else Path(out)
+        folder = Path("runs", f"{examples.path.stem}{kind}-{seed or 0}") if out is None else as_path(out, "out")
         if seed is None and resume and files.is_started(folder):
             seed = resumed_config(folder).seed
         request = examples.request(recipe or DEFAULT, settings or {}, seed or 0, device)
@@ -102,7 +104,11 @@ def train(
         source = import_task(source)
     source = listed_name(source) if isinstance(source, str) else source
     chosen = _find_recipe(source, recipe)
-    folder = Path("runs", f"{chosen.task.rpartition(':')[2]}-{chosen.name}-{seed or 0}") if out is None else Path(out)
+    folder = (
+        Path("runs", f"{chosen.task.rpartition(':')[2]}-{chosen.name}-{seed or 0}")
+        if out is None
+        else as_path(out, "out")
+    )
     config = Config.new(chosen.updated(settings or {}), seed or 0)
     if resume and files.is_started(folder):
         stored = resumed_config(folder)
@@ -189,6 +195,7 @@ def evaluate(
     """
     load_plugins(plugins)
     options = FileOptions(input_column, output_column, delimiter, header, sheet)
+    as_path(source, "source")
     pretrained = revision is not None or bool(subfolder) or _is_pretrained(source, task)
     if pretrained and task != "templatic":
         raise RuleboundError(f"{source}: a pretrained model is scored on one task only. Pass --task templatic.")
@@ -248,20 +255,21 @@ def report(
     """Write one self-contained HTML page, by default the `report.html` of the run or sweep. Several runs are compared.
 
     A sweep's folder, or any folder of runs, stands for its runs. The folder `figures` gets each of the page's figures
-    as PDF and SVG, and each table as CSV and LaTeX. What rulebound did not write is replaced only with `overwrite`.
+    as PDF and SVG, and each table as CSV and LaTeX. What is yours or edited is replaced only with `overwrite`.
     """
     from rulebound.reporting import paper_folder  # only reports should pay for loading matplotlib
     from rulebound.reporting.page import render_report
     from rulebound.reporting.plots import Plot
 
     load_plugins(plugins)
+    folder = None if figures is None else as_path(figures, "figures")
     opened = open_all(runs, task, "report")
-    path = opened.page if out is None else Path(out)
+    path = opened.page if out is None else as_path(out, "out")
     check_page(path, overwrite)
     plots: list[Plot] | None = None if figures is None else []
     html = render_report(opened.runs, title=opened.title, tables=opened.tables, plots=plots)
-    if figures is not None:
-        paper_folder.write_files(Path(figures), paper_folder.paper_files(html, plots or ()), overwrite)
+    if folder is not None:
+        paper_folder.write_files(folder, paper_folder.paper_files(html, plots or ()), overwrite)
     write_page(path, html, overwrite)
     return path
 
@@ -335,9 +343,9 @@ def reproduce(
     `data` is the folder that the reproduction `pronunciation` reads.
     """
     load_plugins(plugins)
-    folder = Path("runs", f"reproduce-{name}{'-full' * full}") if out is None else Path(out)
-    cluster = None if slurm is None else read_sweep(Path(slurm)).slurm
-    source = None if data is None else Path(data)
+    folder = Path("runs", f"reproduce-{name}{'-full' * full}") if out is None else as_path(out, "out")
+    cluster = None if slurm is None else read_sweep(as_path(slurm, "slurm")).slurm
+    source = None if data is None else as_path(data, "data")
     options = Options(full, seeds, folder, settings or {}, device, jobs, cluster, source, stack)
     return reproductions.reproduce(name, options)
 
@@ -359,8 +367,9 @@ def sweep(
     number that `failed`; and the paths of the `table` and the `report`. `task` is a task of your own. Up to
     `stack` seeds of a recipe train in each step.
     """
-    folder = Path("runs", f"sweep-{Path(file).stem}") if out is None else Path(out)
-    return sweeps.sweep(Path(file), folder, device, jobs, slurm, task, load_plugins(plugins), stack)
+    grid = as_path(file, "file")
+    folder = Path("runs", f"sweep-{grid.stem}") if out is None else as_path(out, "out")
+    return sweeps.sweep(grid, folder, device, jobs, slurm, task, load_plugins(plugins), stack)
 
 
 def export(
@@ -385,10 +394,10 @@ def export(
     if to == "python":
         if out is None:
             raise RuleboundError("--to python needs the module's name, as in --out rule.py.")
-        return export_module(opened, Path(out), overwrite)
-    if out is not None and Path(out).suffix == ".py":
+        return export_module(opened, as_path(out, "out"), overwrite)
+    if out is not None and as_path(out, "out").suffix == ".py":
         raise RuleboundError(f"{out}: this would be an ONNX file. For a Python module, pass --to python.")
-    return export_run(opened, opened.path / files.EXPORT if out is None else Path(out), overwrite)
+    return export_run(opened, opened.path / files.EXPORT if out is None else as_path(out, "out"), overwrite)
 
 
 def bench(name: str | None = None, *, data: PathLike | None = None, device: str = "cpu") -> dict[str, Any]:
@@ -402,5 +411,5 @@ def bench(name: str | None = None, *, data: PathLike | None = None, device: str 
         raise RuleboundError("--data is for the benchmark psl.")
     if device != "cpu":
         return benchmarks.run_on_card(name, device)
-    path = None if data is None else Path(data)
+    path = None if data is None else as_path(data, "data")
     return benchmarks.run_benchmarks() if name is None else {name: benchmarks.run_benchmark(name, path)}

@@ -1,6 +1,7 @@
 """Atomic writing, and reading text as people save it."""
 
 import hashlib
+import itertools
 import json
 import os
 import platform
@@ -13,7 +14,7 @@ import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from bs4 import UnicodeDammit
 
@@ -30,6 +31,7 @@ _ABANDONED_AFTER_SECONDS = 24 * 3600
 # Every page of ours opens with its content security policy, and is signed in its footer.
 _PAGE_START = re.compile(rb'<!DOCTYPE html>\s*<html lang="en">\s*<head>(?s:.*)"Content-Security-Policy"')
 _PAGE_SIGNATURE = re.compile(rb"Written by rulebound \d\S*\.\s*</footer>")
+_PAGE_CHECKSUM = b"<!-- SHA-256 of what precedes: "
 
 # Tried in order, after the encoding that a byte-order mark names. Latin-1 takes any bytes, so the library never goes on
 # to ask whichever detector is installed. What only Latin-1 takes is refused.
@@ -224,38 +226,68 @@ def new_folder(path: Path) -> Iterator[Path]:
         partial.replace(path)
 
 
-def is_our_page(path: Path) -> bool:
-    """Whether this is an HTML page that rulebound wrote, in this release or an earlier one."""
+def as_path(value: object, name: str) -> Path:
+    """A Python caller's argument `name`, which must name a file or a folder."""
+    if not isinstance(value, str | os.PathLike):
+        raise RuleboundError(f"{name} must be the path of a file or folder, not {quote(repr(value))}.")
+    return Path(value)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def keep_aside(path: Path) -> None:
+    """Give a file that may hold the user's work an unused name beside its own, and say so."""
+    names = (path.with_name(f"{path.stem}.kept-{number}{path.suffix}") for number in itertools.count(1))
+    kept = next(name for name in names if not os.path.lexists(name))
+    path.rename(kept)
+    warnings.warn(f"{path} may hold edits of yours, so it is kept as {kept.name}.", RuleboundWarning, stacklevel=1)
+
+
+def page_state(path: Path) -> Literal["untouched", "edited", "unknown", "foreign"]:
+    """Whether rulebound wrote this page, and it is still as written. Early releases wrote no checksum to tell by."""
     try:
         if not path.is_file():
-            return False
+            return "foreign"
         with path.open("rb") as file:
             start = file.read(1024)
             if not _PAGE_START.match(start):
-                return False
-            return _PAGE_SIGNATURE.search(start + file.read()) is not None
+                return "foreign"
+            content = start + file.read()
     except OSError:
-        return False
+        return "foreign"
+    if _PAGE_CHECKSUM in content:
+        return "untouched" if content == _with_page_checksum(content.rpartition(_PAGE_CHECKSUM)[0]) else "edited"
+    return "unknown" if _PAGE_SIGNATURE.search(content) else "foreign"
+
+
+def _with_page_checksum(page: bytes) -> bytes:
+    return page + _PAGE_CHECKSUM + hashlib.sha256(page).hexdigest().encode() + b" -->\n"
 
 
 def check_page(path: Path, overwrite: bool | None) -> None:
-    """Refuse to put a page in the place of a file that is not one of our pages, which can be made again.
+    """Refuse to put a page in the place of a file that is not one of our pages, or that the user has edited.
 
     `overwrite` allows any HTML file. It is None for a command that has no such option.
     """
-    if not os.path.lexists(path) or is_our_page(path):
+    if not os.path.lexists(path) or (state := page_state(path)) in ("untouched", "unknown"):
         return
-    if path.is_dir() or path.suffix.lower() not in (".html", ".htm"):
+    if state == "foreign" and (path.is_dir() or path.suffix.lower() not in (".html", ".htm")):
         raise RuleboundError(f"{path}: this exists and is not an HTML page. Choose another --out.")
     if not overwrite:
+        cause = "this page was edited" if state == "edited" else "rulebound did not write this page"
         advice = "move it away" if overwrite is None else "pass --overwrite"
-        raise RuleboundError(f"{path}: rulebound did not write this page. Choose another --out, or {advice}.")
+        raise RuleboundError(f"{path}: {cause}. Choose another --out, or {advice}.")
 
 
 def write_page(path: Path, html: str, overwrite: bool | None = None) -> None:
-    """Write an HTML page, unless `check_page` refuses its place."""
+    """Write an HTML page with its checksum, unless `check_page` refuses its place."""
     check_page(path, overwrite)
-    write_atomically(path, html)
+    if not overwrite and page_state(path) == "unknown":
+        keep_aside(path)
+    write_atomically(path, _with_page_checksum(html.encode()))
 
 
 def as_cell(value: object) -> object:

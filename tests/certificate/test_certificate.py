@@ -151,7 +151,7 @@ def test_damaged_weights_are_refuted_by_an_input_that_predict_gets_wrong(adder_c
     outcome = command("certify", adder_copy, "--json", "--max-contexts", 50_000)
     certificate = json.loads(outcome.out)
     assert (outcome.code, certificate["certified"], certificate["status"]) == (1, False, "refuted")
-    answer = command("predict", adder_copy, certificate["counterexample"]).out.strip()
+    answer = command("predict", adder_copy, certificate["counterexample"], "--guess").out.strip()
     assert answer == certificate["predicted"] != true_sum(certificate["counterexample"])
 
 

@@ -63,7 +63,7 @@ def test_a_changed_rule_changes_no_answer_and_loses_the_certificate(dates, tmp_p
     config["layout"]["rule"]["passes"][1]["edges"][0][2] = ["-"]
     path.write_text(json.dumps(config))
     run = rulebound.load(path.parent)
-    assert (run.predict("2011-12-25"), run.results["certificate"]["certified"]) == ("25/12/2011", False)
+    assert (run.predict("2011-12-25", guess=True), run.results["certificate"]["certified"]) == ("25/12/2011", False)
     assert run.certify().status == "refuted"
 
 

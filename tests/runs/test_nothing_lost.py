@@ -38,7 +38,7 @@ def train(folder, seed, settings=None, **options):
 
 
 def identity(run):
-    return run.seed, run.results["certificate"]["weights_sha256"], str(run.metrics), run.predict("12+34")
+    return run.seed, run.results["certificate"]["weights_sha256"], str(run.metrics), run.predict("12+34", guess=True)
 
 
 def listing(folder):
@@ -49,7 +49,7 @@ def listing(folder):
 def runs(tmp_path_factory):
     old, new = (train(tmp_path_factory.mktemp("run"), seed) for seed in (8, 16))
     rulebound.report(old)
-    for name in (names.EXPORT, names.LAYOUT, "notes.txt"):
+    for name in (names.EXPORT, "notes.txt"):
         (old.path / name).write_text("old")
     return old, new
 
@@ -172,11 +172,12 @@ def test_resuming_goes_on_with_an_overwrite_that_failed(runs, folder, monkeypatc
 
 def test_a_kill_at_each_write_of_a_report(runs, tmp_path, monkeypatch):
     before = (runs[0].path / names.REPORT).read_text()
-    monkeypatch.setattr(page, "render_report", lambda *_, **__: f"{before}new")
+    monkeypatch.setattr(page, "render_report", lambda *_, **__: "new")
+    files.write_page(tmp_path / "new.html", "new")
     (out := tmp_path / "out").mkdir()
     (out / "page.html").write_text(before)
     states = after_each_kill(out, lambda: rulebound.report(runs[1], out=out / "page.html"), tmp_path / "kills")
-    assert {(state / "page.html").read_text() for state in states} == {before, f"{before}new"}
+    assert {(state / "page.html").read_text() for state in states} == {before, (tmp_path / "new.html").read_text()}
     assert any(map(partial_files, states))
     for state in states:
         rulebound.report(runs[1], out=state / "other.html")
@@ -233,6 +234,10 @@ def test_a_file_of_the_users_is_replaced_only_when_asked(runs, tmp_path, command
     if name in ("report", "trace", "audit"):
         assert command(*arguments, "--out", out, "--overwrite").code == 0
         assert command(*arguments, "--out", out).code == 0
+        out.write_bytes(edited := out.read_bytes().replace(b"</body>", b"My note.</body>"))
+        refused = command(*arguments, "--out", out)
+        assert (refused.code, out.read_bytes(), "was edited" in refused.err) == (2, edited, True)
+        assert command(*arguments, "--out", out, "--overwrite").code == 0
         (notes := tmp_path / "notes.txt").write_text(MINE)
         assert (command(*arguments, "--out", notes, "--overwrite").code, notes.read_text()) == (2, MINE)
 

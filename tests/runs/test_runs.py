@@ -285,7 +285,7 @@ def test_a_recipe_file_builds_on_a_bundled_one(tmp_path):
     path.write_bytes('task = "addition"\r\nbase = "coupled"\r\n[positions]\r\nsize = 12\r\n'.encode("utf-8-sig"))
     run = rulebound.train(path, out=tmp_path / "run", settings=TINY)
     assert [run.settings[key] for key in ("name", "positions.size", "model.width")] == ["mine", 12, 64]
-    assert run.predict("1" * 10 + "+1")
+    assert run.predict("1" * 10 + "+1", guess=True)
     with pytest.raises(RuleboundError, match="position ID 13, but the model's table ends at 12"):
         run.predict("1" * 11 + "+1")
 

@@ -28,7 +28,7 @@ Revision = Annotated[str | None, typer.Option(help="A pretrained model's branch,
 Subfolder = Annotated[str, typer.Option(help="The folder inside a pretrained model's own that holds its files.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print exactly one JSON object.")]
 Device = Annotated[str, typer.Option(help="Where to train: cpu, cuda, cuda:N, mps (untested) or auto.")]
-OverwritePage = Annotated[bool, typer.Option("--overwrite", help="Replace a page that rulebound did not write.")]
+OverwritePage = Annotated[bool, typer.Option("--overwrite", help="Replace a page that is yours, or that you edited.")]
 Stack = Annotated[int, typer.Option(metavar="N", help="Train up to N seeds of a recipe in each step.")]
 Jobs = Annotated[int, typer.Option(help="How many runs to train at once.")]
 Assignments = Annotated[

@@ -17,7 +17,7 @@ def report(
         Path | None, typer.Option(metavar="DIR", help="Also write figures as PDF and SVG, and tables as CSV and LaTeX.")
     ] = None,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace a page, figure or table that rulebound did not write.")
+        bool, typer.Option("--overwrite", help="Replace a page, figure or table that is yours, or that you edited.")
     ] = False,
     task: TaskName = None,
     plugins: PluginNames = None,

@@ -17,6 +17,11 @@ from rulebound.training.recipe import DEFAULT, Recipe, bundled_recipe
 
 Examples = str | os.PathLike[str] | Pairs
 
+NOISE_NEEDS_A_RULE = (
+    "--allow-noise is for an exact rule, so it goes with neither --approximate nor a baseline. Leave it out: those "
+    "take any rows."
+)
+
 
 class Source(NamedTuple):
     """The `options` say how to read both the `examples` and those for `dev`."""
@@ -42,6 +47,8 @@ class Source(NamedTuple):
             return bundled_recipe(DISCOVERED)
         if self.layout is not None:
             raise RuleboundError("--layout is for an exact rule, so it goes with neither --approximate nor --recipe.")
+        if self.allow_noise and self.approximate:
+            raise RuleboundError(NOISE_NEEDS_A_RULE)
         return bundled_recipe(APPROXIMATE, name)
 
     def request(self, recipe: str, settings: Mapping[str, Any], seed: int, device: str) -> Request:

@@ -1,4 +1,4 @@
-"""What a report shows of a machine: each pass as a table and a diagram, with one of the user's rows traced through."""
+"""What a report shows of a machine: each pass as a table and a diagram, with one input traced through."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

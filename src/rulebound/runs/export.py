@@ -49,6 +49,7 @@ def check_exact(run: Run) -> None:
 def export_run(run: Run, out: Path, overwrite: bool) -> dict[str, Any]:
     """Write the file only once onnxruntime has agreed with torch on other problems than the traced ones."""
     check_exact(run)
+    run.check_unaltered()
     if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise missing_extra("export", "onnx")
     if out.exists() and not (overwrite and out.is_file() and out.suffix == ".onnx"):

@@ -21,8 +21,11 @@ from rulebound.training.loop import Round, Stop
 from rulebound.training.recipe import Recipe
 from rulebound.version import __version__
 
-FORMAT_VERSION = 2
-"""Version 2 added machines, ensembles and a file's evidence, and no longer stores a relation's subclass as its base."""
+FORMAT_VERSION = 3
+"""Version 2 added machines, ensembles and a file's evidence, and no longer stores a relation's subclass as its base.
+
+Version 3 added checksums, and stores made-up rows where the earlier ones have rows of the user's.
+"""
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
@@ -39,12 +42,18 @@ TENSORBOARD = "tensorboard"
 OPTIONAL_FILES = (LAYOUT, EVIDENCE, QUESTIONS)
 """What only some runs have. Whoever asks for the training gives their content."""
 
+EDITABLE_FILES = (LAYOUT, QUESTIONS)
+"""What a run writes for the user to change. Results have their hashes, so that an edit is never thrown away."""
+
 RUN_FILES = (CONFIG, *OPTIONAL_FILES, CHECKPOINT, METRICS, WEIGHTS, RESULTS, REPORT, EXPORT)
 """Every file that belongs to a run, in the order of writing. Any other file in its folder is the user's."""
 
 
 class Config(Settings):
-    """`config.json`. A run keeps its own layout and relations, so a task's later defaults cannot change it."""
+    """`config.json`. A run keeps its own layout and relations, so a task's later defaults cannot change it.
+
+    A run from a file gets its `examples` when it is finished: see `made_up_rows`.
+    """
 
     format_version: int
     written_by: str
@@ -67,7 +76,6 @@ class Config(Settings):
             "recipe": recipe,
             "vocabulary": task.vocabulary,
             **as_stored(task.layout, task.relations),
-            "examples": task.excerpt(),
         }
         return cls.parse(content, "The run's settings")
 
@@ -131,9 +139,11 @@ class Results(Settings):
     stopped: Stopped | None = None
     verdict: Verdict | None = None
     analysis: dict[str, Any] = pydantic.Field(default_factory=dict)
+    files_sha256: dict[str, str] = pydantic.Field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
-        content = {**self.model_dump(mode="json", exclude={"verdict"}), "certificate": self.certificate.to_dict()}
+        content = self.model_dump(mode="json", exclude={"verdict", "files_sha256"})
+        content["certificate"] = self.certificate.to_dict()
         return content if self.verdict is None else content | self.verdict.model_dump(mode="json")
 
 

@@ -11,9 +11,27 @@ from pathlib import Path
 from typing import TypeVar
 
 from rulebound.errors import RuleboundError
-from rulebound.files import clear_partials, copy_atomically, is_our_page, remove_atomically
+from rulebound.files import (
+    clear_partials,
+    copy_atomically,
+    keep_aside,
+    page_state,
+    read_json,
+    remove_atomically,
+    sha256_of,
+)
 from rulebound.runs.claim import claim
-from rulebound.runs.folder import CONFIG, REPORT, RUN_FILES, TENSORBOARD, Config, is_started
+from rulebound.runs.folder import (
+    CONFIG,
+    EDITABLE_FILES,
+    REPORT,
+    RESULTS,
+    RUN_FILES,
+    TENSORBOARD,
+    Config,
+    Results,
+    is_started,
+)
 
 UNFINISHED = ".replacement"
 COMPLETE = ".replacement-complete"
@@ -33,10 +51,12 @@ def settle(folder: Path) -> None:
     source = folder / COMPLETE
     if not source.exists():
         return
+    for name in _edited(folder, source):
+        keep_aside(folder / name)
     # Results go first and come last, so that even a program that knows nothing of this sees no finished mixture.
     # The settings stay until new ones replace them, since they mark the folder as a run's.
     for name in reversed(RUN_FILES):
-        if name != CONFIG and (name != REPORT or is_our_page(folder / name)):
+        if name != CONFIG and (name != REPORT or page_state(folder / name) == "untouched"):
             (folder / name).unlink(missing_ok=True)
     for events in list(folder.glob(_EVENTS)):
         events.unlink()
@@ -47,6 +67,24 @@ def settle(folder: Path) -> None:
         if path.exists():
             copy_atomically(path, folder / path.relative_to(source))
     remove_atomically(source)
+
+
+def _edited(folder: Path, source: Path) -> list[str]:
+    """The old run's files that are not known to be as it wrote them. After a kill some are the new run's already."""
+    names = [REPORT] if page_state(folder / REPORT) in ("edited", "unknown") else []
+    for name in EDITABLE_FILES:
+        written = {_hashes(place).get(name) for place in (folder, source)}
+        if (folder / name).is_file() and sha256_of(folder / name) not in written:
+            names.append(name)
+    return names
+
+
+def _hashes(folder: Path) -> dict[str, str]:
+    """Missing or damaged results vouch for no file."""
+    try:
+        return Results.parse(read_json(folder / RESULTS), RESULTS).files_sha256
+    except RuleboundError:
+        return {}
 
 
 def read_whole(folder: Path, read: Callable[[Path], Content]) -> Content:

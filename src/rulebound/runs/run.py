@@ -16,6 +16,7 @@ from rulebound.analysis import evaluation
 from rulebound.analysis.inspection import Inspection, inspect_model
 from rulebound.certificate.certifier import MAX_CONTEXTS, Certificate, Certifier, identify
 from rulebound.certificate.inferred import certify_inferred
+from rulebound.certificate.tables import table_fingerprint
 from rulebound.certificate.validity import withdraw_if_contradicted, withdraw_if_stale, withdraw_if_unvouched
 from rulebound.errors import DoubtError, InputError, RuleboundError, RuleboundWarning, quote
 from rulebound.evidence.confidence import Calibration, Ranking
@@ -24,7 +25,7 @@ from rulebound.evidence.machines import MachineEvidence
 from rulebound.evidence.record import Evidence
 from rulebound.example_files.pairs import Pairs
 from rulebound.example_files.tables import FileOptions
-from rulebound.files import parse_json, read_text
+from rulebound.files import as_path, parse_json, read_text
 from rulebound.nn.ensemble import joined
 from rulebound.nn.transformer import Transformer
 from rulebound.nn.weights import load_weights, read_tensors
@@ -33,9 +34,11 @@ from rulebound.runs import folder as files
 from rulebound.runs.folder import Config, Results
 from rulebound.runs.notebook import summary_html
 from rulebound.runs.replacement import read_whole
+from rulebound.runs.verdict import HELD_OUT_SPLIT
 from rulebound.structure.example import Example
 from rulebound.structure.window_table import WindowTable
 from rulebound.tasks.bases.approximate import MAX_BEAM, Approximate
+from rulebound.tasks.bases.discovered import Discovered
 from rulebound.tasks.bases.shaped import FORMAT_SETTINGS
 from rulebound.tasks.machine import Machine
 from rulebound.tasks.registry import import_machine, users_code
@@ -60,7 +63,7 @@ class Run:
     def __init__(
         self, path: str | os.PathLike[str], task: str | type[Task] | None = None, *, plugins: Plugins | None = None
     ) -> None:
-        self.path = Path(path)
+        self.path = as_path(path, "run")
         load_plugins(plugins)
         read_whole(self.path, partial(self._open, task))
 
@@ -70,6 +73,8 @@ class Run:
         weights = source / files.WEIGHTS
         if not weights.exists() and not files.is_finished(source):
             raise RuleboundError(f"{self.path}: training has not finished. Repeat its command with --resume.")
+        if self.task.from_file and not self._config.examples:
+            raise RuleboundError(f"{source / files.CONFIG}: a run from a file needs `examples`.")
         recipe = self._config.recipe
         members = [build_model(recipe, self.task, self.seed, plain=True) for _ in range(recipe.training.members)]
         self.model: Transformer = joined(members).eval()
@@ -79,6 +84,30 @@ class Run:
             self._evidence = Evidence.read(source / files.EVIDENCE, self.model, self.task)
         # These are read now, since the folder may hold another run by the time they are wanted.
         self._texts = {name: _text_or_error(source / name) for name in _TEXTS if (source / name).exists()}
+        self._altered = self._altered_file()
+
+    def _altered_file(self) -> str | None:
+        """A file that decides answers, and that the hashes among the results show to have changed since training."""
+        try:
+            stored = self._stored.certificate
+        except RuleboundError:
+            return None  # whoever asks for the results gets this error
+        found, version = identify(self.model, self.task), self._config.format_version
+        if found["weights_sha256"] != stored.weights_sha256:
+            return files.WEIGHTS
+        # Version 1 takes some relations from its task again, and evidence has a checksum of its own from version 3.
+        if version > 1 and found["structure_sha256"] != stored.structure_sha256:
+            return files.CONFIG
+        table = self.window_table if version == 2 and stored.machine_sha256 else None
+        return files.EVIDENCE if table and table_fingerprint(table) != stored.machine_sha256 else None
+
+    def check_unaltered(self, advice: str = "") -> None:
+        """Raise an error if a file that decides answers was damaged or edited after training."""
+        if self._altered:
+            raise RuleboundError(
+                f"{self.path / self._altered}: the file was damaged or edited after training. Restore it from a copy, "
+                f"or train again.{advice}"
+            )
 
     def _text(self, name: str) -> str:
         """One of the run's text files, as it was when the run was opened."""
@@ -186,9 +215,14 @@ class Run:
         return answers[0] if isinstance(inputs, str) else answers
 
     def withholds(self, *, guess: bool = False, strict: bool = False) -> bool:
-        """Whether `predict`, given these arguments, keeps back an answer that is in doubt."""
+        """Whether `predict`, given these arguments, keeps back an answer that is in doubt.
+
+        A run whose files have changed since training gives guesses only.
+        """
         if guess and strict:
             raise RuleboundError("--guess gives the answers in doubt, and --strict withholds them. Choose one.")
+        if not guess:
+            self.check_unaltered(" If you edited it on purpose, --guess gives its answers.")
         return strict or (self.task.is_exact and not guess)
 
     def answers(self, inputs: str | Iterable[str]) -> list[Prediction]:
@@ -210,7 +244,8 @@ class Run:
         if not isinstance(top, int) or not 1 <= top <= MAX_BEAM:
             raise RuleboundError(f"--top must be from 1 to {MAX_BEAM}, not {top!r}.")
         with self._answering(inputs) as texts:
-            return self._evidence.rank(cast(Approximate, self.task), self.model, texts, top)
+            rankings = self._evidence.rank(cast(Approximate, self.task), self.model, texts, top)
+        return [ranking._replace(doubt=self._general_doubt or ranking.doubt) for ranking in rankings]
 
     def inspect(self, text: str, answer: str | None = None, *, member: int = 0) -> Inspection:
         """Attention and activations by layer and head, on one input and the answer that the model writes for it.
@@ -235,11 +270,16 @@ class Run:
                 raise RuleboundError(error.reason) from None
             raise
 
+    @property
+    def _general_doubt(self) -> str | None:
+        """A reason to doubt every answer."""
+        if self._altered:
+            return f"{self._altered} was damaged or edited after training"
+        return _NO_RECORD if self.task.from_file and self._evidence is None else None
+
     def _doubts(self, answered: list[Example]) -> list[str | None]:
-        if self.task.from_file and self._evidence is None:
-            return [_NO_RECORD] * len(answered)
-        if self._evidence is None or isinstance(self._evidence, Calibration):
-            return [None] * len(answered)
+        if self._general_doubt or self._evidence is None or isinstance(self._evidence, Calibration):
+            return [self._general_doubt] * len(answered)
         return self._evidence.doubts(self.task, answered)
 
     def evaluate(
@@ -259,22 +299,39 @@ class Run:
         """Scores by split: at these lengths (by default the recipe's), and on `data`: a file of examples, or pairs.
 
         `settings` replaces `data.*` keys, to test on other problems than the run's own.
+        A run from a file keeps none of its rows, so without `data` it gives the scores that training measured.
         """
         recipe = self._config.recipe.with_data(settings or {})
         task = self._config.model_copy(update={"recipe": recipe}).make_task("--set") if settings else self.task
         for key in FORMAT_SETTINGS if task.is_exact else recipe.data.keys() - {"beam"}:
             if recipe.data.get(key) != self._config.recipe.data.get(key):
                 raise RuleboundError(f"--set: data.{key} is part of the format that this model was trained on.")
+        given = evaluation.data_file(data, FileOptions(input_column, output_column, delimiter, header, sheet))
+        if task.from_file and given is None and not lengths:
+            return self._measured_scores(bool(settings))
         with threads(recipe.training.threads):
             return evaluation.evaluate_as_asked(
                 partial(task.score, self.model),
                 task,
                 lengths,
                 recipe.evaluation.lengths,
-                evaluation.data_file(data, FileOptions(input_column, output_column, delimiter, header, sheet)),
+                given,
                 recipe.evaluation.count if count is None else count,
                 seed,
             )
+
+    def _measured_scores(self, other_settings: bool) -> evaluation.Scores:
+        if other_settings or self.is_changed:
+            raise RuleboundError(
+                f"{self.path}: the scores from training do not hold for a changed model or other settings. Pass "
+                f"examples to score with --data."
+            )
+        splits: evaluation.Scores = copy.deepcopy(self._stored.splits)
+        if HELD_OUT_SPLIT in splits:
+            return {HELD_OUT_SPLIT: splits[HELD_OUT_SPLIT], **splits}
+        message = f"{self.path}: this score is of the rows that the rule was found in. Pass new ones with --data."
+        warnings.warn(message, RuleboundWarning, stacklevel=3)
+        return splits
 
     def certify(self, *, rule: Machine | str | None = None, max_contexts: int | None = None) -> Certificate:
         """Check the weights as they are now against the task's rule, for inputs of every length.
@@ -294,7 +351,12 @@ class Run:
             except RuleboundError:
                 raise RuleboundError(f"--rule: {self.path} does not write its answer in columns.") from None
             task = copy.copy(task)
-            task.machine = import_machine(rule)
+            task.machine = machine = import_machine(rule)
+            if isinstance(task, Discovered) and self._config.format_version > 2:
+                # The stored answers are the model's own. A rule that differs from them is a matter for the certificate.
+                with users_code("the machine"):
+                    answers = {row.input: machine.answer(task.layout.format, row.input) for row in task.rows}
+                task.rows = [Example(text, one) for text, one in answers.items() if one is not None] or task.rows
         if max_contexts is not None and max_contexts < 1:
             raise RuleboundError(f"The limit on contexts must be at least 1, not {max_contexts}.")
         with threads(self._config.recipe.training.threads), users_code("the machine"):

@@ -14,15 +14,18 @@ from rulebound.certificate.certifier import Certificate
 from rulebound.certificate.validity import withdraw_if_contradicted, withdraw_if_unvouched
 from rulebound.decoding.contexts import why_no_contexts
 from rulebound.errors import RuleboundError
-from rulebound.files import clear_partials, remove_atomically, write_atomically, write_json
+from rulebound.files import clear_partials, remove_atomically, sha256_of, write_atomically, write_json
 from rulebound.nn.transformer import Transformer
+from rulebound.nn.weights import with_checksum
 from rulebound.runs import folder as files
 from rulebound.runs import replacement
 from rulebound.runs.claim import claim
 from rulebound.runs.folder import Config, Feedback, Results
+from rulebound.runs.made_up import made_up_rows
 from rulebound.runs.run import Run
 from rulebound.runs.verdict import Verdict
 from rulebound.runs.window_certificate import window_certificate
+from rulebound.tasks.bases.discovered import FileTask
 from rulebound.tasks.task import Task
 from rulebound.training.callbacks import Callback
 from rulebound.training.devices import choose_device, threads
@@ -181,11 +184,16 @@ def _finish(
     recipe, progress = trainer.recipe, trainer.progress
     model = trainer.model.cpu().eval()
     for name, content in extra_files.items():
+        if name == files.EVIDENCE and isinstance(content, bytes):
+            content = with_checksum(content)
         write_atomically(folder / name, content)
+    if isinstance(trainer.task, FileTask):
+        config = Config.read(folder).model_copy(update={"examples": tuple(made_up_rows(trainer.task, model))})
+        write_json(folder / files.CONFIG, config.model_dump(mode="json"))
     if files.EVIDENCE in extra_files:
         certificate = window_certificate(model, trainer.task, folder) or certificate
     write_atomically(folder / files.METRICS, "".join(json.dumps(entry) + "\n" for entry in progress.metrics))
-    write_atomically(folder / files.WEIGHTS, safetensors.torch.save(model.state_dict()))
+    write_atomically(folder / files.WEIGHTS, with_checksum(safetensors.torch.save(model.state_dict())))
 
     def scores(model: Transformer) -> evaluation.Scores:
         # Where decoding remembers contexts, it runs the model so little that a card would only add delay.
@@ -217,7 +225,6 @@ def _finish(
         feedback=feedback,
         stops=progress.stops,
         stopped=progress.stopped,
+        files_sha256={name: sha256_of(folder / name) for name in files.EDITABLE_FILES if name in extra_files},
     )
-    # Earlier releases refuse a key that they do not know, and can open any run that was not stopped.
-    unused = {"stopped"} if results.stopped is None else None
-    write_json(folder / files.RESULTS, results.model_dump(mode="json", exclude=unused))
+    write_json(folder / files.RESULTS, results.model_dump(mode="json"))

@@ -19,6 +19,7 @@ from rulebound.nn.transformer import ModelSettings, Transformer
 from rulebound.settings import Settings
 from rulebound.structure.coordinates import NO_TARGET, Coordinates
 from rulebound.structure.example import Example
+from rulebound.structure.format import MALFORMED
 from rulebound.structure.layout import Layout
 from rulebound.structure.layouts.columns import ColumnLayout
 from rulebound.structure.relation import Relation
@@ -229,7 +230,11 @@ class Task(ABC):
 
     def answers(self, model: Transformer, inputs: Sequence[str]) -> list[tuple[str, str | None]]:
         """Each of `predict`'s answers, with a doubt about the way in which the model came to it, or None."""
-        return [(answer, None) for answer in self.predict(model, inputs)]
+        answers = self.predict(model, inputs)
+        # The mark of a malformed answer tells nothing where a right one may end in it too.
+        marked = self.as_codec() is not None and not any(token.endswith(MALFORMED) for token in self.vocabulary)
+        doubt = "the model's answer is malformed" if marked and not self.from_file else None
+        return [(answer, doubt if answer.endswith(MALFORMED) else None) for answer in answers]
 
     def matches(self, answer: str, example: Example) -> bool:
         """Whether an answer is the example's output."""
@@ -290,7 +295,7 @@ class Task(ABC):
         return True
 
     def excerpt(self) -> Sequence[Example]:
-        """The rows that a run must store, because no code can draw them again."""
+        """Some of the rows, if the problems are the rows of a file."""
         return ()
 
     def member(self, number: int) -> Self:
@@ -309,7 +314,7 @@ class Task(ABC):
         return copy.copy(self)
 
     def restore(self, layout: Layout, relations: Sequence[Relation], rows: Sequence[Example], place: str) -> None:
-        """Take the layout, the relations and the `excerpt` that the run at `place` stores, for the task's own."""
+        """Take the layout, the relations and the rows that the run at `place` stores, for the task's own."""
         if type(self.layout) is not type(layout):
             raise RuleboundError(f"{place}: this run's task cannot use a layout of {getattr(layout, 'kind', '')}.")
         self.layout, self.relations = layout, relations

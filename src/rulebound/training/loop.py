@@ -24,7 +24,7 @@ from rulebound.files import parse_json, write_atomically
 from rulebound.nn.attention import Attention
 from rulebound.nn.symbols import SymbolRows
 from rulebound.nn.transformer import Transformer
-from rulebound.nn.weights import load_weights, read_tensors
+from rulebound.nn.weights import load_weights, read_tensors, with_checksum
 from rulebound.progress import track
 from rulebound.settings import Settings
 from rulebound.structure.coordinates import Coordinates
@@ -309,7 +309,7 @@ class Trainer:
         parts = {"model": self.model.state_dict(), "optimiser": self.optimiser.tensors(), **self._other_weights()}
         tensors = {f"{part}/{name}": tensor.cpu() for part, named in parts.items() for name, tensor in named.items()}
         content = safetensors.torch.save(tensors, {"progress": self.progress.model_dump_json()})
-        write_atomically(self.checkpoint, content)
+        write_atomically(self.checkpoint, with_checksum(content))
         # However large the model, saving takes at most about a twentieth of the time. Zero seconds means every step.
         interval = self.recipe.training.checkpoint_seconds
         self._save_after = time.monotonic() + (

@@ -93,8 +93,8 @@ class Approximate(FileTask):
         return self.layout.vocabulary
 
     def restore(self, layout: Layout, relations: Sequence[Relation], rows: Sequence[Example], place: str) -> None:
-        if not rows or not isinstance(layout, ActionLayout):
-            raise RuleboundError(f"{place}: an approximate run needs `examples` and a layout of actions.")
+        if not isinstance(layout, ActionLayout):
+            raise RuleboundError(f"{place}: an approximate run needs a layout of actions.")
         self.layout, self.relations, self.rows = layout, relations, rows
 
     def team_of(self, member: int) -> int:

@@ -37,7 +37,7 @@ class FileTask(GenerativeTask):
 
     from_file = True
     rows: Sequence[Example] = ()
-    """In random order. An opened run has only an excerpt of them."""
+    """In random order. An opened run has a few made-up rows in their place."""
 
     def excerpt(self) -> Sequence[Example]:
         rows = self.rows[:_EXCERPT_ROWS]
@@ -77,8 +77,8 @@ class Discovered(FileTask, ColumnTask):
     settings_type = DiscoveredSettings
 
     def restore(self, layout: Layout, relations: Sequence[Relation], rows: Sequence[Example], place: str) -> None:
-        if not rows or not isinstance(layout, ColumnLayout):
-            raise RuleboundError(f"{place}: a run from a file needs `examples` and a layout of columns.")
+        if not isinstance(layout, ColumnLayout):
+            raise RuleboundError(f"{place}: a run from a file needs a layout of columns.")
         self.layout, self.relations, self.rows = layout, relations, rows
 
     def overridden_step(self) -> str | None:

@@ -45,8 +45,8 @@ class Traced(FileTask):
         return self.layout.vocabulary
 
     def restore(self, layout: Layout, relations: Sequence[Relation], rows: Sequence[Example], place: str) -> None:
-        if not rows or not isinstance(layout, TraceLayout):
-            raise RuleboundError(f"{place}: the run of a machine needs `examples` and a layout of its trace.")
+        if not isinstance(layout, TraceLayout):
+            raise RuleboundError(f"{place}: the run of a machine needs a layout of its trace.")
         self.layout, self.relations, self.rows = layout, relations, rows
 
     def check(self, settings: ModelSettings) -> None:
