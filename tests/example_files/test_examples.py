@@ -3,7 +3,7 @@ import datetime
 import io
 import json
 import unicodedata
-import warnings
+from functools import partial
 from random import Random
 
 import pytest
@@ -11,7 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rulebound.errors import RuleboundError, RuleboundWarning
+from rulebound.example_files.cells import check_count
 from rulebound.example_files.reader import check_consistent, read_examples
+from rulebound.progress import show_progress
 
 pytestmark = pytest.mark.filterwarnings("error::rulebound.errors.RuleboundWarning")
 
@@ -102,9 +104,11 @@ def test_text_and_json_come_back_as_written(read, kind):
         table([("answer", "question"), *(row[::-1] for row in SUMS)]),
         table([("", "foo", "bar"), *((index * 7, *row) for index, row in enumerate(SUMS))]),
         table([("#", "foo", "bar", "Notes"), *((1, *row, "two\nlines, here") for row in SUMS)]),
+        table((index, *row) for index, row in enumerate(SUMS)),
+        table([("input", "output"), *SUMS], "|"),
         "".join(f'="{problem}",="{answer}"\n' for problem, answer in SUMS),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_forms_that_need_no_warning(read, content):
     assert list(read(content).values()) == SUMS
@@ -115,13 +119,14 @@ def test_forms_that_need_no_warning(read, content):
     [
         ("My sums\n\ninput,output\n" + BODY, "title: line 1"),
         ("Sums, made in May\nfoo,bar\n" + BODY, "title: line 1"),
-        ("Exported,2024-01-01\n" + BODY, "title: line 1"),
+        ("Exported,2024-01-01\nfoo,bar\n" + BODY, "title: line 1"),
+        ("input,output\n-----,------\n" + BODY + "=====,\n", "dashes: line 2.*line 63"),
+        (table([("input", "output"), *SUMS[:9], ("Source", "Target"), *SUMS[9:]]), "another header: line 11"),
         ('# a "comment, here\n' + BODY + "// more\n", "comment: line 1.*line 62"),
         (BODY + "\nTotal,60\n", "footer: line 62"),
-        (table((index, *row) for index, row in enumerate(SUMS)), "row numbers"),
         (json.dumps([{"input": problem, "output": answer} for problem, answer in SUMS]), "share a line"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_what_is_skipped_is_named(read, content, message):
     with pytest.warns(RuleboundWarning, match=message):
@@ -130,11 +135,9 @@ def test_what_is_skipped_is_named(read, content, message):
 
 @pytest.mark.parametrize("kind", ["hex", "dna", "letters", "words"])
 def test_a_first_example_is_not_taken_for_a_header(read, kind):
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*for an example")
-        for seed in range(60):
-            rows = draw(kind, 2 + seed % 20, seed)
-            assert list(read(table(rows)).values()) == rows
+    for seed in range(60):
+        rows = draw(kind, 2 + seed % 20, seed)
+        assert list(read(table(rows)).values()) == rows
 
 
 def test_columns_are_chosen_by_name_or_number(read):
@@ -155,13 +158,12 @@ def test_json_keys_may_change_their_order(read):
 
 
 def test_accents_are_composed(read):
-    with pytest.warns(RuleboundWarning, match="NFC"):
-        assert read(unicodedata.normalize("NFD", "entrée,sortie\néa,aé")) == {2: ("éa", "aé")}
+    assert read(unicodedata.normalize("NFD", "entrée,sortie\néa,aé")) == {2: ("éa", "aé")}
 
 
 @pytest.mark.parametrize(
     "row",
-    ["1+2,1.23E+15", '1+2,"1,23E+15"', "1E+15,3", "#####,3", "#NAME?,3", "1+2,#VALUE!", "12-Mar,9", "12/3/2024,9"],
+    ["1+2,1.23E+15", '1+2,"1,23E+15"', "#####,3", "#NAME?,3", "1+2,#VALUE!"],
 )
 def test_spreadsheet_damage_is_refused_wherever_it_is(read, row):
     for content, line in [(f"{BODY}{row}\n{BODY}", 61), (f"{BODY}{row}\n", 61), (f"{row}\n{BODY}", 1)]:
@@ -207,17 +209,45 @@ def test_contradictions_name_both_lines(read, tmp_path):
 
 
 def test_an_odd_row_below_the_header_is_kept(read):
-    with pytest.warns(RuleboundWarning, match="line 2: .* for an example"):
-        assert read("strand,mirror\nhello,ACG\n" + table(draw("dna")))[2] == ("hello", "ACG")
+    assert read("strand,mirror\nhello,ACG\n" + table(draw("dna")))[2] == ("hello", "ACG")
 
 
-def test_a_column_of_formatted_numbers_is_read_with_a_warning(read):
-    with pytest.warns(RuleboundWarning, match="line 1: .* formatted"):
-        assert read("1+2,3.0\n2+2,4.0\n") == {1: ("1+2", "3.0"), 2: ("2+2", "4.0")}
+@pytest.mark.parametrize(
+    "row",
+    [
+        ("06-Oct-2143", "a"),
+        ("12/3/2024", "9"),
+        ("($1,200.00)", "-1200.00"),
+        ("7", "1,234"),
+        ("N/A", "0"),
+        ("#42", "42"),
+    ],
+)
+@pytest.mark.parametrize("kind", ["letters", "prices"])
+def test_an_odd_row_is_an_example_wherever_it_stands(read, kind, row):
+    usual = draw("letters") if kind == "letters" else [(f"${n}.50", f"{n}.50") for n in range(25)]
+    for rows in ([row, *usual], [*usual[:9], row, *usual[9:]], [*usual, row]):
+        records = "\n".join(json.dumps({"input": problem, "output": answer}) for problem, answer in rows)
+        for content in (table([("input", "output"), *rows]), records):
+            assert list(read(content).values()) == rows
 
 
-def test_no_break_spaces_are_spaces(read):
-    assert read("input,output\ndo\u00a0re,re do\u00a0") == {2: ("do re", "re do")}
+def test_json_is_no_spreadsheet(read):
+    assert read('{"input": "#N/A", "output": "0"}\n{"input": "1", "output": "1"}')[1] == ("#N/A", "0")
+
+
+@pytest.mark.parametrize("form", ["  {}", "{} ", "{}\u00a0€", "1\u202f{}"])
+def test_spaces_that_the_rule_writes_are_kept(read, form):
+    rows = [(str(number), form.format(number)) for number in range(100, 130)]
+    records = "\n".join(json.dumps({"input": problem, "output": answer}) for problem, answer in rows)
+    for content in (records, *(table(rows, mark, quoting=csv.QUOTE_ALL) for mark in ",\t")):
+        assert list(read(content).values()) == rows
+
+
+def test_stray_spaces_are_tidied_as_predict_does(read):
+    assert read('input,output\n" a\u00a0 b ", c  d \n') == {2: ("a  b", "c  d")}
+    with pytest.warns(RuleboundWarning, match="line 2: tidied the spaces"):
+        assert read('input,output\ndo re,"re\u00a0do "') == {2: ("do re", "re do")}
 
 
 @pytest.mark.parametrize("row", [("é", "e"), ("ÀÉÎÎ", "ÎÎÉÀ"), ("12€", "€21")])
@@ -259,7 +289,7 @@ def test_flags_settle_what_is_ambiguous(read):
     assert list(read(content, header=True)) == [2, 3]
     assert list(read(content, header=False)) == [1, 2, 3]
     assert read("in,out\nup,down\n", header=False)[1] == ("in", "out")
-    for options, message in [({"delimiter": "ab"}, "one character"), ({"sheet": "1"}, "--sheet is for")]:
+    for options, message in [({"delimiter": '"'}, "quotation mark"), ({"sheet": "1"}, "--sheet is for")]:
         with pytest.raises(RuleboundError, match=message):
             read(content, **options)
 
@@ -269,8 +299,9 @@ def test_swapped_columns_are_put_right_or_named(read):
     for header in ("output,input", "# output,input", "y,x", "label,text", "Results,Task"):
         assert list(read(f"{header}\n{swapped}").values()) == SUMS
     assert read("output\tinput\n3\t1+2", name="rows.xy") == read('["output", "input"]\n[3, "1+2"]') == {2: ("1+2", "3")}
-    with pytest.warns(RuleboundWarning, match="took 'reversed' for the input"):
+    with pytest.raises(RuleboundError, match=r"'reversed'.* named like an output. Give --input-column"):
         read("reversed,word\n" + table(draw("dna")))
+    assert list(read("reversed,word\n" + table(draw("dna")), "1").values()) == draw("dna")
 
 
 def everyday_row(kind, random):
@@ -301,13 +332,118 @@ def test_an_output_may_be_empty_if_allowed(read):
     records = "\n".join(json.dumps({"input": problem, "output": answer}) for problem, answer in rows)
     for content in (table(rows), table([("input", "output"), *rows], "\t"), records):
         assert list(read(content, allow_empty=True).values()) == rows
-        with pytest.raises(RuleboundError, match="one is empty"):
+        with pytest.raises(RuleboundError, match="the output is empty"):
             read(content)
     assert read("a=\naa=\n", allow_empty=True) == {1: ("a", ""), 2: ("aa", "")}
-    for content in ("input,output\n,b\n", "input,output\nab\n"):
-        with pytest.raises(RuleboundError, match="line 2: expected an input and an output"):
-            read(content, allow_empty=True)
+    with pytest.raises(RuleboundError, match="line 2: expected an input and an output"):
+        read("input,output\nab\n", allow_empty=True)
 
 
-def test_only_the_outer_spaces_of_a_cell_are_removed(read):
-    assert read('input,output\n" a  b ", c  d \n') == {2: ("a  b", "c  d")}
+@pytest.mark.parametrize("place", [0, 30, 62])
+@pytest.mark.parametrize("labels", ["01", ("even", "odd")])
+def test_an_empty_input_is_an_example(read, place, labels):
+    rows = [(bits := f"{number:b}"[1:], labels[bits.count("1") % 2]) for number in range(2, 64)]
+    rows.insert(place, ("", labels[0]))
+    records = "\n".join(json.dumps({"input": problem, "output": answer}) for problem, answer in rows)
+    arrows = "\n".join(map(" -> ".join, rows))
+    for content in (table(rows), table(rows, "\t"), table([("input", "output"), *rows]), records, arrows):
+        assert list(read(content).values()) == rows
+
+
+@pytest.mark.parametrize("arrow", [" -> ", "->", " => ", " --> ", " ==> ", " → "])
+def test_an_arrow_separates(read, arrow):
+    thousands = [(str(number), f"{number:,}") for number in range(1000, 900_000, 31_337)]
+    for rows in (thousands, draw("letters"), draw("equals"), [(f"a{n}", f'"{n}"==') for n in range(9)]):
+        assert list(read("\n".join(map(arrow.join, rows)), name="rows.txt").values()) == rows
+
+
+def test_an_arrow_or_a_bar_may_be_a_symbol(read):
+    for sign in (" -> ", "|"):
+        rows = [(f"p{number}{sign}q", str(number % 2)) for number in range(30)]
+        assert list(read(table([("input", "output"), *rows])).values()) == rows
+        assert list(read(table(rows, "\t"), name="rows.txt").values()) == rows
+        with pytest.raises(RuleboundError, match="--delimiter"):
+            read(table(rows))
+    assert read("a :: b\n", delimiter="::") == {1: ("a", "b")}
+
+
+@pytest.mark.parametrize("mark", "\t|")
+@pytest.mark.parametrize("form", ['"{}"', '"{}', 'a."{}', '{}"'])
+def test_quotes_that_no_program_put_there_are_text(read, mark, form):
+    rows = [(word, form.format(word)) for word, _ in draw("letters")]
+    for some in (rows, [row[::-1] for row in rows]):
+        assert list(read("\n".join(map(mark.join, [("input", "output"), *some]))).values()) == some
+    for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_ALL):
+        assert list(read(table([("input", "output"), *rows], mark, quoting=quoting)).values()) == rows
+
+
+TITLES = [(word.title(), word) for word, _ in draw("letters")]
+
+
+@pytest.mark.parametrize("row", ["Total,120", "Grand total:,1.5", "Summe,"])
+def test_a_total_is_skipped_among_inputs_like_its_label(read, row):
+    with pytest.warns(RuleboundWarning, match="footer: line 62"):
+        assert list(read(f"input,output\n{table(TITLES)}{row}", allow_empty=True).values()) == TITLES
+    assert read(f"input,output\n{table(TITLES)}Total,total")[62] == ("Total", "total")
+
+
+LENGTHS = table([("input", "output"), *((word, len(word)) for word, _ in TITLES)])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (LENGTHS + "Total,5", "line 62: .* a footer or an example"),
+        (BODY + "\nExported,2024-01-01", "line 62: .* a footer or an example"),
+        ("N/A,0\n" + BODY, "line 1: .* a header or an example. Give --header or --no-header"),
+        ("word,mirror\n" + table(draw("letters")[:9]) + "ab,b\n" + table(draw("letters")), "line 1: .* a header or an"),
+        ("input,output\n,kg\n" + BODY, "line 2: .* a row of units or an example"),
+        (f"{BODY}# 1+2,3\n{BODY}", "line 61: .* a comment or an example"),
+        *((f"{names}\n1,2,3\n", "--input-column") for names in ("invoice,description,slug", "user,comment,label")),
+        *((f"{names}\n1,2,3\n", "--input-column") for names in ("phone_no,name,slug", "note,name,slug", "foo,id,bar")),
+    ],
+    ids=range(11),
+)
+def test_what_may_be_either_is_asked_about(read, content, message):
+    with pytest.raises(RuleboundError, match=message):
+        read(content)
+
+
+def test_the_header_flags_settle_an_odd_first_row(read):
+    assert list(read("N/A,0\n" + BODY, header=True).values()) == SUMS
+    assert list(read("N/A,0\n" + BODY, header=False).values()) == [("N/A", "0"), *SUMS]
+
+
+def test_a_repeat_is_a_sign_of_a_header(read):
+    rows = list(dict.fromkeys((f"{word}_{other}", word + other.title()) for word, other in draw("letters")))
+    assert list(read(table([("snake", "camel"), *rows[:30], ("snake", "camel"), *rows[30:]])).values()) == rows
+
+
+def test_rows_that_look_like_comments_or_dashes_stay_where_others_are_like_them(read):
+    headings = [(f"{'#' * (n % 3 + 1)} {word}", word) for n, (word, _) in enumerate(TITLES)]
+    for rows in (headings, [("---", "---"), ("--.", ".--"), ("-..", "..-")]):
+        assert list(read(table([("input", "output"), *rows])).values()) == rows
+
+
+@pytest.mark.parametrize(
+    ("content", "columns"),
+    [
+        ("id,description,slug\n1,a b,a-b", "column 2 ('description'), outputs from column 3 ('slug')"),
+        (BODY, "column 1 (no header), outputs from column 2 (no header)"),
+        ('{"answer": "2", "question": "1+1"}', "column 2 ('question'), outputs from column 1 ('answer')"),
+    ],
+    ids=range(3),
+)
+def test_the_columns_are_announced(read, capsys, content, columns):
+    with show_progress():
+        read(content)
+    assert capsys.readouterr().err.endswith(f"rows.csv: inputs from {columns}.\n")
+
+
+@pytest.mark.parametrize("ending", ["\n", ","])
+def test_json_beyond_the_limit_is_not_parsed_to_its_end(read, monkeypatch, ending):
+    monkeypatch.setattr("rulebound.example_files.json_objects.MAX_ROWS", 10)
+    monkeypatch.setattr("rulebound.example_files.json_objects.check_count", partial(check_count, limit=10))
+    damaged_first = "{damaged\n" if ending == "\n" else ""
+    with pytest.raises(RuleboundError, match="limit of 10 rows"):
+        read(damaged_first + f'{{"input": "1", "output": "2"}}{ending}' * 20 + "{damaged", name="rows.jsonl")

@@ -1,5 +1,6 @@
 import datetime
 import json
+import re
 
 import openpyxl
 import pytest
@@ -7,6 +8,7 @@ from odf import opendocument, table, text
 
 from rulebound.errors import RuleboundError, RuleboundWarning
 from rulebound.example_files.reader import read_examples
+from rulebound.progress import show_progress
 
 pytestmark = pytest.mark.filterwarnings("error::rulebound.errors.RuleboundWarning")
 SUMS = [[f"{number}+1", number + 1] for number in range(30)]
@@ -64,10 +66,11 @@ def test_a_date_or_a_rounded_number_is_refused_with_its_cell(workbook, value, he
         read_examples(workbook(Sums=rows))
 
 
-def test_a_sheet_is_chosen_by_name_or_number(workbook):
+def test_a_sheet_is_chosen_by_name_or_number(workbook, capsys):
     notes, first, second = [["Read me"]], [["1+1", 2]], [["2+2", 4]]
-    with pytest.warns(RuleboundWarning, match="read the sheet 'Train'.*'Notes'"):
+    with show_progress():
         assert read_examples(workbook(Notes=notes, Train=first)) == {1: ("1+1", "2")}
+    assert "sheet 'Train': inputs from column 1" in capsys.readouterr().err
     assert read_examples(workbook(Blank=[], Train=first)) == {1: ("1+1", "2")}
     assert read_examples(workbook(**{"2": first, "1": second}), sheet="1") == {1: ("2+2", "4")}
     path = workbook(Train=first, Test=second)
@@ -104,10 +107,61 @@ def test_a_small_number_is_written_out(workbook):
 @pytest.mark.parametrize("value", ["=1+1", "#DIV/0!"])
 def test_a_cell_without_a_value_is_named(tmp_path, value):
     write_xlsx(path := tmp_path / "book.xlsx", {"Sums": [*SUMS, ["1+1", value]]})
-    with pytest.raises(RuleboundError, match=r"cell B31: .*#DIV/0!.*formula"):
-        read_examples(path)
-    with pytest.warns(RuleboundWarning, match=r"cell B31: .*#DIV/0!.*formula"):
-        assert read_examples(path, allow_empty=True)[31] == ("1+1", "")
+    for allow_empty in (False, True):
+        with pytest.raises(RuleboundError, match=f"cell B31: {re.escape(repr(value))} is an error, a formula"):
+            read_examples(path, allow_empty=allow_empty)
+
+
+def test_an_empty_cell_is_empty(workbook):
+    rows = [["input", "output"], ["ab", "b"], ["", "b"], ["a", ""], ["b", "b"]]
+    assert list(read_examples(workbook(Data=rows), allow_empty=True).values()) == list(map(tuple, rows[1:]))
+
+
+def formatted_workbook(path, value, code, shown):
+    """An .xlsx file holds a cell's format, and an .ods file its text."""
+    if path.suffix == ".xlsx":
+        book = openpyxl.Workbook()
+        for row in (["input", "output"], ["a", value]):
+            book.active.append(row)
+        book.active["B2"].number_format = code
+    else:
+        write_ods(path, {"Sheet": [["input", "output"], ["a", value]]})
+        book = opendocument.load(path)
+        book.getElementsByType(table.TableCell)[-1].addElement(text.P(text=shown))
+    book.save(path)
+    return path
+
+
+@pytest.mark.parametrize("name", ["book.xlsx", "book.ods"])
+@pytest.mark.parametrize(
+    ("value", "code", "shown"),
+    [
+        (7, "000", "007"),
+        (-7, "000", "-007"),
+        (2.5, "0.00", "2.50"),
+        (1234567, "#,##0", "1,234,567"),
+        (1200, '"$"#,##0.00_);[Red]\\("$"#,##0.00\\)', "$1,200.00"),
+        (3, "0.0\\ [$€-407]", "3.0 €"),
+        (46, "@", "46"),
+    ],
+)
+def test_a_number_is_read_as_it_is_shown(tmp_path, name, value, code, shown):
+    assert read_examples(formatted_workbook(tmp_path / name, value, code, shown)) == {2: ("a", shown)}
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "shown"),
+    [
+        ("a.xlsx", "0.0", ""),
+        ("a.xlsx", "0%", ""),
+        ("a.xlsx", "000-0000", ""),
+        ("a.ods", "", "1.3"),
+        ("a.ods", "", "#N/A"),
+    ],
+)
+def test_a_format_that_hides_digits_or_is_unknown_is_refused(tmp_path, name, code, shown):
+    with pytest.raises(RuleboundError, match="cell B2: "):
+        read_examples(formatted_workbook(tmp_path / name, 1.26, code, shown))
 
 
 def test_a_damaged_workbook_is_refused(workbook):

@@ -19,7 +19,7 @@ PluginNames = Annotated[
 ]
 InputColumn = Annotated[str | None, typer.Option(help="The file's column of inputs: a name, or a number from 1.")]
 OutputColumn = Annotated[str | None, typer.Option(help="The file's column of outputs.")]
-Delimiter = Annotated[str | None, typer.Option(help="What separates the file's cells: one character, or tab.")]
+Delimiter = Annotated[str | None, typer.Option(help="What separates the file's cells, such as ';', '->' or tab.")]
 Header = Annotated[
     bool | None, typer.Option("--header/--no-header", help="Whether the file's first row names its columns.")
 ]

@@ -1,69 +1,71 @@
-"""Cleaning cells, and refusing those that a spreadsheet has rewritten."""
+"""Cleaning cells, and refusing those that a spreadsheet has destroyed."""
 
 import re
 import warnings
-from decimal import Decimal
 from functools import partial
-from unicodedata import is_normalized, normalize
+from unicodedata import normalize
 
 from rulebound.errors import RuleboundError, RuleboundWarning, quote
 from rulebound.structure.example import Example
 
-_MONTH = r"(?i:jan|feb|fév|m[aä]r|mrz|a[pbv]r|ma[yi]|ju[nli]|aug|ago|aoû|se[pt]|o[ck]t|nov|d[eéi][cz]|ene)[^\W\d]{0,6}"
-DAMAGE = re.compile(
-    rf"""(?x)(?!\d*+(?:\+|$))(?:(?P<rounded_number>-?\d(?:[.,]\d+)?[Ee][+-]\d\d\d?)
-    |(?P<error>\#{{3,}}|\#[A-Z][A-Z/0]+[?!]|\#N/A|\#NV|Err:5\d\d)
-    |(?P<date>\d\d?(?:[-/ ]|\.\ ?){_MONTH}\.?(?:[-/ ]\d{{2,4}})?|{_MONTH}\.?[-/ ]\d{{2,4}}|\d\d?月\d\d?日
-        |(?:\d\d?([-/.])\d\d?\4\d\d(?:\d\d)?|(?:19|20)\d\d[-/]\d\d?[-/]\d\d?)(?:[ T]\d\d?:\d\d(?::\d\d)?)?)
-    |(?P<formatted_number>-?\d+\.0+|-?\d{{1,3}}(?:[,.'\ ]\d\d\d)+))"""
-)
-_LIKE = {"E": "[A-F]", "e": "[a-f]", "--": "-.*-", "//": "/.*/", "..": r"\..*\."}  # what vouches for a mark
+Cells = tuple[str, ...]
+Rows = list[tuple[int, Cells]]
+MAX_ROWS = 2_000_000
+MAX_BYTES = 256 * 2**20
+DAMAGE = re.compile(r"(?P<rounded>-?\d(?:[.,]\d+)?E\+\d\d\d?)|#{3,}|#[A-Z][A-Z/0]+[?!]|#N/A|#NV|Err:5\d\d")
 ADVICE = "Format the column as text before you put the values in, and save the file again."
+_FEW_SLIPS = 2  # so many rows show no rule
 warn = partial(warnings.warn, category=RuleboundWarning)
 
 
 class Altered(str):
-    """A sheet's cell that may have lost what was typed. That matters only in an input or an output."""
-
-
-def as_text(value: object) -> str:
-    """The text of a sheet's cell. Spreadsheets keep 15 digits of a number, and nothing of how a date was typed."""
-    plain = f"{Decimal(str(value)):f}" if isinstance(value, float) and 1e-15 <= abs(value) < 1 else str(value)
-    text = value.strip() if isinstance(value, str) else plain.removesuffix(".0").upper()
-    is_whole = isinstance(value, str | bool) or re.fullmatch(r"-?(0\.0*\d{1,14}|[\d.]{1,15})", text)
-    return text if text and is_whole else Altered(text)
+    """A sheet's cell that may not hold what was typed. That matters only in an input or an output."""
 
 
 def clean_cells(examples: dict[int, Example], allow_empty: bool, source: str) -> None:
-    """Unwrap Excel's `="007"`, and make a space or an accented letter one symbol however it was saved."""
-    text = " ".join(map(" ".join, examples.values()))
-    if not (is_composed := is_normalized("NFC", text)):
-        warn(f"{source}: letters were joined with their accents (Unicode NFC).")
-    if is_composed and text.isprintable() and not re.search('="|\ufffd', text) and all(map(all, examples.values())):
-        return
+    """Tidy the inputs as `predict` does, and the outputs too unless the rule writes such spaces. Unwrap `="007"`."""
+    spaced, own = [], 0
     for line, example in examples.items():
-        cells = (cell[2:-1].replace('""', '"') if re.fullmatch('="([^"]|"")*"', cell) else cell for cell in example)
-        cells = (re.sub("[\u00a0\u2007\u202f]", " ", cell).strip("\u200b\ufeff").strip() for cell in cells)
-        problem, answer = examples[line] = Example(*(normalize("NFC", cell) for cell in cells))
-        if not (problem and (answer or allow_empty)):
-            raise RuleboundError(f"{source}, line {line}: expected an input and an output; one is empty.")
-        if found := re.search(r"[\x00-\x08\n\r\x1b\ud800-\udfff\ufffd]", problem + answer):
-            raise RuleboundError(f"{source}, line {line}: {found[0]!r} is a control code or a lost character.")
+        text = "".join(example)
+        if '="' in text or not (text.isascii() and text.isprintable()):
+            if found := re.search(r"[\x00-\x08\n\r\x1b\ud800-\udfff\ufffd]", "".join(map(str.strip, example))):
+                raise RuleboundError(f"{source}, line {line}: {found[0]!r} is a control code or a lost character.")
+            cells = (one[2:-1].replace('""', '"') if re.fullmatch('="([^"]|"")*"', one) else one for one in example)
+            example = examples[line] = Example(*(normalize("NFC", one.strip("\r\n\u200b\ufeff")) for one in cells))
+        problem, answer = map(_tidied, example)
+        if not (answer or allow_empty):
+            raise RuleboundError(f"{source}, line {line}: expected an input and an output; the output is empty.")
+        if answer != example.output:
+            spaced.append(line)
+            own += problem == example.input
+        if problem != example.input:
+            examples[line] = Example(problem, example.output)
+    if spaced and own <= _FEW_SLIPS:
+        warn(f"{source}, line {spaced[0]}: tidied the spaces of {quote(examples[spaced[0]].output)}, as in an input.")
+        examples.update((line, Example(*map(_tidied, examples[line]))) for line in spaced)
 
 
-def check_damage(examples: dict[int, Example], side: int, source: str) -> None:
-    """Refuse a cell in a spreadsheet's form whose marks its column lacks. Only warn of a form that fills the column."""
-    suspects = {line: found for line, example in examples.items() if (found := DAMAGE.fullmatch(example[side]))}
-    others = [example[side] for line, example in examples.items() if line not in suspects] if suspects else []
-    forms = {(str(found.lastgroup), re.sub(r"\d", "", found[0])): line for line, found in reversed(suspects.items())}
-    for (kind, marks), line in sorted(forms.items(), key=lambda form: form[1]):
-        needs = [_LIKE.get(one * marks.count(one), re.escape(one)) for one in set(marks)]
-        if all(sum(map(bool, map(re.compile(need).search, others))) > len(others) / 100 for need in needs):
-            continue
-        doubt = f"{source}, line {line}: {quote(suspects[line][0])} is like a spreadsheet's {kind.replace('_', ' ')}."
-        share = sum(found.lastgroup == kind for found in suspects.values()) / len(examples)
-        if share < {"date": 0.9, "formatted_number": 0.1, "rounded_number": 1}.get(kind, 2):
-            raise RuleboundError(f"{doubt} {ADVICE}")
-        digits = {frozenset(re.findall("[1-9]", cell)) for cell in examples[line]}  # one set, if the rule reformats
-        if len(digits) > 1 or len(set(examples[line])) == 1 or (side == 0 and kind != "date"):
-            return warn(f"{doubt} So many cells have this form that they are read as they stand.")
+def _tidied(cell: str) -> str:
+    return cell.replace("\u00a0", " ").strip()
+
+
+def check_damage(examples: dict[int, Example], source: str) -> None:
+    """Refuse a spreadsheet's error in a column with no other `#`, and its rounded number in one of whole numbers."""
+    for column in zip(*examples.values(), strict=True):
+        suspects = {cell: found for cell in column if (found := DAMAGE.fullmatch(cell))}
+        others = "".join(cell for cell in column if cell not in suspects) if suspects else ""
+        are_numbers, has_mark = others.replace("-", "").isdecimal(), "#" in others
+        for cell, found in suspects.items():
+            if are_numbers if found["rounded"] else not has_mark:
+                place = f"{source}, line {list(examples)[column.index(cell)]}"
+                fix = ADVICE if found["rounded"] else "Fix the row. If it is meant, save the examples as JSON Lines."
+                raise RuleboundError(f"{place}: a spreadsheet has put {quote(cell)} in the place of a value. {fix}")
+
+
+def check_count(count: int, source: object, limit: int = MAX_ROWS, unit: str = "rows") -> None:
+    if count > limit:
+        raise RuleboundError(f"{source}: the file has more than the limit of {limit:,} {unit}. Use a part of it.")
+
+
+def cell_name(column: int, line: int) -> str:
+    return f"{chr(64 + column // 26).strip('@')}{chr(65 + column % 26)}{line}"

@@ -3,11 +3,12 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from rulebound.errors import RuleboundError, quote
-from rulebound.example_files.cells import warn
-from rulebound.example_files.tables import FileOptions, choose_columns, is_named
+from rulebound.example_files.cells import MAX_ROWS, check_count, warn
+from rulebound.example_files.tables import FileOptions, announce_columns, choose_columns, is_named
 from rulebound.files import split_lines
 
 JSON_START = re.compile(r"""\s*(\[\s*)?(\{\s*["'][\w\\#"]|\[\s*"[^"]*"\s*,.*\]|[\[{]\s*$)""")
@@ -50,7 +51,10 @@ def json_fault(error: Exception) -> str:
 
 def json_records(lines: list[str], source: str) -> list[tuple[int, Any]]:
     """Numbered records, in which numbers keep their spelling and an object is a tuple of pairs, with repeated keys."""
-    records = list(_values("\n".join(lines), source, parse_int=str, parse_float=str, object_pairs_hook=tuple))
+    check_count(sum(line.startswith(("{", "[")) for line in lines) - 1, source)  # one may be a header or open an array
+    values = _values("\n".join(lines), source, parse_int=str, parse_float=str, object_pairs_hook=tuple)
+    records = list(islice(values, MAX_ROWS + 2))
+    check_count(len(records) - 1, source)
     if len(dict(records)) == len(records):
         return records
     warn(f"{source}: several records share a line, so 'line 3' means the third.")
@@ -70,9 +74,11 @@ def pick_examples(records: list[tuple[int, Any]], options: FileOptions, source: 
         names = header if len(header) == len(record) else [""] * len(record)
         keys, values = zip(*record, strict=True) if isinstance(record, tuple) else (tuple(names), record)
         left, right = columns[keys] = (known := columns.get(keys)) or choose_columns(keys, options, place)
+        if not known and len(columns) == 1:
+            announce_columns(source, keys, left, right)
         if not known and keys[left] and not is_named(keys):
             options = FileOptions(keys[left], keys[right])  # unfamiliar keys keep their meaning in another order
         if "annotation" not in keys or not ECHO.search(str(values[keys.index("annotation")])):
             if not (isinstance(values[left], str) and isinstance(values[right], str)):
                 raise RuleboundError(f"{place}: {quote(keys[left])} and {quote(keys[right])} must be text or numbers.")
-            yield line, values[left].strip(), values[right].strip()
+            yield line, values[left], values[right]

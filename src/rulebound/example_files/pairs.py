@@ -6,8 +6,7 @@ from numbers import Integral
 from typing import Any
 
 from rulebound.errors import RuleboundError, quote
-from rulebound.example_files.cells import clean_cells
-from rulebound.example_files.reader import MAX_ROWS, check_count
+from rulebound.example_files.cells import MAX_ROWS, check_count, clean_cells
 from rulebound.example_files.tables import FileOptions, find_name
 from rulebound.structure.example import Example
 
@@ -29,7 +28,7 @@ def read_pairs(pairs: Pairs, options: FileOptions, source: str) -> dict[int, Exa
                 advice = _LISTS if isinstance(cell, Iterable) else ""
                 problem = f"the {type(cell).__name__} {quote(repr(cell))} is not text or a whole number"
                 raise RuleboundError(f"{source}, line {number}: {problem}.{advice}")
-        examples[number] = Example(*(str(cell).strip() for cell in cells))
+        examples[number] = Example(*map(str, cells))
     check_count(len(examples), source)
     if not examples:
         raise RuleboundError(f"{source}: there are no examples.")

@@ -8,13 +8,17 @@ from statistics import mode
 from typing import Any, NamedTuple
 
 from rulebound.errors import RuleboundError, quote
-from rulebound.example_files.cells import ADVICE, DAMAGE, Altered, warn
+from rulebound.example_files.cells import ADVICE, DAMAGE, Altered, Cells, Rows, cell_name, warn
+from rulebound.progress import announce
 
-Cells = tuple[str, ...]
-Rows = list[tuple[int, Cells]]
 FILE_FLAGS = "--input-column, --output-column, --delimiter, --header and --sheet"
 HEAD_ROWS = 50
-_BLANK = "this is empty, or an error such as #DIV/0!, or a formula that was saved without its result."
+_FOOTER_ROWS = 10
+_MANY = 20  # among fewer rows, an example is often odd by chance
+_DASHES = re.compile(r"[-=_:+ ]{3,}|")
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|average|mean|count|итого|合计|合計):?")
+_INDEX = re.compile(r"(u|uu)?id|idx|index|#|no\.?|nr\.?|row|unnamed: 0")
+_NOTE = re.compile(r"notes?|remarks?|comments|annotations?|notiz|bemerkung(en)?")
 _SHORT_NAMES = ({"a", "b"}, {"x", "y"}, {"q", "a"}, {"i", "o"}, {"0", "1"})  # as good an example as a header
 _PAIRS = (("input", "output"), ("text", "label"), ("prompt", "continuation"), ("x", "y"), ("q", "a"))  # best first
 _NAMES = {
@@ -25,10 +29,9 @@ _NAMES = {
     "antwort ergebnis lösung sortie réponse résultat salida respuesta resultado saída resposta uscita risposta "
     "uitvoer antwoord wyjście выход вывод ответ результат έξοδοσ 输出 輸出 答案 结果 出力 回答 答え 출력 답 إخراج "
     "المخرج جواب פלט आउटपुट उत्तर",
-    "spare": "id idx index # no nr row line uid uuid unnamed note comment remark annotation description notiz "
-    "kommentar bemerkung",
     "other": "text label word string sequence seq value number sum plain plaintext cipher ciphertext original reversed "
-    "reverse encoded decoded column col field left right first second from to old new name date phone formatted",
+    "reverse encoded decoded column col field left right first second from to old new name date phone formatted "
+    "id index note comment description title slug price amount code email url raw clean",
 }
 _ROLES = {name: role for role, names in _NAMES.items() for word in names.split() for name in (word, f"{word}s")}
 
@@ -43,38 +46,63 @@ class FileOptions(NamedTuple):
     sheet: str | None = None
 
 
-def read_table(rows: Rows, options: FileOptions, allow_empty: bool, source: str) -> Iterator[tuple[int, str, str]]:
+def read_table(rows: Rows, options: FileOptions, source: str) -> Iterator[tuple[int, str, str]]:
     """The line, input and output of every example."""
+    dashes = {line: cells for line, cells in rows if all(map(_DASHES.fullmatch, cells))}
+    if dashes and not any(re.search("--|==|__", "".join(cells)) for line, cells in rows if line not in dashes):
+        warn_skipped(source, list(dashes.items()), "a row of dashes")
+        rows = [row for row in rows if row[0] not in dashes]
     header, rows = _take_header(rows, options, source) if options.header is not False else ((), rows)
-    body, footer = _typical(rows[: -min(10, len(rows) // 4 or 1)]), Rows()
-    table = rows[:-10] + [row for row in rows[-10:] if not _is_prose(row[1], body)]
+    body = _typical(rows[: -min(_FOOTER_ROWS, len(rows) // 4 or 1)])
+    table = rows[:-_FOOTER_ROWS] + [row for row in rows[-_FOOTER_ROWS:] if not _is_prose(row[1], body)]
     names = header or ("",) * max(2, mode(sorted(len(cells) for _, cells in sample(table)) or [2]))
     spare = [index for index, name in enumerate(names) if not (name or any(any(row[index:][:1]) for _, row in table))]
     is_counter = any(all(row[0] == str(n) for n, (_, row) in enumerate(table[:HEAD_ROWS], at)) for at in (0, 1))
     if len(names) - len(spare) > 2 and not names[0] and (header or (is_counter and table[2:])):  # an unnamed index
         spare.append(0)
-        if not header and options.input_column is None:
-            warn(f"{source}: took the first column for row numbers. If it is not, give --input-column.")
-    left, right = choose_columns(names, options, source, spare if len(names) > 2 else ())
-    while body and len(footer) < 10 and any(_is_prose(rows[-1][1], body, column) for column in {0, left}):
+    left, right = choose_columns(names, options, source, spare)
+    announce_columns(source, names, left, right)
+    footer, needed = Rows(), max(left, right) + 1
+    while body and len(footer) < _FOOTER_ROWS and _is_footer(rows, body, left, source):
         footer.append(rows.pop())
     warn_skipped(source, footer[::-1], "a footer")
-    needed, repeat = max(left, right) + 1, (fold(names[left]), fold(names[right])) if header else ("input", "output")
+    for line, cells in rows[: bool(header)]:
+        if len(cells) >= needed and not cells[left] and _oddities(cells, right, _typical(rows[1:])):
+            raise RuleboundError(f"{_either(source, line, cells, 'a row of units')}. Delete it, or move it down.")
+    repeat, headers = (fold(names[left]), fold(names[right])) if header else _PAIRS[0], Rows()
     for line, cells in rows:
         if len(cells) < needed or any(cells[len(names) :]):
             problem = f"expected an input and an output in {len(names)} cells, not {', '.join(map(quote, cells[:6]))}"
             raise RuleboundError(f"{source}, line {line}: {problem}. Fix the row, or give --delimiter.")
-        if cells[left].casefold() not in repeat or {fold(cells[left]), fold(cells[right])} != set(repeat):
-            yield line, cells[left], cells[right]
-        elif fold(cells[left]) != repeat[0]:  # the header of a second file that was joined on
+        for at in (at for at in (left, right) if isinstance(cells[at], Altered)):
+            cause = "is an error, a formula with no saved result, a format that is not read, a date or a rounded number"
+            raise RuleboundError(f"{source}, cell {cell_name(at, line)}: {quote(cells[at], 60)} {cause}. {ADVICE}")
+        pair = cells[left].casefold(), cells[right].casefold()  # of a header, if a second file was joined on
+        meanings = tuple(map(_ROLES.get, pair)) if options.header is not False else ()
+        if pair == repeat or meanings == _PAIRS[0]:
+            headers += [(line, cells)] if pair != repeat else []
+        elif pair[::-1] == repeat or (meanings[::-1] == _PAIRS[0] and options[:2] == (None, None)):
             raise RuleboundError(f"{source}, line {line}: expected the columns to keep their order.")
-    if altered := [(row[at], at, line) for line, row in rows for at in (left, right) if isinstance(row[at], Altered)]:
-        cell, at, line = max(altered, key=lambda found: bool(found[0]))
-        place = f"{source}, cell {chr(64 + at // 26).strip('@')}{chr(65 + at % 26)}{line}"
-        cause = f"{quote(cell)} was made a date or a rounded number. {ADVICE}" if cell else _BLANK
-        if cell or not allow_empty:
-            raise RuleboundError(f"{place}: {cause}")
-        warn(f"{place}: {cause} Cells read as empty: {len(altered):,}.")
+        else:
+            yield line, cells[left], cells[right]
+    warn_skipped(source, headers, "another header")
+
+
+def _is_footer(rows: Rows, body: list[Cells], left: int, source: str) -> bool:
+    """Whether the last row is a total or a lone remark. Any other is an example, however odd: it may correct a rule."""
+    line, cells = rows[-1]
+    filled = [index for index, cell in enumerate(cells) if cell]
+    label = next((at for at in filled if at in (0, left) and _TOTAL.fullmatch(fold(cells[at]))), None)
+    if label is not None and not any(letter.isalpha() for at in filled if at != label for letter in cells[at]):
+        others = (row[at] for row in body for at in filled if at != label and at < len(row))
+        if _oddities(cells, label, body) or all(any(map(str.isalpha, cell)) for cell in others):
+            return True
+    elif len(filled) == 1:
+        has_gaps = any(sum(map(bool, row)) == 1 for _, row in rows[:-_FOOTER_ROWS])
+        return (len(cells) == 1 or not has_gaps) and any(cells[: left + 1]) and _is_prose(cells, body)
+    elif not (rows[1:] and line > rows[-2][0] + 1 and _is_prose(cells, body)):  # set off by a blank line
+        return False
+    raise RuleboundError(f"{_either(source, line, cells, 'a footer')}. Delete it, or move it up among the examples.")
 
 
 def _take_header(rows: Rows, options: FileOptions, source: str) -> tuple[Cells, Rows]:
@@ -84,24 +112,30 @@ def _take_header(rows: Rows, options: FileOptions, source: str) -> tuple[Cells, 
     if top > 1 and sum(not _is_prose(row, body) and header_signs(row, body) < 2 for row in _typical(rows[:top])) > 1:
         top = -1  # below several examples, it is the header of a second file that was joined on
     start, margin = top + 1, min(3, len(rows) // 10)  # the rows in the margins may be titles and footers too
+    unsure, counts = Rows(), Counter(cells for _, cells in rows if top < 0)
     for index, (line, cells) in enumerate(rows[:HEAD_ROWS] if top < 0 else []):
         body = [row for row in _typical(rows[index + 1 + margin : len(rows) - margin]) if row != cells]
         signs, filled = header_signs(cells, body), [fold(cell) for cell in cells if cell]
-        doubt = f"{source}, line {line}: {quote(', '.join(cells))} may be a header or an example"
+        if counts[cells] - 1 == len(rows) - len(counts) > 0 and all(map(str.isalpha, filled)) and len(body) >= _MANY:
+            signs += 1  # the only row that is repeated, as where two files were joined
         if top >= 0 and not all(_oddities(cells, at, body) for at, cell in enumerate(cells) if cell):
-            signs = min(signs, 1)  # only a row that is odd in every cell makes a title of the header above it
-        if top < 0 and len(filled) > 1 and options.header and (signs > 1 or not _is_prose(cells, body)):
-            signs = 3
-        elif top < 0 and body and not signs and set(filled) in _SHORT_NAMES[:4]:
-            raise RuleboundError(f"{doubt}. Give --header or --no-header.")
-        elif signs in (1, 2) and not options.header:
-            warn(f"{doubt}; took it for {'a header' if signs == 2 else 'an example'}. Give --header or --no-header.")
-        if signs > 1 or (top < 0 and _is_prose(cells, body)):
-            top, start = index if signs > 1 else top, index + 1
+            break  # only a row that is odd in every cell makes a title of the header above it
+        if signs > 1 or (top < 0 and len(filled) > 1 and options.header):
+            top, start, unsure = index, index + 1, []
+        elif top < 0 and _is_prose(cells, body):
+            start, unsure = index + 1, unsure + [(line, cells)] * (len(filled) > 1)
         elif len(filled) > 1 or top >= 0:
+            is_short = body and set(filled) in _SHORT_NAMES[:4]
+            unsure += [(line, cells)] if top < 0 and (is_short or (signs and len(body) >= _MANY)) else []
             break
+    if unsure:
+        raise RuleboundError(f"{_either(source, *unsure[0], 'a header')}. Give --header or --no-header.")
     warn_skipped(source, [row for index, row in enumerate(rows[:start]) if index != top], "a title")
     return rows[top][1] if top >= 0 else (), rows[start:]
+
+
+def _either(source: str, line: int, cells: Cells, kind: str) -> str:
+    return f"{source}, line {line}: {quote(', '.join(cells))} may be {kind} or an example"
 
 
 def header_signs(cells: Cells, body: list[Cells]) -> int:
@@ -109,7 +143,7 @@ def header_signs(cells: Cells, body: list[Cells]) -> int:
     names = [fold(cell) for cell in cells if cell and cell != "#"]
     signs = sum(_oddities(cells, index, body) for index in range(min(len(cells), 64)))
     pairs = [pair for row in body if len(pair := list(filter(None, row))) == 2]
-    if len(names) == 2 and len(pairs) >= 20:
+    if len(names) == 2 and len(pairs) >= _MANY:
         for trait in (lambda a, b: len(a) - len(b), lambda a, b: set(a.casefold()) <= set(b.casefold()) or (a, b)):
             if len(shared := {trait(*pair) for pair in pairs}) == 1 and trait(*names) not in shared:
                 signs += 1 if len(pairs) < 100 else 2
@@ -120,13 +154,13 @@ def header_signs(cells: Cells, body: list[Cells]) -> int:
     return signs + sum(len(one) > 2 and "unknown" not in roles(one) for one in names) if are_words and may_be else 0
 
 
-def _is_prose(cells: Cells, body: list[Cells], column: int = 0) -> bool:
-    """Whether a row has something else altogether in `column`, or else at its start, and not a slip or damage."""
-    index = next(index for index in (column, *range(len(cells))) if any(cells[index : index + 1]))
-    if isinstance(cell := cells[index], Altered):
+def _is_prose(cells: Cells, body: list[Cells]) -> bool:
+    """Whether a row starts with something else altogether than its column holds, and not with a slip or damage."""
+    index, cell = next((index, cell) for index, cell in enumerate(cells) if cell)
+    if isinstance(cell, Altered):
         return sum(map(bool, cells)) == 1  # such as the date of printing
     is_sentence = " " in cell and sum(map(bool, cells)) == 1 and any(map(str.isalpha, cell))
-    return not DAMAGE.fullmatch(cell) and _oddities(cells, index, body) + is_sentence + (fold(cell) == "total") > 1
+    return not DAMAGE.fullmatch(cell) and _oddities(cells, index, body) + is_sentence > 1
 
 
 def _oddities(cells: Cells, index: int, body: list[Cells]) -> int:
@@ -164,7 +198,7 @@ def fold(name: str) -> str:
 
 def roles(name: str) -> set[str]:
     """What the words of a name such as `Expected_Outputs (hex)` stand for. `in` and `out` count only alone."""
-    words = re.findall(r"^#$|[^\s\d_().:*#-]+", fold(name))
+    words = re.findall(r"[^\s\d_().:*#-]+", fold(name))
     if not 0 < len(words) <= 3 or {"length", "len", "size", "type"} & set(words):
         return {"unknown"}
     return {"other" if word in ("in", "out") and words[1:] else _ROLES.get(word, "unknown") for word in words}
@@ -180,7 +214,11 @@ def is_named(cells: Sequence[str], options: FileOptions | None = None) -> bool:
 def choose_columns(names: Sequence[str], options: FileOptions, place: str, spare: Sequence[int] = ()) -> list[int]:
     """The indices of the input and the output. Without a header `names` are empty. `spare` columns hold no data."""
     folded, meanings = list(map(fold, names)), [roles(name) - {"other", "unknown"} for name in names]
-    rest = [index for index, meaning in enumerate(meanings) if index not in spare and "spare" not in meaning]
+    rest = [index for index in range(len(names)) if index not in spare or len(names) == 2]
+    if len(rest) > 2 and _INDEX.fullmatch(folded[rest[0]]):
+        del rest[0]
+    if len(rest) > 2 and _NOTE.fullmatch(folded[rest[-1]]):
+        del rest[-1]
     is_bare = len(rest) == 2 and {"input"} not in meanings and {"output"} not in meanings  # not `x,y,result`
     pair = next((pair for pair in _PAIRS[: 5 if is_bare else 3] if set(pair) <= set(folded)), _PAIRS[0])
     asked = {"--input-column": options.input_column, "--output-column": options.output_column}
@@ -194,9 +232,14 @@ def choose_columns(names: Sequence[str], options: FileOptions, place: str, spare
         chosen = [rest.pop(0) if index is None else index for index in chosen]
     if chosen[0] is None or chosen[1] is None or chosen[0] == chosen[1]:
         raise RuleboundError(f"{place}: choose two of {_list(names)} with --input-column and --output-column.")
-    if options[:2] == (None, None) and re.match(r"(sum|new|to)$|revers|formatted|cipher|encoded", folded[chosen[0]]):
-        warn(f"{place}: took {quote(names[chosen[0]])} for the input. If it is the output, give --input-column.")
+    if options[:2] == (None, None) and re.match(r"(sum|new|to)$|revers|formatted", folded[chosen[0]]):
+        raise RuleboundError(f"{place}: of {_list(names)}, the first is named like an output. Give --input-column.")
     return [chosen[0], chosen[1]]
+
+
+def announce_columns(source: str, names: Sequence[str], left: int, right: int) -> None:
+    inputs, outputs = (f"column {at + 1} ({quote(names[at]) if names[at] else 'no header'})" for at in (left, right))
+    announce(f"{source}: inputs from {inputs}, outputs from {outputs}.")
 
 
 def find_name(wanted: str, names: Sequence[str], flag: str, place: str) -> int:
