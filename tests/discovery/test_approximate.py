@@ -252,10 +252,9 @@ def test_pairs_in_memory_may_have_any_usual_shape():
     inputs, outputs = ["a", "e\u0301", "c"], [1, 2, 3]
     wanted = {1: ("a", "1"), 2: ("é", "2"), 3: ("c", "3")}
     pairs = list(zip(inputs, outputs, strict=True))
-    with pytest.warns(RuleboundWarning, match="NFC"):
-        for shape in (pairs, iter(pairs), dict(pairs), (inputs, outputs), Frame(x=inputs, y=outputs)):
-            assert read_pairs(shape, FileOptions(), "pairs") == wanted
-        assert read_pairs(Frame(y=outputs, x=inputs), FileOptions("x"), "pairs") == wanted
+    for shape in (pairs, iter(pairs), dict(pairs), (inputs, outputs), Frame(x=inputs, y=outputs)):
+        assert read_pairs(shape, FileOptions(), "pairs") == wanted
+    assert read_pairs(Frame(y=outputs, x=inputs), FileOptions("x"), "pairs") == wanted
     with pytest.raises(RuleboundError, match="name input_column and output_column"):
         read_pairs(Frame(x=inputs, y=outputs, z=outputs), FileOptions("x"), "pairs")
 

@@ -41,6 +41,7 @@ OPTIONS: dict[type[BaseModel], dict[str, Container[Any] | None]] = {
         "pad": ANY,
         "size": ANY,
         "backwards": _BOTH,
+        "may_be_empty": (False,),
     },
     Answer: {
         "symbols": ANY,

@@ -45,7 +45,9 @@ def find_readings(rows: Sequence[Example]) -> list[Reading]:
     """Every plausible reading, the likeliest first."""
     readings: list[Reading] = []
     reasons = []
-    output_modes = (True, False) if any(" " in row.output for row in rows) else (False, True)
+    output_modes: tuple[bool, ...] = (True, False) if any(" " in row.output for row in rows) else (False, True)
+    if sum(row.output != row.output.strip() for row in rows) > (1 - _NEARLY_ALL) * len(rows):
+        output_modes = (False,)  # as words, the outputs would lose the spaces around them
     for form, spaced in product(find_forms([row.input for row in rows]), output_modes):
         cut = _cut(form, spaced, rows)
         if len(cut.outputs) < _NEARLY_ALL * len(rows) or (spaced and all(len(one) == 1 for one in cut.outputs)):
@@ -124,7 +126,7 @@ def _cut(form: Form, spaced: bool, rows: Sequence[Example]) -> _Cut:
             symbols_of(part if inner[index] > 2 else part.strip(), form.spaced)
             for index, part in enumerate(form.cut(row.input))
         )
-        if len(parts) > len(form.separators) and all(parts):
+        if len(parts) > len(form.separators) and (all(parts) or not row.input):
             fields.append(parts)
             outputs.append(symbols_of(row.output, spaced))
     return _Cut(form, spaced, fields, outputs)
@@ -139,7 +141,8 @@ def _readings(cut: _Cut) -> Iterator[Reading]:
         raise NoRuleError(f"The examples have more than the limit of {MAX_SYMBOLS:,} different symbols.")
     if not all(alphabets) or any((mark if cut.form.spaced else mark[0]) in usual for mark in cut.form.separators):
         return
-    fields = tuple(Field(name=name, symbols=own) for name, own in zip(ascii_lowercase, alphabets, strict=False))
+    named = zip(ascii_lowercase, alphabets, strict=False)
+    fields = tuple(Field(name=name, symbols=own, may_be_empty=not all(columns[0])) for name, own in named)
     zeros = tuple({side: found[0] for side in _SIDES if (found := find_zeros(parts, side))} for parts in columns)
     blank = blank_beside(symbols)
     for width_of, extra, filled, fits in _widths(cut, [field.name for field in fields]):
@@ -215,7 +218,7 @@ def _widths(cut: _Cut, names: Sequence[str]) -> list[tuple[str, int, bool, bool]
         # A rare final carry crowds into the next column. Wrong labels scatter, or mix with answers that are too short.
         while (excess == extra + 1).sum() > 2 * (excess > extra + 1).sum():
             extra += 1
-        extra = max(extra, 1 - int(measure.min()))  # the shortest input has an answer too
+        extra = max(extra, 1 - int(measure[measure > 0].min()))  # the shortest input has an answer too
         # A few outputs of another length are wrong labels or padded ones, and both readings are tried.
         usual = int(np.median(excess))
         widths = [(usual, True)] * bool((excess == usual).mean() >= _NEARLY_ALL)

@@ -39,8 +39,8 @@ class Request:
 
     @cached_property
     def empty_lines(self) -> list[int]:
-        """The lines without an output. A machine may explain them; otherwise their labels are missing."""
-        return [line for line, example in self.examples.items() if not example.output]
+        """The lines with an input and no output. A machine may explain them; otherwise their labels are missing."""
+        return [line for line, example in self.examples.items() if example.input and not example.output]
 
 
 class Hypothesis(ABC):

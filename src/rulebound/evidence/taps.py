@@ -41,13 +41,13 @@ class AnswerSymbols:
             self.rows.append(row)
         self.misfits = misfits / max(1, misfits + len(lengths))
         sizes = np.array(lengths, dtype=np.int64).reshape(-1, len(parts))
-        self._parts = [np.array(part, dtype=np.int64) for part in parts]
+        self._parts = [np.array([*part, 0], dtype=np.int64) for part in parts]  # an empty field may lie at the end
         self.row = np.repeat(np.arange(len(sizes)), sizes[:, ANSWER])
         self._lengths = sizes[self.row]
         self._starts = (sizes.cumsum(0) - sizes)[self.row]
         self.column = np.arange(len(self.row)) - self._starts[:, ANSWER]
         self.widths = self._lengths[:, ANSWER]
-        self.targets = self._parts[ANSWER]
+        self.targets = self._parts[ANSWER][:-1]
 
     def read(self, tap: Tap) -> np.ndarray:
         """The token that the tap reads for each answer symbol, or 0 for none."""
@@ -57,7 +57,7 @@ class AnswerSymbols:
             tokens = self._parts[tap.field][self._starts[:, tap.field] + (length - 1) * (tap.end == "last")]
             if field.pad is not None and (field.pad_side == "left") == (tap.end == "first"):
                 tokens[length < self._lengths[:, :-1].max(1)] = self.format.symbol_ids[field.pad]
-            return tokens
+            return np.where(length > 0, tokens, 0)
         column = self.column + tap.offset
         from_flush = column if tap.align == "left" else width - 1 - column
         index = from_flush if (tap.align == "left") != tap.mirrored else length - 1 - from_flush
@@ -72,7 +72,7 @@ class AnswerSymbols:
 
 def fitted_answer(format: Format, row: Example, width: int) -> list[int] | None:
     """The tokens of a row's output from left to right, or None if no model of this format could write it."""
-    if width < 1:
+    if width < 1 and (width or row.input):
         return None
     try:
         tokens = format.encode_answer(row.output, width)

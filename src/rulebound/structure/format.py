@@ -48,6 +48,7 @@ class Field(Settings):
     Write the answer down as people do. The field is flush with its `align` end, back to front if `mirrored`.
     With a `pad` it is filled up to the longest field's length, at the end that is not flush. One with a `size` is
     filled up to that with its first symbol, and cannot be longer. The model reads a `backwards` field from its end.
+    A field that `may_be_empty` can have no symbols, and its answer then has only the extra columns, if any.
     """
 
     name: str
@@ -57,6 +58,7 @@ class Field(Settings):
     pad: str | None = None
     size: int | None = pydantic.Field(default=None, ge=1, le=1000)
     backwards: bool = False
+    may_be_empty: bool = False
 
     @property
     def pad_side(self) -> str:
@@ -199,7 +201,7 @@ class Format(Form):
         longest = max(map(len, fields)) + self.spare
         lengths = [len(part) if field.pad is None else longest for part, field in zip(fields, self.fields, strict=True)]
         width = self.width(lengths)
-        if width < 1:
+        if width < 1 and (width or any(fields)):
             raise RuleboundError(f"{quote(text)} is too short to have an answer.")
         if sum(lengths) + width > MAX_TOKENS:
             raise RuleboundError(f"{quote(text)} and its answer exceed the limit of {MAX_TOKENS:,} symbols.")
@@ -236,7 +238,7 @@ class Format(Form):
         """The text of what a model wrote. Only the right tokens give the right text."""
         end = tokens.index(BOUNDARY) if BOUNDARY in tokens else len(tokens)
         text = self.answer_text(list(map(self.vocabulary.__getitem__, tokens[:end])))
-        return text if end == width and min(tokens[:end]) >= len(self.marks) else text + MALFORMED
+        return text if end == width and all(token >= len(self.marks) for token in tokens[:end]) else text + MALFORMED
 
     def answer_text(self, written: Sequence[str]) -> str:
         """The natural text of answer symbols that are in writing order."""
@@ -260,7 +262,7 @@ class Format(Form):
 
     def _clean(self, piece: str, field: Field, text: str) -> Symbols:
         part = symbols_of(piece.strip(field.spaces), self.spaced)
-        if not part:
+        if not (part or field.may_be_empty):
             raise RuleboundError(f"{quote(text)} has nothing for {field.name}. Inputs have the form {self.form}.")
         if unknown := set(part).difference(field.symbols):
             place = min(map(part.index, unknown))

@@ -1,6 +1,6 @@
 """The base of tasks whose answer is written column by column under the input."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from random import Random
 
@@ -15,6 +15,7 @@ from rulebound.structure.format import ANSWER_SEGMENT, Format
 from rulebound.structure.layouts.columns import ColumnLayout, column_relation
 from rulebound.structure.relation import Relation
 from rulebound.structure.rows import RowEncoder
+from rulebound.tasks.bases.generative import Written
 from rulebound.tasks.bases.lengths import DrawnByLength
 from rulebound.tasks.bases.shaped import ShapedTask
 from rulebound.tasks.machine import Machine
@@ -121,6 +122,17 @@ class ColumnTask(DrawnByLength, ShapedTask):
 
     def place(self, tokens: Tensor, shape: tuple[int, ...]) -> Coordinates:
         return self.layout.locate(tokens)
+
+    def write(self, model: Transformer, inputs: Sequence[str]) -> Iterator[Written]:
+        if not any(field.may_be_empty for field in self.layout.format.fields):
+            yield from super().write(model, inputs)
+            return
+        # The answer to an empty input may have no column, and then there is nothing to decode.
+        shapes = for_each(lambda text: self.encode(text)[1], inputs)
+        kept = [index for index, shape in enumerate(shapes) if self.room(shape)]
+        yield from ((index, [], shape) for index, shape in enumerate(shapes) if not self.room(shape))
+        for index, tokens, shape in super().write(model, [inputs[index] for index in kept]):
+            yield kept[index], tokens, shape
 
     def read(self, written: list[int], shape: tuple[int, ...]) -> str:
         return self.layout.format.decode_answer(written, self.layout.format.width(shape))
