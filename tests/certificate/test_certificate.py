@@ -127,7 +127,11 @@ def test_a_fault_in_one_context_is_found(adder, text, step, symbol):
 
     certificate = adder.certify()
     assert (certificate.status, certificate.failing_contexts) == ("refuted", 1)
-    assert adder.predict(certificate.counterexample) != true_sum(certificate.counterexample) == certificate.expected
+    assert (
+        adder.predict(certificate.counterexample, guess=True)
+        != true_sum(certificate.counterexample)
+        == certificate.expected
+    )
     assert adder.predict("20+30") == "50"
 
 

@@ -75,7 +75,7 @@ def test_callbacks_see_each_logged_step_and_cannot_change_training(unwatched, tm
     assert weights(run) == weights(unwatched)
     assert [metrics for metrics, *_ in seen] == run.metrics == unwatched.metrics
     assert [state.step for state in states] == [1, 4, 8, 12]
-    assert seen[-1][1] == run.predict(["12", "345"])
+    assert seen[-1][1] == run.predict(["12", "345"], guess=True)
     assert seen[-1][2].equal(run.model.readout.weight)
     assert not any(isinstance(getattr(states[0], name), rulebound.Task) for name in dir(states[0]) if name[0] != "_")
     assert run.results["stopped"] is None

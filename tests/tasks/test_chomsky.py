@@ -215,7 +215,7 @@ def test_a_task_is_trained_reopened_and_asked(name, scheme, text, tmp_path):
     trained = rulebound.train(name, out=tmp_path, settings={**TINY, "training.steps": 2, "positions.scheme": scheme})
     run = rulebound.load(tmp_path)
     assert run.evaluate() == trained.results["splits"]
-    assert run.predict(text) == trained.predict(text)
+    assert run.predict(text, guess=True) == trained.predict(text, guess=True)
     (row,) = rulebound.data(name, split="length-45", count=1)
     assert run.task.answer(row["input"]) == row["output"]
 

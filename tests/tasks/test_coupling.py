@@ -141,7 +141,7 @@ def test_rules_on_strings_are_learned_and_certified(name, tmp_path):
         run.model.readout.weight[[-1, -2]] = run.model.readout.weight[[-2, -1]]
     refuted = run.certify()
     assert refuted.status == "refuted"
-    assert run.predict(refuted.counterexample) != oracle(name, refuted.counterexample)
+    assert run.predict(refuted.counterexample, guess=True) != oracle(name, refuted.counterexample)
 
 
 def test_the_machine_of_nx2_multiplies():

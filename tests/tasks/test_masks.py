@@ -245,7 +245,7 @@ def test_low_data_sets_are_fixed_and_disjoint(tmp_path, no_report):
     held_out = [example for split in task.splits([])[1:] for example in split.draw(Random(0), 2000)]
     assert (len(training), len(set(held_out) - training)) == (300, 4000)
     run = rulebound.train("low-data-multiplication", out=tmp_path, settings=QUICK)
-    assert run.predict("3*4") == run.predict("03*04") == run.predict("003*4")
+    assert len(set(run.predict(["3*4", "03*04", "003*4"], guess=True))) == 1
     with pytest.raises(RuleboundError, match="operands of 2 digits"):
         run.predict("123*4")
 
@@ -287,7 +287,7 @@ def test_a_folder_per_class_and_predicting_without_it(tmp_path, pictures, comman
     moved = folder.parent.rename(tmp_path / "moved")
     read_image_set.cache_clear()
     assert command("predict", run.path, moved / "light" / "1.png", moved / "dark" / "2.png").out == "light\ndark\n"
-    assert "cannot be read as an image" in command("predict", run.path, run.path / "config.json").err
+    assert "cannot be read as an image" in command("predict", run.path, run.path / "model.safetensors").err
     assert command("report", run.path).code == 0
 
 
