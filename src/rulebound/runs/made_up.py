@@ -4,7 +4,7 @@ A report draws one of them, and exports and certificates are tried on them. So t
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import groupby
@@ -22,6 +22,7 @@ _FEWEST_AT_A_PLACE = 10
 # Enough for a report to find a short one, and for splices of them to vary.
 _ENOUGH = 10
 _ROUNDS = 5
+_LETTERS = re.compile(r"([^\W\d_]+)")
 
 
 class _Slot(NamedTuple):
@@ -54,6 +55,8 @@ def _rounds(task: FileTask, random: Random) -> Iterator[list[str]]:
     Later rounds draw the marks too, for rows that consist of nothing else.
     """
     words = {token for token in task.vocabulary if len(token) > 1 and not re.search(r"\s", token)}
+    shared = Counter(word for row in task.excerpt() for word in set(_LETTERS.findall(row.input)))
+    words |= {word for word, rows in shared.items() if rows >= _FEWEST_AT_A_PLACE}
     inputs = [_symbols(row.input, words) for row in task.excerpt()]
     for number in range(_ROUNDS):
         slots = [list(_slots(symbols, keeps_marks=number < 2)) for symbols in inputs]
@@ -68,8 +71,11 @@ def _rounds(task: FileTask, random: Random) -> Iterator[list[str]]:
 
 
 def _symbols(text: str, words: set[str]) -> list[str]:
-    """Characters, but a word stays whole if the model has a token for it."""
-    return [symbol for part in re.split(r"(\s+)", text) for symbol in ([part] if part in words else part)]
+    """Characters, but these `words` stay whole: the model's own tokens, and those that many rows share."""
+    parts = (
+        piece for part in re.split(r"(\s+)", text) for piece in ([part] if part in words else _LETTERS.split(part))
+    )
+    return [symbol for part in parts for symbol in ([part] if part in words else part)]
 
 
 def _slots(symbols: list[str], keeps_marks: bool) -> Iterator[_Slot]:
