@@ -7,15 +7,18 @@ from example_rows import plan_of, write_rows
 from helpers import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import TypeAdapter
 
 import rulebound
 from rulebound import Answer, DoubtError, Example, Field, Format, RuleboundError
 from rulebound.discovery import twin_inputs as twins
-from rulebound.evidence.forms import Forms
+from rulebound.evidence.forms import blind_spot, gather_forms
+from rulebound.evidence.portable.forms import Forms
 from rulebound.reproductions.studies.doubts import count_doubts
 from rulebound.reproductions.studies.rare_rules import RARE
 from rulebound.reproductions.studies.rules import RULES
 
+STORED_FORMS = TypeAdapter(Forms)
 QUICK = {"training.steps": 100}
 
 
@@ -95,7 +98,7 @@ def test_forms_that_no_row_had(fields, words):
         for _ in range(6000)
     )
     rows = [(a, b) for a, b in drawn if int(a) >= int(b) and "48" not in a and not a.endswith("77")]
-    forms = Forms.of("ab", rows, ["x"] * len(rows), long=6, run=2)
+    forms = gather_forms("ab", rows, ["x"] * len(rows), long=6, run=2)
     doubt = forms.doubt(fields, "x")
     assert doubt is None if words is None else words in doubt
 
@@ -105,15 +108,15 @@ def test_a_missing_stretch_stands_out_among_well_repeated_ones(count):
     random = Random(0)
     words = ["".join(random.choices("acehnrst", k=random.randint(1, 12))) for _ in range(count)]
     rows = [(word,) for word in words if "sch" not in word]
-    forms = Forms.of("a", rows, ["x"] * len(rows), long=6, run=2)
+    forms = gather_forms("a", rows, ["x"] * len(rows), long=6, run=2)
     assert "hold 'sch'" in forms.doubt(("atschen",), "x")
-    assert "3 elsewhere" in forms.blind_spot()
+    assert "3 elsewhere" in blind_spot(forms)
 
 
 @given(st.lists(st.tuples(*[st.text("abc", min_size=1, max_size=9)] * 3), min_size=1, max_size=40), st.integers(1, 5))
 def test_no_row_is_strange_to_its_own_file(rows, run):
-    forms = Forms.of("ab", [row[:2] for row in rows], [row[2] for row in rows], long=4, run=run)
-    stored = Forms.model_validate_json(forms.model_dump_json())
+    forms = gather_forms("ab", [row[:2] for row in rows], [row[2] for row in rows], long=4, run=run)
+    stored = STORED_FORMS.validate_json(STORED_FORMS.dump_json(forms))
     assert [stored.doubt(row[:2], row[2]) for row in rows] == [None] * len(rows)
 
 

@@ -1,4 +1,3 @@
-import re
 import runpy
 from functools import partial
 from random import Random
@@ -13,7 +12,7 @@ import rulebound
 from rulebound import Example, RuleboundError
 from rulebound.decoding.tracing import context_logits
 from rulebound.discovery.choice import _simplest
-from rulebound.discovery.machines.rivals import rival_warning
+from rulebound.discovery.machines.rivals import find_rivals
 from rulebound.discovery.machines.search import WORK, find_machine
 from rulebound.reporting.python_module import machine_values, module_source
 from rulebound.reproductions.studies.discovery import corrupt
@@ -143,16 +142,24 @@ def test_a_checksum_that_fits_only_because_each_no_is_one_edit_away_names_its_ri
         place = random.randrange(len(text))
         rows += [Example(text, "yes"), Example(text[:place] + "()"[text[place] == "("] + text[place + 1 :], "no")]
     path = write_rows(tmp_path / "rows.csv", rows)
-    reason = rulebound.train(path, out=tmp_path / "run", settings={"training.steps": 100}).results["reason"]
-    [text] = re.findall(r"needs a stack. It answers '([()]+)' with 'no', and this machine with 'yes'", reason)
-    assert UNBOUNDED["balanced-brackets"].answer(text) != UNBOUNDED["balanced-brackets"].answer("()")
+    run = rulebound.train(path, out=tmp_path / "run", settings={"training.steps": 100})
+    assert "needs a stack fits the rows too" in run.results["reason"]
+    rulebound.export(run, to="python", out=tmp_path / "rule.py")
+    module = runpy.run_path(str(tmp_path / "rule.py"))
+    module["answer"].__globals__["SCOPE"] = None
+    without_scope = run.evidence.model_copy(update={"scope": None})
+    for text in ("(()))(()", "()())(()()"):
+        ((guess, doubt),) = run.answers(text)
+        assert (guess, "answers 'no'" in doubt) == ("yes", True)
+        assert "needs a stack" in without_scope.doubt(text, guess, None)
+        assert "needs a stack" in module["answer"](text)[1]
 
 
 @pytest.mark.parametrize("name", ["parity", "even-pairs"])
 def test_a_finite_rule_of_two_labels_has_no_rival(name):
     rows = rows_of(MACHINES[name], 500)
     found = find_machine(rows)
-    assert (found.settled, rival_warning(found, rows)) == (True, "")
+    assert (found.settled, find_rivals(found, rows)) == (True, [])
 
 
 @st.composite
@@ -195,7 +202,7 @@ def test_contexts_fast_decoding_and_the_module_equal_the_plain_way(rule, text, s
     trace = layout.trace(columns)
     module = {}
     exec(module_source(machine_values(rule), ["A test."], "ok", []), module)
-    assert task.read(trace, columns) == rule.answer(text) == "".join(module["_answer"]([list(text)])[0])
+    assert task.read(trace, columns) == rule.answer(text) == module["answer"](text)[0]
     assert type(layout).model_validate_json(layout.model_dump_json()) == layout
 
     # Token by token, the layout gives what it gives the whole row.

@@ -97,8 +97,9 @@ def test_the_module_of_a_machine_answers_as_the_model_with_no_package(machine, c
         assert all(words in text for words in ("holds the rule", "verdict is ok", "raises ValueError"))
     long = "".join(Random(1).choices("abc\\'<\"", k=1000))
     assert module["predict"](f"\u00a0{long} ", strict=True) == outside_quotes(long)
-    with pytest.warns(module["Doubt"], match=r"'é' \(at place 2\) in state 0 is guessed"):
-        assert module["predict"]("ae\u0301") == machine.answers("ae\u0301")[0].answer == "aé"
+    with pytest.raises(module["DoubtError"], match=r"'é' \(at place 2\) in state 0 is guessed"):
+        module["predict"]("ae\u0301")
+    assert module["predict"]("ae\u0301", guess=True) == machine.answers("ae\u0301")[0].answer == "aé"
     with pytest.raises(ValueError, match="in doubt"):
         module["predict"]("az", strict=True)
     subprocess.run([sys.executable, "-I", "-S", path], check=True)
@@ -126,7 +127,7 @@ def test_the_module_of_a_window_holds_its_weights(tmp_path):
         result = rulebound.export(run, to="python", out=path)
     assert (result["holds"], result["longest_checked"] > 1000) == ("weights", True)
     predict, row = runpy.run_path(str(path))["predict"], run.task.rows[0]
-    assert predict(f" {row.input} =") == row.output
+    assert predict(f" {row.input} =", guess=True) == row.output
     with pytest.raises(ValueError, match="'§' as symbol 1 of a"):
         predict(f"§{row.input}")
 
@@ -158,7 +159,7 @@ def test_only_an_unedited_module_of_ours_is_replaced_unasked(machine, tmp_path, 
 
 
 def module_of(rule, paragraphs=("Plain.",)):
-    source = module_source(machine_values(rule), paragraphs, "ok", [])
+    source = module_source(machine_values(rule), paragraphs)
     namespace = {}
     exec(compile(source.encode(), "rule.py", "exec"), namespace)
     return namespace, [type(node) for node in ast.walk(ast.parse(source))]
@@ -174,7 +175,7 @@ def test_users_text_stays_data(text):
     symbol = text.encode(errors="replace").decode()  # only a file's name can hold half a character
     module, nodes = module_of(rule(symbol), [f"{text}.{text}", [text]])
     assert nodes == module_of(rule("x"))[1]
-    assert (module["PAD"], module["PASSES"][0]["edges"][0][2]) == (symbol, [symbol])
+    assert (module["RULE"]["tape"]["pad"], module["RULE"]["passes"][0]["edges"][0][2]) == (symbol, [symbol])
     assert module["__doc__"].startswith(f"{text}.{text}")
 
 

@@ -19,6 +19,7 @@ from rulebound.discovery.rows import fingerprint, name_lines, unreadable_lines
 from rulebound.discovery.search import MAX_CONFLICT, Finding, assess, discover, plan_taps
 from rulebound.discovery.window_machine import find_window_machine
 from rulebound.errors import NoRuleError, RuleboundWarning, quote
+from rulebound.evidence.forms import blind_spot
 from rulebound.evidence.record import Evidence
 from rulebound.evidence.taps import fitted_answer
 from rulebound.nn.transformer import Transformer
@@ -234,7 +235,7 @@ class Windows(Hypothesis):
         verdict, reason = self._conclude(lines, rows, agreement)
         questions: Files = {}
         if verdict == "ok":
-            reason += f" {evidence.summary.forms.blind_spot()}"
+            reason += f" {blind_spot(evidence.summary.forms)}"
             evidence = evidence.noting(machine=find_window_machine(self.plan, rows_believed, self.score.cover))
         elif verdict == "unsure":
             questions, sentence = question_file(self._questions(model), self.request.rows)

@@ -14,8 +14,11 @@ import torch
 from rulebound.errors import RuleboundError
 from rulebound.evidence.confidence import CALIBRATION_KEY, Calibration
 from rulebound.evidence.contexts import Contexts, wholes_of
-from rulebound.evidence.forms import Forms
-from rulebound.evidence.machines import METADATA_KEY, MachineEvidence
+from rulebound.evidence.forms import gather_forms
+from rulebound.evidence.machines import METADATA_KEY, MachineEvidence, doubt_of_verdict
+from rulebound.evidence.portable.forms import Forms
+from rulebound.evidence.portable.scope import Scope
+from rulebound.evidence.scope import gather_scope
 from rulebound.evidence.taps import fitted_answer
 from rulebound.files import parse_json
 from rulebound.nn.transformer import Transformer
@@ -36,11 +39,12 @@ class Summary(Settings):
     """The part of the evidence that is no array.
 
     A model `generalises` if its twin agreed with it in many contexts that no row showed. Models that had only learned
-    their rows by heart would not.
+    their rows by heart would not. Runs of format 2 have no `scope`.
     """
 
     forms: Forms
     taps: tuple[Tap, ...]
+    scope: Scope | None = None
     machine: Pass | None = None
     generalises: bool = False
     verdict: str = "ok"
@@ -60,13 +64,14 @@ class Evidence:
     def gather(
         cls, task: Task, taps: Sequence[Tap], rows: Sequence[Example], twin: Transformer, *, span: int, long: int
     ) -> Self:
-        """What `rows` vouch for, under a window of `span` columns. See `Forms.of` for `long`."""
+        """What `rows` vouch for, under a window of `span` columns. See `gather_forms` for `long`."""
         format = task.column_layout().format
         inputs = [format.read(row.input) for row in rows]
         outputs = [symbols_of(row.output, format.answer.spaced) for row in rows]
-        forms = Forms.of([field.name for field in format.fields], inputs, outputs, long=long, run=span)
+        forms = gather_forms([field.name for field in format.fields], inputs, outputs, long=long, run=span)
         contexts = Contexts(format, taps, rows)
-        return cls(Summary(forms=forms, taps=tuple(taps)), *contexts.table(), contexts.pairs(), twin)
+        summary = Summary(forms=forms, taps=tuple(taps), scope=gather_scope(rows))
+        return cls(summary, *contexts.table(), contexts.pairs(), twin)
 
     @cached_property
     def wholes(self) -> np.ndarray:
@@ -86,9 +91,9 @@ class Evidence:
         return self._look(task, answered)[0]
 
     def doubts(self, task: Task, answered: Sequence[Example]) -> list[str | None]:
-        """As `strangeness`, and also a whole context that no row showed, unless the twin may settle that and does."""
+        """A rival, a shape, what `strangeness` finds, or a whole context that no row showed and no twin settles."""
         answered = [Example(tidied(text), answer) for text, answer in answered]
-        doubts, contexts = self._look(task, answered)
+        doubts, contexts = self._look(task, answered, self.summary.scope)
         unseen = contexts.unseen_wholes(self.wholes)
         if self.summary.generalises:
             theirs = task.predict(self.twin, [row.input for row in unseen])
@@ -97,7 +102,7 @@ class Evidence:
                 for row, answer in zip(unseen, theirs, strict=True)
                 if answer != row.output
             }
-        general = None if self.summary.verdict == "ok" else f"the verdict on this run is {self.summary.verdict}"
+        general = doubt_of_verdict(self.summary.verdict)
         return [doubt or unseen.get(row, general) for doubt, row in zip(doubts, answered, strict=True)]
 
     def is_usual(self, task: Task, row: Example) -> bool:
@@ -112,16 +117,21 @@ class Evidence:
     def new_contexts(self, task: Task, answered: Sequence[Example]) -> int:
         return len(np.setdiff1d(Contexts(task.column_layout().format, self.summary.taps, answered).whole, self.wholes))
 
-    def _look(self, task: Task, answered: Sequence[Example]) -> tuple[list[str | None], Contexts]:
+    def _look(
+        self, task: Task, answered: Sequence[Example], scope: Scope | None = None
+    ) -> tuple[list[str | None], Contexts]:
+        """The doubts, and the contexts of the answers that have none and that no rival confirms."""
         format = task.column_layout().format
         doubts: list[str | None] = []
         for row in answered:
             fields = format.read(row.input)
-            doubt = self.summary.forms.doubt(fields, symbols_of(row.output, format.answer.spaced))
+            doubt = scope.doubt(*row) if scope else None
+            doubt = doubt or self.summary.forms.doubt(fields, symbols_of(row.output, format.answer.spaced))
             if doubt is None and fitted_answer(format, row, format.width(list(map(len, fields)))) is None:
                 doubt = "the model's answer is malformed"
             doubts.append(doubt)
         usual = [row for row, doubt in zip(answered, doubts, strict=True) if doubt is None]
+        usual = [row for row in usual if not (scope and scope.confirms(*row))]
         contexts = Contexts(format, self.summary.taps, usual)
         unseen = contexts.unseen_pairs(self.pairs)
         return [doubt or unseen.get(row) for doubt, row in zip(doubts, answered, strict=True)], contexts

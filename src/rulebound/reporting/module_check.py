@@ -15,7 +15,7 @@ _LENGTHS = (*[30] * 20, *[200] * 8, 1000, 1000)
 
 
 def check_module(source: str, run: Run) -> dict[str, int]:
-    """How many inputs were answered alike, and the longest. The module may refuse only what the run doubts."""
+    """How many inputs were answered alike, and the longest. The module must withhold just what the run does."""
     namespace: dict[str, Any] = {"__name__": "exported"}
     exec(compile(source, "<exported module>", "exec"), namespace)
     task, rule = cast(FileTask, run.task), machine_of(run)
@@ -29,12 +29,17 @@ def check_module(source: str, run: Run) -> dict[str, int]:
         inputs.append(certificate.counterexample)
     inputs = list(dict.fromkeys(inputs))
     with warnings.catch_warnings(action="ignore"):
-        ours, theirs = [_answer(namespace["predict"], text) for text in inputs], run.answers(inputs)
-    for text, answer, (expected, doubt) in zip(inputs, ours, theirs, strict=True):
+        ours, theirs = [_answer(namespace["answer"], text) for text in inputs], run.answers(inputs)
+    for text, (answer, withheld), (expected, doubt) in zip(inputs, ours, theirs, strict=True):
         if answer != expected and (answer is not None or doubt is None):
             raise RuleboundError(
                 f"{run.path}: for {quote(text)} the model answers {quote(expected)}, but the module would "
                 f"{'refuse' if answer is None else f'answer {quote(answer)}'}, so nothing was written. Train it again."
+            )
+        if withheld != bool(doubt):
+            raise RuleboundError(
+                f"{run.path}: the run and the module would not withhold the answer to {quote(text)} alike, so nothing "
+                f"was written. Train it again."
             )
     if certificate is not None and certificate.status == "refuted":
         raise RuleboundError(f"{run.path}: the model departs from its rule, so nothing was written. Train it again.")
@@ -43,15 +48,17 @@ def check_module(source: str, run: Run) -> dict[str, int]:
             f"{run.path}: the weights or their structure changed since the verdict, so nothing was written. Train it "
             f"again."
         )
-    answered = [len(text) for text, answer in zip(inputs, ours, strict=True) if answer is not None]
+    answered = [len(text) for text, (answer, _) in zip(inputs, ours, strict=True) if answer is not None]
     return {"checked_inputs": len(answered), "longest_checked": max(answered, default=0)}
 
 
-def _answer(predict: Callable[[str], str], text: str) -> str | None:
+def _answer(answer: Callable[[str], tuple[str, str | None]], text: str) -> tuple[str | None, bool]:
+    """The module's guess, if it has one, and whether it is withheld."""
     try:
-        return predict(text)
+        guess, doubt = answer(text)
     except ValueError:
-        return None
+        return None, True
+    return guess, bool(doubt)
 
 
 def _long_inputs(form: Form, rows: Sequence[Sequence[Symbols]]) -> Iterator[str]:

@@ -1,20 +1,24 @@
 """A run from a file as one Python module, which holds a machine's rule or a window's weights."""
 
 import hashlib
-import math
 import os
-import pprint
 import re
 import textwrap
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import fields, is_dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jinja2
 
 from rulebound.errors import RuleboundError, quote
-from rulebound.evidence.forms import Widths
+from rulebound.evidence.confidence import Calibration
+from rulebound.evidence.machines import MachineEvidence, doubt_of_verdict
+from rulebound.evidence.portable.forms import Forms
+from rulebound.evidence.portable.scope import Scope
+from rulebound.evidence.record import Evidence
+from rulebound.evidence.source import portable_source
 from rulebound.files import read_bytes, write_atomically
 from rulebound.reporting.edge_groups import support_of
 from rulebound.reporting.explanation import machine_of, rule_in_words
@@ -22,43 +26,26 @@ from rulebound.reporting.module_check import check_module
 from rulebound.reporting.window_weights import window_values
 from rulebound.runs.export import check_exact
 from rulebound.runs.run import Run
-from rulebound.structure.format import text_of
-from rulebound.structure.transducer import COPY, END, OTHER, Pass, Transducer
+from rulebound.structure.format import Form, Format
+from rulebound.structure.transducer import COPY, END, OTHER, Pass, Tape, Transducer
 from rulebound.version import __version__
 
 Paragraph = str | list[str]
 """A text to be wrapped, or several lines that stand together."""
 
-Lengths = list[tuple[str, tuple[int, ...], int]]
-"""For each field, its name and what `_covered` gives."""
-
-Stretches = tuple[int, str, str, int, list[str]]
-"""A field's number and name, where in it to look, how many symbols at a time, and all that the rows had there."""
-
 _SIGNATURE = re.compile(rb"# Written by rulebound \S+\. SHA-256 of what follows: ([0-9a-f]{64})\n")
 _MAX_BYTES = 2**28
 _WIDTH = 116
-_LISTED_LENGTHS = 40
 
 _HOLDS = {
     "rule": "It holds the rule that was inferred from the examples, not the model's weights, and needs only Python.",
     "weights": "It holds the model's weights, not a rule, and needs only NumPy.",
 }
-_OUTSIDE = {
-    "rule": (
-        "An input of another form, or with a step for which the rule has no edge, raises ValueError with the cause and "
-        "the place. One that takes a guessed or unsure edge, or has a length, an end or neighbours that no example "
-        "had, gets the model's answer with a Doubt warning; predict(text, strict=True) raises ValueError instead. Only "
-        "`rulebound predict` also doubts an unusual order of operands or place of a symbol."
-    ),
-    "weights": (
-        "An input of another form, or with a symbol that no example had, raises ValueError with the cause and the "
-        "place. One with a length, an end or neighbours that no example had gets the model's answer with a Doubt "
-        "warning; "
-        "predict(text, strict=True) raises ValueError instead. Only `rulebound predict` also doubts "
-        "answers and windows that no example had."
-    ),
-}
+_OUTSIDE = (
+    "An input that the rule cannot read raises ValueError with the cause and the place. An answer that the run doubts "
+    "is withheld here too: predict raises DoubtError, a ValueError, unless you pass guess=True. answer(text) gives the "
+    "guess and its doubt."
+)
 
 
 class _Code(str):
@@ -76,10 +63,13 @@ def export_module(run: Run, out: Path, overwrite: bool) -> dict[str, Any]:
     _check_place(out, overwrite)
     rule = machine_of(run)
     holds = "weights" if rule is None else "rule"
-    values = window_values(run) if rule is None else machine_values(rule)
+    evidence = run.evidence.summary if isinstance(run.evidence, Evidence) else run.evidence
+    assert not isinstance(evidence, Calibration)
+    values = window_values(run) if rule is None else machine_values(rule, cast(MachineEvidence, evidence))
     verdict = run.results["verdict"]
-    doubted = " Every answer therefore comes with a Doubt warning." * (verdict != "ok")
-    notes = [_HOLDS[holds], f"The run's verdict is {verdict}.{doubted}", _OUTSIDE[holds]]
+    general_doubt = run.general_doubt or doubt_of_verdict(verdict)
+    doubted = f" Every answer is in doubt: {general_doubt}." if general_doubt else ""
+    notes = [_HOLDS[holds], f"The run's verdict is {verdict}.{doubted}", _OUTSIDE]
     paragraphs: list[Paragraph] = [
         f"predict(text) answers as the rulebound run {quote(run.path.resolve().name)} does.",
         notes[0],
@@ -87,7 +77,7 @@ def export_module(run: Run, out: Path, overwrite: bool) -> dict[str, Any]:
         rule_in_words(run),
         notes[2],
     ]
-    source = module_source(values, paragraphs, verdict, _lengths(run), _stretches(run))
+    source = module_source(values, paragraphs, general_doubt, *((evidence.forms, evidence.scope) if evidence else ()))
     checked = check_module(source, run)
     digest = hashlib.sha256(source.encode()).hexdigest()
     _check_place(out, overwrite)
@@ -98,16 +88,32 @@ def export_module(run: Run, out: Path, overwrite: bool) -> dict[str, Any]:
 def module_source(
     values: dict[str, Any],
     paragraphs: Sequence[Paragraph],
-    verdict: str,
-    lengths: Lengths,
-    stretches: Sequence[Stretches] = (),
+    general_doubt: str | None = None,
+    forms: Forms | None = None,
+    scope: Scope | None = None,
 ) -> str:
     """The module for the `values` of a machine or a window, with these `paragraphs` as its docstring."""
-    template = _environment().get_template(values["template"])
-    source = template.render(
-        values, docstring=_docstring(paragraphs), verdict=verdict, lengths=lengths, stretches=list(stretches)
+    imports, checks = map(_Code, portable_source())
+    source = (
+        _environment()
+        .get_template(values["template"])
+        .render(
+            values,
+            docstring=_docstring(paragraphs),
+            imports=imports,
+            checks=checks,
+            general_doubt=general_doubt,
+            forms=forms,
+            scope=scope,
+            form_of=_form_of,
+            code=_Code,
+        )
     )
     return re.sub(r"\n{4,}", "\n\n\n", source)
+
+
+def _form_of(form: Tape | Format) -> dict[str, Any]:
+    return {**{key: getattr(form, key) for key in Form.model_fields}, "example": form.form}
 
 
 def _check_place(out: Path, overwrite: bool) -> None:
@@ -131,14 +137,23 @@ def _is_ours(path: Path) -> bool:
     return False
 
 
-def machine_values(rule: Transducer) -> dict[str, Any]:
+def machine_values(rule: Transducer, evidence: MachineEvidence | None = None) -> dict[str, Any]:
     return {
         "template": "machine.py.jinja",
         "form": rule.tape,
-        "writes_words": rule.spaced,
-        "store": rule.store,
-        "drops": any(one.drops is not None for one in rule.passes),
-        "passes": [{**dict(one), "edges": _edges(one, rule.store is not None)} for one in rule.passes],
+        "rule": _machine(rule),
+        "rivals": list(map(_machine, evidence.rivals)) if evidence else [],
+        "templates": evidence.templates if evidence else {},
+    }
+
+
+def _machine(rule: Transducer) -> dict[str, Any]:
+    return {
+        "tape": rule.tape,
+        "laying": rule.tape.model_dump(exclude=set(Form.model_fields)),
+        "spaced": rule.spaced,
+        "needs": rule.needs,
+        "passes": [{**dict(one), "edges": _edges(one, one.store is not None)} for one in rule.passes],
     }
 
 
@@ -155,41 +170,8 @@ def _edges(one: Pass, stacked: bool) -> list[_Code]:
     lines = []
     for (state, writes, target, support, _, stack), read in alike.items():
         written = [_Code("COPY") if symbol is COPY else symbol for symbol in writes]
-        lines.append(_Code(_literal((state, read, written, target, support, *stack), indent=12)))
+        lines.append(_Code(_literal((state, read, written, target, support, *stack), indent=16)))
     return lines
-
-
-def _stretches(run: Run) -> list[Stretches]:
-    listed = []
-    for number, texts in enumerate(forms.fields if (forms := run.forms) else ()):
-        places = {
-            "begin with": (texts.first.size, texts.first.seen),
-            "end with": (texts.last.size, frozenset(stretch[::-1] for stretch in texts.last.seen)),
-            "hold": (texts.size, texts.inside),
-        }
-        listed += [
-            (number, texts.name, place, size, sorted(text_of(stretch, texts.spaced) for stretch in seen))
-            for place, (size, seen) in places.items()
-            if size
-        ]
-    return listed
-
-
-def _lengths(run: Run) -> Lengths:
-    if (forms := run.forms) is None:
-        return []
-    return [(texts.name, *_covered(widths)) for texts, widths in zip(forms.fields, forms.widths, strict=True)]
-
-
-def _covered(widths: Widths) -> tuple[tuple[int, ...], int]:
-    """The lengths that are not doubted, up to where they go on in equal steps, and that step."""
-    if not widths.grows:
-        return widths.seen, 0
-    step = math.gcd(*(one - widths.seen[0] for one in widths.seen))
-    lengths = list(filter(widths.covers, range(widths.seen[0] + _LISTED_LENGTHS * step)))
-    while len(lengths) > 1 and lengths[-1] - lengths[-2] == step:
-        lengths.pop()
-    return tuple(lengths), step
 
 
 def _docstring(paragraphs: Sequence[Paragraph]) -> _Code:
@@ -205,11 +187,27 @@ def _escaped(text: str) -> str:
     return "".join('\\"' if letter == '"' else repr(letter)[1:-1] for letter in text)
 
 
-def _literal(value: object, indent: int = 4) -> str:
-    if isinstance(value, str) or len(repr(value)) + indent <= _WIDTH - 8:
+def _literal(value: object, indent: int = 0) -> str:
+    """Python's source for plain data and dataclasses, wrapped to the module's width."""
+    if isinstance(value, str) or len(repr(value)) + indent <= _WIDTH - 16:
         return repr(value)
-    text = pprint.pformat(value, width=_WIDTH - indent, compact=True, sort_dicts=False)
-    return text.replace("\n", "\n" + " " * indent)
+    inner = indent + 4
+    if is_dataclass(value):
+        opening, closing = f"{type(value).__name__}(", ")"
+        items = [f"{field.name}={_literal(getattr(value, field.name), inner)}" for field in fields(value)]
+    elif isinstance(value, dict):
+        opening, closing = "{", "}"
+        items = [f"{key!r}: {_literal(item, inner)}" for key, item in value.items()]
+    else:
+        assert isinstance(value, list | tuple)
+        opening, closing = "[]" if isinstance(value, list) else "()"
+        items = [_literal(item, inner) for item in value]
+    lines = [""]
+    for item in items:
+        if lines[-1] and (is_dataclass(value) or "\n" in lines[-1] or inner + len(lines[-1] + item) > _WIDTH):
+            lines.append("")
+        lines[-1] += f"{item}, "
+    return opening + "".join(f"\n{' ' * inner}{line.rstrip()}" for line in lines) + f"\n{' ' * indent}{closing}"
 
 
 def _environment() -> jinja2.Environment:

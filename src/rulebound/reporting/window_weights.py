@@ -3,17 +3,20 @@
 import base64
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn import functional
 
 from rulebound.decoding.contexts import why_no_contexts
 from rulebound.decoding.parts import unknown_parts
 from rulebound.errors import RuleboundError, quote
+from rulebound.evidence.record import Evidence
 from rulebound.nn.settings import ModelSettings
 from rulebound.nn.transformer import Transformer, every_kind
 from rulebound.runs.run import Run
 from rulebound.structure.format import ANSWER_SEGMENT, Format
 from rulebound.structure.relation import AllOf, KeyAt, KeyIn, Offset, Relation
+from rulebound.structure.window_table import Tap
 
 _COMPUTED = ModelSettings(blind_queries=True, null_key=True, sharpness=0.0)
 _MAY_DIFFER = {
@@ -22,8 +25,8 @@ _MAY_DIFFER = {
 }
 _ENDS = {"from_start": "first", "from_end": "last"}
 _FIELD_KEYS = ("name", "symbols", "spaces", "align", "mirrored", "pad", "pad_side", "size")
-_ANSWER_KEYS = {"direction", "width_of", "extra", "pad", "pad_side", "least", "scratchpad"}
-_LINE = 108
+_ANSWER_KEYS = {"direction", "width_of", "extra", "pad", "pad_side", "least", "scratchpad", "symbols", "spaced"}
+_LINE = 96
 
 
 def window_values(run: Run) -> dict[str, Any]:
@@ -36,15 +39,23 @@ def window_values(run: Run) -> dict[str, Any]:
     if None in relations:
         label = quote(model.prior.labels[relations.index(None)])
         raise RuleboundError(f"{run.path}: the relation {label} cannot be written as Python. Use --to onnx.")
+    models = {"model": model}
+    taps: tuple[Tap, ...] = ()
+    hashes = {}
+    if isinstance(evidence := run.evidence, Evidence):
+        taps, hashes = evidence.summary.taps, {"pairs": evidence.pairs, "contexts": evidence.wholes}
+        if evidence.summary.generalises:
+            models["twin"] = evidence.twin
     return {
         "template": "window.py.jinja",
         "form": format,
-        "writes_words": format.answer.spaced,
         "ignores_equals": "=" not in format.symbol_ids and "=" not in format.suffix,
         "fields": [{key: getattr(field, key) for key in _FIELD_KEYS} for field in format.fields],
         "answer": format.answer.model_dump(include=_ANSWER_KEYS),
         "relations": relations,
-        "weights": {name: _encoded(array) for name, array in _arrays(model, len(format.vocabulary)).items()},
+        "taps": [tap._asdict() for tap in taps],
+        "hashes": {name: _in_base64(array.astype("<i8")) for name, array in hashes.items()},
+        "weights": {name: _encoded(one, len(format.vocabulary)) for name, one in models.items()},
     }
 
 
@@ -103,6 +114,13 @@ def _arrays(model: Transformer, vocabulary: int) -> dict[str, torch.Tensor]:
     }
 
 
-def _encoded(array: torch.Tensor) -> tuple[tuple[int, ...], list[str]]:
-    text = base64.b64encode(array.detach().float().cpu().numpy().astype("<f4").tobytes()).decode()
-    return tuple(array.shape), [text[start : start + _LINE] for start in range(0, len(text), _LINE)]
+def _encoded(model: Transformer, vocabulary: int) -> dict[str, tuple[tuple[int, ...], list[str]]]:
+    return {
+        name: (tuple(array.shape), _in_base64(array.detach().float().cpu().numpy().astype("<f4")))
+        for name, array in _arrays(model, vocabulary).items()
+    }
+
+
+def _in_base64(array: np.ndarray) -> list[str]:
+    text = base64.b64encode(array.tobytes()).decode()
+    return [text[start : start + _LINE] for start in range(0, len(text), _LINE)]

@@ -20,7 +20,6 @@ from rulebound.certificate.tables import table_fingerprint
 from rulebound.certificate.validity import withdraw_if_contradicted, withdraw_if_stale, withdraw_if_unvouched
 from rulebound.errors import DoubtError, InputError, RuleboundError, RuleboundWarning, quote
 from rulebound.evidence.confidence import Calibration, Ranking
-from rulebound.evidence.forms import Forms
 from rulebound.evidence.machines import MachineEvidence
 from rulebound.evidence.record import Evidence
 from rulebound.example_files.pairs import Pairs
@@ -141,10 +140,9 @@ class Run:
         return wanted_pairs(self._config.recipe, self.task, self.seed)
 
     @property
-    def forms(self) -> Forms | None:
-        """The forms that the rows of a run's file had, if it keeps a record of them."""
-        evidence = self._evidence.summary if isinstance(self._evidence, Evidence) else self._evidence
-        return None if evidence is None or isinstance(evidence, Calibration) else evidence.forms
+    def evidence(self) -> Evidence | MachineEvidence | Calibration | None:
+        """What the rows of a run's file vouch for, if it keeps a record of them."""
+        return self._evidence
 
     @cached_property
     def window_table(self) -> WindowTable | None:
@@ -231,8 +229,15 @@ class Run:
             return [Prediction(one.answer, one.doubt) for one in self.rank(inputs, top=1)]
         with self._answering(inputs) as texts:
             answers = self.task.answers(self.model, texts)
-            strange = self._doubts([Example(text, answer) for text, (answer, _) in zip(texts, answers, strict=True)])
-        return [Prediction(answer, own or doubt) for (answer, own), doubt in zip(answers, strange, strict=True)]
+            doubts = [own for _, own in answers]
+            answered = [Example(text, answer) for text, (answer, _) in zip(texts, answers, strict=True)]
+            if self.general_doubt:
+                doubts = [self.general_doubt] * len(answered)
+            elif isinstance(self._evidence, MachineEvidence):
+                doubts = [self._evidence.doubt(*row, own) for row, own in zip(answered, doubts, strict=True)]
+            elif self._evidence is not None:
+                doubts = self._evidence.doubts(self.task, answered)
+        return [Prediction(row.output, doubt) for row, doubt in zip(answered, doubts, strict=True)]
 
     def rank(self, inputs: str | Iterable[str], top: int = 5) -> list[Ranking]:
         """For each input of an approximate run: its `answer`, `doubt` and `confidence`, and up to `top` answers.
@@ -245,7 +250,7 @@ class Run:
             raise RuleboundError(f"--top must be from 1 to {MAX_BEAM}, not {top!r}.")
         with self._answering(inputs) as texts:
             rankings = self._evidence.rank(cast(Approximate, self.task), self.model, texts, top)
-        return [ranking._replace(doubt=self._general_doubt or ranking.doubt) for ranking in rankings]
+        return [ranking._replace(doubt=self.general_doubt or ranking.doubt) for ranking in rankings]
 
     def inspect(self, text: str, answer: str | None = None, *, member: int = 0) -> Inspection:
         """Attention and activations by layer and head, on one input and the answer that the model writes for it.
@@ -271,16 +276,11 @@ class Run:
             raise
 
     @property
-    def _general_doubt(self) -> str | None:
+    def general_doubt(self) -> str | None:
         """A reason to doubt every answer."""
         if self._altered:
             return f"{self._altered} was damaged or edited after training"
         return _NO_RECORD if self.task.from_file and self._evidence is None else None
-
-    def _doubts(self, answered: list[Example]) -> list[str | None]:
-        if self._general_doubt or self._evidence is None or isinstance(self._evidence, Calibration):
-            return [self._general_doubt] * len(answered)
-        return self._evidence.doubts(self.task, answered)
 
     def evaluate(
         self,

@@ -12,11 +12,12 @@ from rulebound.decoding.tracing import context_logits
 from rulebound.discovery.disputes import DISPUTES_IN_FULL, disagreement, find_disputes, review_reason, unreadable_reason
 from rulebound.discovery.hypothesis import Hypothesis, Request
 from rulebound.discovery.machines.finding import LEAST_DEPTH, MAX_THIN, SPARE_LENGTH, Finding
-from rulebound.discovery.machines.rivals import rival_warning
+from rulebound.discovery.machines.rivals import find_rivals
 from rulebound.discovery.machines.weighing import FIRM
 from rulebound.discovery.questions import MOST_QUESTIONS, question_file, spliced
 from rulebound.discovery.rows import fingerprint, name_lines
 from rulebound.errors import RuleboundWarning
+from rulebound.evidence.forms import blind_spot
 from rulebound.evidence.machines import MachineEvidence
 from rulebound.nn.transformer import Transformer
 from rulebound.runs import folder as files
@@ -66,7 +67,11 @@ class Traces(Hypothesis):
         verdict, reason = self._conclude(model, lines, rows)
         questions: Files = {}
         if verdict == "ok":
-            reason += f" {evidence.forms.blind_spot()}"
+            rivals = find_rivals(finding, self.request.rows)
+            evidence = evidence.model_copy(update={"rivals": tuple(rivals)})
+            for rival in rivals:
+                reason += f" A rule that needs {rival.needs} fits the rows too. Where the two differ, there is a doubt."
+            reason += f" {blind_spot(evidence.forms)}"
         elif verdict == "unsure" and not finding.settled:
             questions, sentence = question_file(self._questions(), self.request.rows)
             reason += sentence
@@ -124,8 +129,7 @@ class Traces(Hypothesis):
             shown = "It needs no long rows to tell its states apart."
         elif not finding.bounded:
             shown = f"It had stopped growing at length {weight.reach} of {finding.longest}."
-        caveats = self._assumption() + rival_warning(finding, self.request.rows)
-        return "ok", f"{fits}, and the model has learned every step of it. {shown}{caveats}"
+        return "ok", f"{fits}, and the model has learned every step of it. {shown}{self._assumption()}"
 
     def _assumption(self) -> str:
         """What the verdict on a rule that is not finite-state rests on."""
