@@ -14,6 +14,7 @@ from helpers import ROOT, TINY
 import rulebound
 from rulebound import DoubtError, RuleboundError, RuleboundWarning
 from rulebound.nn.weights import read_tensors, with_checksum
+from rulebound.reporting.page import render_report
 from rulebound.training.loop import Trainer
 
 STORED = ROOT / "tests" / "stored"
@@ -123,6 +124,17 @@ def test_a_run_quotes_only_the_rows_that_it_gets_wrong(runs, kind):
         assert words & inputs <= (wrong if path.name in ("results.json", "report.html") else set()), path.name
     assert len(run.task.rows) >= 10
     assert [row.output for row in run.task.rows] == run.predict([row.input for row in run.task.rows], guess=True)
+
+
+def test_a_report_draws_no_made_up_row_whose_answer_is_in_doubt(runs):
+    run = rulebound.load(runs["machine"].path)
+    run.task.rows = [
+        rulebound.Example("1-2-3", run.predict("1-2-3", guess=True)),
+        rulebound.Example(*rows_of("machine")[0]),
+    ]
+    assert [bool(doubt) for _, doubt in run.answers([row.input for row in run.task.rows])] == [True, False]
+    page = render_report([run])
+    assert ("1-2-3" in page, run.task.rows[1].input in page) == (False, True)
 
 
 def test_eval_without_data_gives_what_training_measured(runs):

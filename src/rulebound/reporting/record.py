@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from rulebound.runs.run import Run
-from rulebound.tasks.task import TRAINING_SPLIT
+from rulebound.tasks.task import TRAINING_SPLIT, Task
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,16 @@ class Record:
         self.stale = run.is_changed
         self.training_length: int | None = self.settings.get("data.max_length")
         self.scores = self._scores()
+
+    @cached_property
+    def shown_task(self) -> Task:
+        """The task whose examples are drawn. Of a rule's made-up rows, it keeps any whose answers are not in doubt."""
+        task = self.run.task
+        if not (task.from_file and task.is_exact):
+            return task
+        inputs = [row.input for row in task.excerpt() if task.can_read(row.input)]
+        sure = {text for text, (_, doubt) in zip(inputs, self.run.answers(inputs), strict=True) if doubt is None}
+        return task.keeping_rows(lambda row: row.input in sure) if sure else task
 
     @property
     def metric(self) -> str:
