@@ -23,3 +23,18 @@ def test_a_format_takes_an_empty_input_only_if_a_row_has_one():
     assert (format.split(""), format.width([0]), format.decode_answer([], 0)) == ([""], 0, "")
     with pytest.raises(RuleboundError, match="has nothing"):
         find_readings(rows[1:])[0].format.split("")
+
+
+def test_a_language_with_the_empty_string_is_learned(tmp_path, command):
+    path, run = tmp_path / "language.csv", tmp_path / "run"
+    path.write_text("input,output\n" + "".join(f"{word},{'no' if 'aa' in word else 'yes'}\n" for word in WORDS))
+    outcome = command("train", path, "--out", run)
+    assert "Verdict: ok" in outcome.out
+    assert "inputs from column 1 ('input'), outputs from column 2 ('output')" in outcome.err
+    assert command("predict", run, "") == (0, "yes\n", "")
+
+
+def test_an_answer_of_no_columns_is_empty(tmp_path):
+    run = rulebound.train([(word, word[::-1]) for word in WORDS], out=tmp_path / "run")
+    assert (run.results["verdict"], run.results["hypothesis"]) == ("ok", "window")
+    assert run.answers([WORDS[1], "", WORDS[2]]) == [(WORDS[1][::-1], None), ("", None), (WORDS[2][::-1], None)]

@@ -15,6 +15,7 @@ from rulebound.cli.options import (
     Revision,
     Sheet,
     Subfolder,
+    one_column,
     parse_settings,
 )
 from rulebound.cli.output import say_json, say_scores
@@ -60,8 +61,8 @@ def evaluate(
         max_length=max_length,
         task=task,
         plugins=plugins,
-        input_column=input_column,
-        output_column=output_column,
+        input_column=one_column(input_column, "--input-column"),
+        output_column=one_column(output_column, "--output-column"),
         delimiter=delimiter,
         header=header,
         sheet=sheet,

@@ -17,8 +17,8 @@ PluginNames = Annotated[
     list[str] | None,
     typer.Option("--plugin", metavar="MODULE", help="A module or .py file of your own to import first; repeatable."),
 ]
-InputColumn = Annotated[str | None, typer.Option(help="The file's column of inputs: a name, or a number from 1.")]
-OutputColumn = Annotated[str | None, typer.Option(help="The file's column of outputs.")]
+InputColumn = Annotated[list[str] | None, typer.Option(help="The file's column of inputs: a name, or a number from 1.")]
+OutputColumn = Annotated[list[str] | None, typer.Option(help="The file's column of outputs.")]
 Delimiter = Annotated[str | None, typer.Option(help="What separates the file's cells, such as ';', '->' or tab.")]
 Header = Annotated[
     bool | None, typer.Option("--header/--no-header", help="Whether the file's first row names its columns.")
@@ -34,6 +34,13 @@ Jobs = Annotated[int, typer.Option(help="How many runs to train at once.")]
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in training.steps=500.")
 ]
+
+
+def one_column(columns: list[str] | None, flag: str) -> str | None:
+    """These flags are lists only so that a repeat is seen. Otherwise the last would win without a word."""
+    if columns and columns[1:]:
+        raise RuleboundError(f"{flag} takes one column, not {', '.join(map(quote, columns))}. Join them in the file.")
+    return columns[0] if columns else None
 
 
 def parse_settings(assignments: list[str] | None) -> dict[str, Any]:

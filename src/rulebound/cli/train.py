@@ -15,6 +15,7 @@ from rulebound.cli.options import (
     OutputColumn,
     PluginNames,
     Sheet,
+    one_column,
     parse_settings,
 )
 from rulebound.cli.output import note, say, say_json, say_scores, say_table
@@ -66,8 +67,8 @@ def train(
             resume=resume,
             overwrite=overwrite,
             layout=layout,
-            input_column=input_column,
-            output_column=output_column,
+            input_column=one_column(input_column, "--input-column"),
+            output_column=one_column(output_column, "--output-column"),
             delimiter=delimiter,
             header=header,
             sheet=sheet,

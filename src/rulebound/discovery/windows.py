@@ -188,7 +188,8 @@ class Windows(Hypothesis):
 
     def _fitting(self, rows: Sequence[Example]) -> list[Example]:
         plan = self.plan
-        return [row for row in rows if fitted_answer(plan, row, plan.width(list(map(len, plan.read(row.input)))))]
+        widths = (plan.width(list(map(len, plan.read(row.input)))) for row in rows)
+        return [row for row, width in zip(rows, widths, strict=True) if fitted_answer(plan, row, width) is not None]
 
     def _length(self, row: Example) -> int:
         return max(map(len, self.plan.read(row.input)))

@@ -78,7 +78,8 @@ class Finding(NamedTuple):
 
 
 def can_read(rule: Transducer, row: Example) -> bool:
-    return len(rule.tape.cut(row.input)) == len(rule.tape.names) and all(map(str.strip, rule.tape.cut(row.input)))
+    parts = rule.tape.cut(row.input)
+    return len(parts) == len(rule.tape.names) and (len(parts) == 1 or all(map(str.strip, parts)))
 
 
 def could_be_noise(pairs: Sequence[Pair], right: Sequence[Pair], tolerance: float) -> bool:
