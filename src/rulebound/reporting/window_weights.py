@@ -24,7 +24,7 @@ _MAY_DIFFER = {
     *("start", "query_key_scale", "value_scale", "readout_scale"),
 }
 _ENDS = {"from_start": "first", "from_end": "last"}
-_FIELD_KEYS = ("name", "symbols", "spaces", "align", "mirrored", "pad", "pad_side", "size")
+_FIELD_KEYS = ("name", "symbols", "spaces", "align", "mirrored", "pad", "pad_side", "size", "may_be_empty")
 _ANSWER_KEYS = {"direction", "width_of", "extra", "pad", "pad_side", "least", "scratchpad", "symbols", "spaced"}
 _LINE = 96
 
