@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+from collections.abc import Callable
 
 from rulebound.errors import quote
 from rulebound.evidence.portable import forms, rivals, scope, shapes
@@ -9,7 +10,7 @@ from rulebound.structure.format import symbols_of, text_of
 from rulebound.tasks.bases.discovered import tidied
 
 _MODULES = (forms, shapes, rivals, scope)  # each uses only those before it
-_HELPERS = (quote, symbols_of, text_of, tidied)
+_HELPERS: tuple[Callable[..., object], ...] = (quote, symbols_of, text_of, tidied)
 
 
 def portable_source() -> tuple[str, str]:
