@@ -96,4 +96,16 @@ def test_run_says_when_the_limit_ended_a_continuation(command):
     assert (cut.code, cut.out, "stopped at --max-new-tokens 3" in cut.err) == (0, "y + x\n", True)
     for prompts, stdin in ([short, long], b""), ([], f"{short}\n{long}".encode()):
         several = command("psl", "run", "templatic", *prompts, "--max-new-tokens", 3, stdin=stdin)
-        assert "1 of 2 continuations, first that of prompt 2" in several.err
+        assert f"1 of 2 continuations, first that of '{long}'" in several.err
+
+
+def test_a_continuation_cut_by_a_limit_that_nobody_set_is_no_answer(command):
+    long = " ".join("abcd" * 64)  # the full stop would be token 257
+    assert command("psl", "run", "reverse", long)[:2] == (1, "\n")
+    for prompts, stdin in (["a b", long, "c"], b""), ([], f"a b\n{long}\nc\n".encode()):
+        outcome = command("psl", "run", "reverse", *prompts, stdin=stdin)
+        assert (outcome.code, outcome.out, "--max-new-tokens" in outcome.err) == (1, "b a .\n\nc .\n", True)
+    with pytest.raises(ValueError, match=r"^input 2: .* first 256 tokens"):
+        psl.run("reverse", ["a b", long])
+    assert psl.run("reverse", long[2:]) == f"{long[2:][::-1]} ."
+    assert psl.run("reverse", long, max_new_tokens=256) == long[::-1]

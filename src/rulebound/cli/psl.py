@@ -7,7 +7,7 @@ import rulebound
 from rulebound import psl
 from rulebound.cli.inputs import answer_standard_input
 from rulebound.cli.options import AsJson, OverwritePage
-from rulebound.cli.output import note, say, say_json, say_table
+from rulebound.cli.output import note, say, say_answer, say_json, say_table
 from rulebound.cli.turing import turing
 from rulebound.errors import RuleboundError, quote
 from rulebound.psl.backends.execution import MAX_NEW_TOKENS, MAX_ROUNDS
@@ -52,34 +52,53 @@ def run(
     backend: Annotated[
         str | None, typer.Option(help="engine, dat or softmax. [default: engine, or a folder's own]")
     ] = None,
-    max_new_tokens: MaxNewTokens = MAX_NEW_TOKENS,
+    max_new_tokens: Annotated[
+        int | None,
+        typer.Option(help=f"Stop after this many tokens. Without it, {MAX_NEW_TOKENS} tokens and no '.' are an error."),
+    ] = None,
     max_rounds: MaxRounds = MAX_ROUNDS,
     max_length: MaxLength = None,
 ) -> None:
     """Print one continuation per prompt."""
     model = psl.load(program, backend, max_length=max_length)
+    limit = MAX_NEW_TOKENS if max_new_tokens is None else max_new_tokens
+    withheld: list[str] = []
+
+    def checked(texts: list[str], continuations: list[str]) -> list[str]:
+        """A continuation that was cut looks like a whole one, so it is printed only if the limit was asked for."""
+        cut = [text for text, one in zip(texts, continuations, strict=True) if not _is_whole(one)]
+        if max_new_tokens is not None:
+            _note_cuts(cut, len(texts), limit)
+            return continuations
+        for text in cut:
+            note(f"withheld: {quote(text)}: no '{STOP}' came in {limit} tokens. Raise --max-new-tokens.")
+        withheld.extend(cut)
+        return [one if _is_whole(one) else "" for one in continuations]
 
     def answer(texts: list[str]) -> list[str]:
-        return _noting_cuts(model.run(texts, max_new_tokens=max_new_tokens, max_rounds=max_rounds), max_new_tokens)
+        return checked(texts, model.run(texts, max_new_tokens=limit, max_rounds=max_rounds))
 
     if not prompts:
         answer_standard_input(answer)
-    elif len(prompts) == 1:
-        continuation = model.run(prompts[0], max_new_tokens=max_new_tokens, max_rounds=max_rounds)
-        say(_noting_cuts([continuation], max_new_tokens)[0])
+    elif len(prompts) == 1:  # an error about a lone prompt does not number it
+        say_answer(checked(prompts, [model.run(prompts[0], max_new_tokens=limit, max_rounds=max_rounds)])[0])
     else:
-        say("\n".join(answer(prompts)))
+        for line in answer(prompts):
+            say_answer(line)
+    if withheld:
+        raise typer.Exit(1)
 
 
-def _noting_cuts(continuations: list[str], limit: int) -> list[str]:
-    """Say which continuations the limit ended, since they look like whole ones."""
-    cut = [number for number, text in enumerate(continuations, 1) if text.rpartition(" ")[2] != STOP]
-    if cut:
+def _is_whole(continuation: str) -> bool:
+    return continuation.rpartition(" ")[2] == STOP
+
+
+def _note_cuts(prompts: list[str], count: int, limit: int) -> None:
+    if prompts:
         which = "the continuation"
-        if len(continuations) > 1:
-            which = f"{len(cut):,} of {len(continuations):,} continuations, first that of prompt {cut[0]:,},"
+        if count > 1:
+            which = f"{len(prompts):,} of {count:,} continuations, first that of {quote(prompts[0])},"
         note(f"warning: {which} stopped at --max-new-tokens {limit}, before any '{STOP}'.")
-    return continuations
 
 
 @app.command("compile")

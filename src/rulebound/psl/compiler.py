@@ -9,7 +9,7 @@ from typing import overload
 from rulebound.errors import RuleboundError, quote
 from rulebound.files import write_atomically
 from rulebound.psl.backends.engine import Engine
-from rulebound.psl.backends.execution import MAX_NEW_TOKENS, MAX_ROUNDS, Backend
+from rulebound.psl.backends.execution import MAX_ROUNDS, Backend
 from rulebound.psl.ir import Program
 from rulebound.psl.lint import find_warnings
 from rulebound.psl.qkvl.tables import to_qkvl
@@ -82,7 +82,7 @@ def run(  # type: ignore[overload-overlap]
     prompts: str,
     *,
     backend: str | None = ...,
-    max_new_tokens: int = ...,
+    max_new_tokens: int | None = ...,
     max_rounds: int = ...,
     max_length: int | None = ...,
 ) -> str: ...
@@ -94,7 +94,7 @@ def run(
     prompts: Iterable[str],
     *,
     backend: str | None = ...,
-    max_new_tokens: int = ...,
+    max_new_tokens: int | None = ...,
     max_rounds: int = ...,
     max_length: int | None = ...,
 ) -> list[str]: ...
@@ -105,7 +105,7 @@ def run(
     prompts: str | Iterable[str],
     *,
     backend: str | None = None,
-    max_new_tokens: int = MAX_NEW_TOKENS,
+    max_new_tokens: int | None = None,
     max_rounds: int = MAX_ROUNDS,
     max_length: int | None = None,
 ) -> str | list[str]:
@@ -115,7 +115,8 @@ def run(
         program: A parsed or compiled program, a bundled program's name, a PSL or QKVL file, or a compiled folder.
         prompts: One prompt or several, each of symbols with spaces between them.
         backend: `engine`, `dat` or `softmax`, as in `load`. All give the same result.
-        max_new_tokens: Stop after so many tokens, if the program has not written `.` by then.
+        max_new_tokens: Stop after so many tokens, if the program has not written `.` by then. If you give none,
+            256 tokens without a `.` are an error.
         max_rounds: A loop that has not settled after so many rounds is an error.
         max_length: As in `compile`.
     """

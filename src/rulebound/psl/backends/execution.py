@@ -134,32 +134,42 @@ class Backend(ABC):
         raise RuleboundError("The engine has no weights to save. Compile to dat, softmax or qkvl.")
 
     @overload
-    def run(self, prompts: str, *, max_new_tokens: int = ..., max_rounds: int = ..., cache: bool = ...) -> str: ...  # type: ignore[overload-overlap]
+    def run(  # type: ignore[overload-overlap]
+        self, prompts: str, *, max_new_tokens: int | None = ..., max_rounds: int = ..., cache: bool = ...
+    ) -> str: ...
 
     @overload
     def run(
-        self, prompts: Iterable[str], *, max_new_tokens: int = ..., max_rounds: int = ..., cache: bool = ...
+        self, prompts: Iterable[str], *, max_new_tokens: int | None = ..., max_rounds: int = ..., cache: bool = ...
     ) -> list[str]: ...
 
     def run(
         self,
         prompts: str | Iterable[str],
         *,
-        max_new_tokens: int = MAX_NEW_TOKENS,
+        max_new_tokens: int | None = None,
         max_rounds: int = MAX_ROUNDS,
         cache: bool = True,
     ) -> str | list[str]:
         """The continuation of one prompt, or of several, up to and including the first `.`.
 
+        It ends after `max_new_tokens` at the latest. If you give none, 256 tokens without a `.` are an error.
         With `cache`, a new token runs only its own cell wherever that provably changes nothing.
         """
+        limit = MAX_NEW_TOKENS if max_new_tokens is None else max_new_tokens
         try:
             texts = _listed(prompts)
             answers = [""] * len(texts)
             with track("Running", len(texts)) as advance:
-                for indices, session in self._sessions(_split(texts, max_new_tokens, max_rounds), max_new_tokens):
+                for indices, session in self._sessions(_split(texts, limit, max_rounds), limit):
                     runner = _Runner(self.program, session, indices, max_rounds)
-                    for index, tokens in zip(indices, runner.generate(max_new_tokens, cache), strict=True):
+                    for index, tokens in zip(indices, runner.generate(limit, cache), strict=True):
+                        if max_new_tokens is None and tokens[-1] != STOP:
+                            raise InputError(
+                                index,
+                                f"the continuation has no '{STOP}' in its first {limit} tokens. Pass max_new_tokens, "
+                                f"to go on for longer or to take so many.",
+                            )
                         answers[index] = " ".join(tokens)
                     advance(len(indices))
         except InputError as error:
