@@ -410,3 +410,10 @@ def test_the_callback_follows_embeddings_that_peft_copies(tmp_path):
     config = peft.LoraConfig(task_type="CAUSAL_LM", target_modules=["q_proj"], modules_to_save=["embed_tokens"])
     model = train(peft.get_peft_model(model, config), tmp_path, callbacks=[callback])
     assert (model.get_input_embeddings().weight == before).all(1).nonzero()[:, 0].tolist() == ids
+
+
+@pytest.mark.parametrize(("task", "inputs"), [("reverse", ["12", "987654321", "34"]), ("addition", ["653+49", "1+2"])])
+def test_inputs_of_mixed_lengths_get_the_answers_that_they_have_alone(task, inputs):
+    collator = Collator(task, tiny_tokenizer())
+    model = attach(tiny_model(), collator.layout)
+    assert collator.predict(model, inputs) == [collator.predict(model, [text])[0] for text in inputs]

@@ -367,3 +367,14 @@ def test_new_input_and_output_rows_are_related_as_the_used_ones_are():
     last.data = first.data.flip(1)
     ids = rulebound.add_symbols(model, tiny_tokenizer(), [f"<s{number}>" for number in range(32)], tolerance=1)
     assert torch.cosine_similarity(first[ids].flip(1), last[ids]).mean() > 0.7
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_tokens_beyond_the_matrix_get_rows_like_the_new_ones(tied):
+    tokenizer = tiny_tokenizer()
+    model = tiny_model(vocab_size=len(tokenizer), tie_word_embeddings=tied)
+    tokenizer.add_tokens(["<image>", "<sound>"])
+    assert rulebound.add_symbols(model, tokenizer, ["<a>"], text="one\n\ntwo", tolerance=1) == [len(tokenizer) - 1]
+    for table in (model.get_input_embeddings(), model.get_output_embeddings()):
+        lengths = table.weight.norm(dim=1)
+        assert lengths[-3:].min() > lengths[:-3].mean() / 2

@@ -241,10 +241,48 @@ def test_resuming_brings_back_gates_and_reset_rows(name, tmp_path):
     assert torch.equal(trained("whole"), trained("resumed", str(tmp_path / "whole" / "checkpoint-2")))
 
 
-@pytest.mark.parametrize("variant", [None, "lora", "saved heads"])
-def test_the_best_checkpoint_comes_back_with_its_gates(variant, tmp_path):
+@pytest.mark.parametrize("kind", ["gpt_neox", "mixtral"])
+def test_resuming_brings_back_tensors_that_transformers_renames(kind, tmp_path):
+    def trained(folder, resume=None):
+        model = attached(tiny_model(kind, **({"num_local_experts": 2} if kind == "mixtral" else {})))
+        trainer(model, tmp_path / folder, 3).train(resume_from_checkpoint=resume)
+        return logits(model)
+
+    assert torch.equal(trained("whole"), trained("resumed", str(tmp_path / "whole" / "checkpoint-2")))
+
+
+@pytest.mark.parametrize("history", ["plain", "copied", "lora", "merged"])
+def test_nothing_is_saved_that_would_open_without_its_gates(history, tmp_path):
     model = tiny_model()
-    model = attached(model if variant is None else peft.get_peft_model(model, lora(model, variant)))
+    model = attached(peft.get_peft_model(model, lora(model, "lora")) if history in ("lora", "merged") else model)
+    model = model.merge_and_unload() if history == "merged" else copy.deepcopy(model) if history == "copied" else model
+    with pytest.raises(RuleboundError, match="save_adapter"):
+        model.save_pretrained(tmp_path / "plain")
+    assert not (tmp_path / "plain").exists()
+    trainer(model, tmp_path).save_model(str(tmp_path / "kept"))
+    with pytest.raises((ValueError, KeyError), match="save_adapter"):
+        if history == "lora":
+            peft.PeftModel.from_pretrained(tiny_model(), tmp_path / "kept")
+        else:
+            transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "kept")
+    rulebound.detach(model).save_pretrained(tmp_path / "bare")
+    if history != "lora":
+        assert torch.equal(logits(transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "bare")), logits(model))
+
+
+@pytest.mark.parametrize(
+    ("variant", "names"),
+    [(None, ""), ("lora", "default"), ("saved heads", "default"), ("lora", "sums"), ("lora", "default sums")],
+)
+def test_the_best_checkpoint_comes_back_with_its_gates(variant, names, tmp_path):
+    model = tiny_model()
+    if variant is not None:
+        first, *others = names.split()
+        model = peft.get_peft_model(model, lora(model, variant), first)
+        for name in others:
+            model.add_adapter(name, lora(tiny_model(), variant))
+            model.set_adapter(name)
+    model = attached(model)
     best = {"load_best_model_at_end": True, "metric_for_best_model": "loss", "greater_is_better": True}
     made = trainer(model, tmp_path, 6, eval_strategy="steps", eval_steps=2, **best)
     made.train()
@@ -252,10 +290,10 @@ def test_the_best_checkpoint_comes_back_with_its_gates(variant, tmp_path):
     assert made.evaluate()["eval_loss"] == made.state.best_metric
 
 
-def test_another_adapter_leaves_the_gates_alone_and_peft_after_attach_is_warned_of(tmp_path):
+def test_another_adapter_leaves_the_gates_alone_and_peft_after_attach_is_refused(tmp_path):
     model = tiny_model()
     model = attached(peft.get_peft_model(model, lora(model, "lora")))
-    model.save_pretrained(tmp_path)
+    trainer(model, tmp_path).save_model()
     with warnings.catch_warnings():
         warnings.simplefilter("error", RuleboundWarning)
         step(model)
@@ -264,7 +302,7 @@ def test_another_adapter_leaves_the_gates_alone_and_peft_after_attach_is_warned_
     assert torch.equal(logits(model), expected)
     assert "save_pretrained" not in vars(rulebound.detach(model))
     late = attached(tiny_model())
-    with pytest.warns(RuleboundWarning, match="added after attach"):
+    with pytest.raises(RuleboundError, match="added after attach"):
         step(peft.get_peft_model(late, lora(late, "lora")))
 
 
@@ -348,6 +386,7 @@ def test_names_are_compared_as_the_tokenizer_reads_them(names, message):
     with pytest.raises(RuleboundError, match=message):
         rulebound.add_symbols(model, tokenizer, names, tolerance=1)
     assert len(tokenizer) == len(words)
-    with pytest.warns(RuleboundWarning, match="'CHAIR' occurs"):
-        ids = rulebound.add_symbols(model, tokenizer, ["<P>", "CHAIR"], text="the chair\n\nthe lamp", tolerance=1)
+    with pytest.raises(RuleboundError, match="'CHAIR' occurs"):
+        rulebound.add_symbols(model, tokenizer, ["<P>", "CHAIR"], text="the chair\n\nthe lamp", tolerance=1)
+    ids = rulebound.add_symbols(model, tokenizer, ["<P>", "CHAIR"], text="the desk\n\nthe lamp", tolerance=1)
     assert tokenizer.encode("<p> Chair") == ids

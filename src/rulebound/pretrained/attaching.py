@@ -63,8 +63,7 @@ def attach(
     _try_architecture(base, coupled)
     stamp(base)
     _install(base, Structure(layout, prior.to(base.device), coupled, random_start, limit))
-    if base is not model:
-        keep_gates_in_checkpoints(model)
+    keep_gates_in_checkpoints(model)
     return model
 
 

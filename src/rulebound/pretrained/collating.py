@@ -1,5 +1,6 @@
 """A task's problems in a pretrained model's tokens: one token for each symbol, so that columns exist."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -113,15 +114,18 @@ class Collator:
         if isinstance(inputs, str):
             raise RuleboundError("Give a list of inputs.")
         encoded, own = self._encoded(inputs), {token: index for index, token in enumerate(self.layout.ids)}
-        answers = []
-        for start in range(0, len(encoded), _ROWS_PER_BATCH):
-            prompts, shapes = zip(*encoded[start : start + _ROWS_PER_BATCH], strict=True)
-            rows = [[self.layout.ids[token] for token in prompt] for prompt in prompts]
-            room = max(map(self._codec.room, shapes))
-            written = write_greedily(model, rows, room, lambda _, tokens: tokens[-1] == self.stop)
-            for row, shape in zip(written, shapes, strict=True):
-                tokens = [own.get(token, EQUALS) for token in row[: self._codec.room(shape)]]
-                answers.append(self._codec.read(tokens, shape))
+        # Only rows of one size share a batch. Otherwise a short one would have to write on, beyond its layout's end.
+        alike: dict[tuple[int, int], list[int]] = defaultdict(list)
+        for index, (prompt, shape) in enumerate(encoded):
+            alike[len(prompt), self._codec.room(shape)].append(index)
+        answers = [""] * len(encoded)
+        for (_, room), indices in alike.items():
+            for start in range(0, len(indices), _ROWS_PER_BATCH):
+                batch = indices[start : start + _ROWS_PER_BATCH]
+                rows = [[self.layout.ids[token] for token in encoded[index][0]] for index in batch]
+                written = write_greedily(model, rows, room, lambda _, tokens: tokens[-1] == self.stop)
+                for index, row in zip(batch, written, strict=True):
+                    answers[index] = self._codec.read([own.get(token, EQUALS) for token in row], encoded[index][1])
         return answers
 
     def _encoded(self, inputs: Sequence[str]) -> list[tuple[list[int], Any]]:

@@ -5,7 +5,6 @@ between calls, so caches, beams and copies of the model need no care.
 """
 
 import inspect
-import warnings
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,7 +15,7 @@ from torch.utils.hooks import RemovableHandle
 from transformers import Cache
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-from rulebound.errors import RuleboundError, RuleboundWarning
+from rulebound.errors import RuleboundError
 from rulebound.nn.attention import normalise
 from rulebound.nn.prior import Prior
 from rulebound.pretrained.collating import TokenLayout
@@ -48,7 +47,7 @@ class Structure(nn.Module):
         super().__init__()
         self.layout, self.prior = layout, prior
         self.coupled, self.random_start, self.limit = coupled, random_start, limit
-        self.warns_of_peft = True
+        self.knows_peft = False
         # The tuple keeps the model from being registered as a part of its own part.
         self.owner: tuple[Any, ...] = ()
 
@@ -152,14 +151,16 @@ class Structure(nn.Module):
                 f"The task uses the token {max(self.layout.ids)}, and the model has {model.config.vocab_size} rows. Is "
                 f"the tokenizer this model's? To add tokens to both, use add_symbols."
             )
-        if self.training and self.warns_of_peft and getattr(model, "peft_config", None):
-            self.warns_of_peft = False
-            warnings.warn(
+        if self.training and not self.knows_peft and _has_peft(model):
+            raise RuleboundError(
                 "PEFT was added after attach, or without get_peft_model. So it may have frozen the gates, and a "
-                "Trainer's checkpoints will not hold them. Call get_peft_model first, and attach to its result.",
-                RuleboundWarning,
-                stacklevel=1,
+                "Trainer's checkpoints would not hold them. Call get_peft_model first, and attach to its result."
             )
+
+
+def _has_peft(model: Any) -> bool:
+    """Merging takes PEFT's layers away, and may leave its settings."""
+    return hasattr(model, "peft_config") and any(type(one).__module__.startswith("peft.") for one in model.modules())
 
 
 def _checked_mask(tokens: Tensor, mask: Tensor | None) -> Tensor:

@@ -2,12 +2,11 @@
 
 import copy
 import os
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from rulebound.errors import RuleboundError, RuleboundWarning, quote
+from rulebound.errors import RuleboundError, quote
 from rulebound.files import read_text
 from rulebound.pretrained.changes import mark
 from rulebound.pretrained.embedding_tables import resize
@@ -44,20 +43,24 @@ def add_symbols(
     trial = Trial(model, tokenizer, read_text(Path(text)) if isinstance(text, os.PathLike) else text, tolerance)
     met = set(_encoded(extended, trial.text))
     if inside := [name for name, token in zip(names, ids, strict=True) if token in met]:
-        message = f"{quote(inside[0])} occurs in ordinary text, which will be split differently from now on."
-        warnings.warn(message, RuleboundWarning, stacklevel=2)
+        raise RuleboundError(
+            f"{quote(inside[0])} occurs in ordinary text, where the model would from now on read a token that it has "
+            f"never seen. Choose a name that no text has, such as <a>, or check on a text without it."
+        )
     # A matrix often has spare rows already, and new tokens take those first.
     size = len(trial.matrices["input"])
+    # A tokenizer may also have tokens beyond the matrix, as Gemma 3's has. They get rows now, which must not stay zero.
+    drawn = [*ids, *sorted(set(range(size, max(ids))).difference(ids))]
     try:
         resize(model, max(size, max(ids) + 1))
-        trial.respread(ids, min(size, len(tokenizer)), seed)
+        trial.respread(drawn, min(size, len(tokenizer)), seed)
     except BaseException:
         resize(model, size)
         raise
     tokenizer.add_tokens(names)
     for table in trial.tables:
         for other in table.copies:
-            other.weight.data[ids] = table.live.weight.data[ids].to(other.weight)
+            other.weight.data[drawn] = table.live.weight.data[drawn].to(other.weight)
         for parameter in table.parameters():
             mark(parameter)
     return ids

@@ -9,7 +9,7 @@ from torch import Tensor
 from rulebound.errors import RuleboundError
 from rulebound.settings import Settings
 
-_CONFIG, _WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+PEFT_CONFIG, PEFT_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _PLAIN_STARTS = (True, False, "gaussian")
 """Other starts, such as PiSSA, take a part of the base's weights into the LoRA."""
 
@@ -66,9 +66,9 @@ def with_peft(model: Any, path: Path, parts: PeftParts) -> Any:
 
 def with_released_peft(model: Any, path: Path) -> Any:
     """Format 1 leaves the adapter's weights to PEFT's own file, and does not say which of several was active."""
-    names = ["default"] * (path / _CONFIG).is_file() + [one.parent.name for one in path.glob(f"*/{_CONFIG}")]
+    names = ["default"] * (path / PEFT_CONFIG).is_file() + [one.parent.name for one in path.glob(f"*/{PEFT_CONFIG}")]
     name = names[0] if len(names) == 1 else "default"
-    if not (weights := _folder(path, name) / _WEIGHTS).is_file():
+    if not (weights := adapter_folder(path, name) / PEFT_WEIGHTS).is_file():
         raise RuleboundError(f"{weights} is missing")
     config = _read_config(path, name)
     if getattr(config, "init_lora_weights", True) not in _PLAIN_STARTS:
@@ -79,12 +79,13 @@ def with_released_peft(model: Any, path: Path) -> Any:
     return _peft().PeftModel.from_pretrained(model, str(weights.parent), name, is_trainable=True, config=config)
 
 
-def _folder(path: Path, name: str) -> Path:
+def adapter_folder(path: Path, name: str) -> Path:
+    """PEFT puts each adapter but the default one into a subfolder of its name."""
     return path if name == "default" else path / name
 
 
 def _read_config(path: Path, name: str) -> Any:
-    if not (file := _folder(path, name) / _CONFIG).is_file():
+    if not (file := adapter_folder(path, name) / PEFT_CONFIG).is_file():
         raise RuleboundError(f"{file} is missing")
     config = _peft().PeftConfig.from_pretrained(str(file.parent))
     _check(config)
