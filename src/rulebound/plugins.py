@@ -5,6 +5,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar, Generic, TypeVar, cast
@@ -19,6 +20,9 @@ Plugins = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _named: dict[str, ModuleType] = {}
 """The modules that the user has named as plug-ins. No file ever adds to them."""
+
+_folders: dict[str, str] = {}
+"""Where each of the user's modules was looked for. These folders do not stay on `sys.path`."""
 
 
 class Registry(Mapping[str, type[Part]], Generic[Part]):
@@ -107,10 +111,15 @@ def named_object(name: str) -> object | None:
     return vars(_named[module]).get(attribute) if module in _named else None
 
 
+def classes_named(names: Iterable[object]) -> list[type]:
+    """The registered classes, of any kind, that have one of these names."""
+    wanted = {name for name in names if isinstance(name, str)}
+    return [registry[name] for registry in Registry.every for name in sorted(wanted & registry.keys())]
+
+
 def modules_behind(names: Iterable[object]) -> list[str]:
     """The users' modules that registered any of these names, for another process to import."""
-    wanted = {name for name in names if isinstance(name, str)}
-    modules = {registry[name].__module__ for registry in Registry.every for name in wanted & registry.keys()}
+    modules = {kind.__module__ for kind in classes_named(names)}
     # A new process runs the main script by itself.
     foreign = [name for name in sorted(modules) if name.partition(".")[0] not in ("rulebound", "__main__")]
     specs = [spec for name in foreign if (spec := getattr(sys.modules.get(name), "__spec__", None))]
@@ -122,13 +131,29 @@ def import_module(where: str) -> ModuleType:
     is_file = where.endswith(".py")
     folder, name = (Path(where).parent, Path(where).stem) if is_file else (Path(), where)
     entry = str(folder.resolve())
-    sys.path.insert(0, entry)
-    importlib.invalidate_caches()
+    if name not in sys.modules:
+        _folders[name] = entry
     try:
-        return importlib.import_module(name)
+        with searching([entry]):
+            return importlib.import_module(name)
     except Exception as error:  # a user's module can raise anything
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
         place = f"{frames[0].filename}, line {frames[0].lineno}" if frames else where
         raise RuleboundError(f"{place}: cannot be imported: {type(error).__name__}: {error}") from error
+
+
+def plugin_folders() -> list[str]:
+    """Where another process must be `searching` to find the user's modules that this one has imported."""
+    return [folder for name, folder in _folders.items() if name in sys.modules]
+
+
+@contextmanager
+def searching(folders: list[str]) -> Iterator[None]:
+    """Meanwhile, imports look in these folders first."""
+    sys.path[:0] = folders
+    importlib.invalidate_caches()
+    try:
+        yield
     finally:
-        sys.path.remove(entry)
+        for folder in folders:
+            sys.path.remove(folder)

@@ -1,13 +1,18 @@
 """The batch source, and the random numbers of a step."""
 
 import multiprocessing
+import pickle
+import sys
+from functools import partial
 
 import pytest
 import torch
 from helpers import train_until_interrupted
+from processes import CONTEXT
 
 from rulebound import Example, RuleboundError
-from rulebound.training import batches
+from rulebound.tasks.registry import TASKS, import_task
+from rulebound.training import batches, drawing_workers
 from rulebound.training.loop import Trainer
 from rulebound.training.ranks import Ranks
 from rulebound.training.recipe import bundled_recipe
@@ -82,4 +87,42 @@ def test_workers_follow_a_jump_and_feedback_and_pass_on_an_error():
         assert source.take(step, counterexamples).targets.equal(source.draw(step, counterexamples).targets)
     with pytest.raises(RuleboundError, match=r"^Training step 8: .*'x'"):
         source.take(7, [Example("x", "x")] * 2)
+    source.close()
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_every_bundled_task_can_be_sent_to_a_spawned_worker(name):
+    recipe = bundled_recipe(name, "default").updated({"training.batch_size": 2, "training.pool": 0}).completed()
+    source = Trainer(recipe, recipe.make_task(), 0, torch.device("cpu"), None).batches
+    expected = source.draw(1)
+    received = pickle.loads(pickle.dumps(drawing_workers._Steps(source.draw)))[1]
+    assert received.coordinates.tokens.equal(expected.coordinates.tokens)
+    assert received.targets.equal(expected.targets)
+
+
+ELSEWHERE = """
+import rulebound
+
+class Echo(rulebound.TextTask):
+    symbols = "ab"
+
+    def draw(self, random, length):
+        text = "".join(random.choices(self.symbols, k=length))
+        return rulebound.Example(text, text)
+"""
+
+
+def test_a_worker_that_is_not_forked_finds_a_module_in_another_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        drawing_workers, "DataLoader", partial(drawing_workers.DataLoader, multiprocessing_context=CONTEXT)
+    )
+    (tmp_path / "elsewhere.py").write_text(ELSEWHERE)
+    recipe = bundled_recipe(import_task(f"{tmp_path}/elsewhere.py:Echo"), "default")
+    recipe = recipe.updated({**SMALL, "training.workers": 1}).completed()
+    source = Trainer(recipe, recipe.make_task(), 0, torch.device("cpu"), None).batches
+    assert str(tmp_path) not in sys.path
+    assert source.take(0).targets.equal(source.draw(0).targets)
+    source.task.unsendable = lambda: None
+    with pytest.raises(RuleboundError, match=r"training\.workers=0"):
+        source.take(5)
     source.close()

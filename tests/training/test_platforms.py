@@ -167,6 +167,22 @@ def test_many_jobs_go_in_arrays_that_slurm_takes(tmp_path, monkeypatch, given, e
     assert (sizes, outcomes) == (expected, [-job for job in range(2001)])
 
 
+@pytest.mark.parametrize("kind", ["slurm", "local"])
+@pytest.mark.parametrize(("given", "expected"), [({}, 100), ({"slurm_max_num_timeout": 7}, 7)])
+def test_a_job_may_run_out_of_time_more_often_than_submitit_allows(tmp_path, monkeypatch, kind, given, expected):
+    submitit, allowed = pytest.importorskip("submitit"), []
+
+    def map_array(executor, *_):
+        allowed.append(executor._executor.max_num_timeout)
+        raise RuntimeError("nothing is submitted")
+
+    monkeypatch.setattr(submitit.AutoExecutor, "map_array", map_array)
+    monkeypatch.setattr(workers.shutil, "which", lambda name: name)
+    with pytest.raises(RuleboundError, match="nothing is submitted"):
+        try_all(abs, [1], 1, Cluster({"cluster": kind, **given}, tmp_path))
+    assert allowed == [expected]
+
+
 def test_only_a_job_that_slurm_will_not_run_again_has_ended(tmp_path, monkeypatch):
     submitit = pytest.importorskip("submitit")
     from rulebound.sweeps import slurm_states

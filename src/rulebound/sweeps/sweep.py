@@ -21,6 +21,7 @@ from rulebound.runs.run import Run
 from rulebound.runs.train_run import train_run
 from rulebound.runs.train_stack import MAX_STACK, train_stack
 from rulebound.sweeps.grid import FromFile, Point, points, read_sweep
+from rulebound.sweeps.provenance import record, refuse_stale
 from rulebound.sweeps.summary import figures_of, spread
 from rulebound.sweeps.workers import Cluster, Failure, try_all
 from rulebound.tasks.registry import import_task
@@ -68,6 +69,7 @@ def train_all(
         raise RuleboundError(f"--stack must be from 1 to {MAX_STACK}, not {stack!r}.")
     if cluster is None:
         find_device(device)
+    refuse_stale(((job.folder, job.recipe) for job in jobs), plugins)
     if cluster is not None or processes > 1:
         plugins = [*plugins, *modules_behind(value for job in jobs for value in job.recipe.flattened().values())]
     orders = [_Order(job.folder, job.recipe.model_dump(mode="json"), job.seed, job.file) for job in jobs]
@@ -76,7 +78,7 @@ def train_all(
     waiting = [order for order in orders if not (order.folder / files.RESULTS).exists()]
     alone, stacks = _stacks(finished, 1), _stacks(waiting, stack)
     outcomes = [
-        *try_all(partial(_train, "cpu", task, ()), alone, 1),
+        *try_all(partial(_train, "cpu", task, plugins), alone, 1),
         *try_all(partial(_train, device, task, plugins), stacks, processes, cluster),
     ]
     failures = {
@@ -104,20 +106,21 @@ def _train(
     load_plugins(plugins)
     if task is not None:
         import_task(task)
-    if len(orders) == 1:
-        _train_alone(device, orders[0])
-        return {}
     recipe = Recipe.parse(orders[0].recipe, "The run's settings")
+    for order in orders:
+        record(order.folder, recipe, plugins)
+    if len(orders) == 1:
+        _train_alone(device, orders[0], recipe)
+        return {}
     errors = train_stack({order.folder: Config.new(recipe, order.seed) for order in orders}, device)
     return {folder: Failure(str(error)) for folder, error in errors.items()}
 
 
-def _train_alone(device: str, order: _Order) -> None:
+def _train_alone(device: str, order: _Order, recipe: Recipe) -> None:
     finished = (order.folder / files.RESULTS).exists()
     try:
         if order.file is None:
-            config = Config.new(Recipe.parse(order.recipe, "The run's settings"), order.seed)
-            run = train_run(config, order.folder, device=device, resume=True)
+            run = train_run(Config.new(recipe, order.seed), order.folder, device=device, resume=True)
         elif finished:  # its name holds a digest of the file and the settings, so there is no need to search again
             run = Run(order.folder)
         else:

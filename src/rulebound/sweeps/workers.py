@@ -21,6 +21,12 @@ Result = TypeVar("Result")
 ARRAY_SIZE = 1000
 """SLURM refuses an array of more than MaxArraySize jobs, which is 1,001 unless the site has changed it."""
 
+MAX_TIMEOUTS = 100
+"""How often a job that runs out of time is requeued. submitit's own 3 would end a run after four hours. Some bound is
+needed, since a stage that saves nothing, such as scoring, may never fit into the time."""
+
+_TIMEOUTS = "slurm_max_num_timeout"
+
 
 @dataclass(frozen=True)
 class Failure:
@@ -131,6 +137,8 @@ def _on_cluster(work: Callable[[Job], Any], jobs: Sequence[Job], cluster: Cluste
     size = parameters.pop("array_size", ARRAY_SIZE)
     if type(size) is not int or size < 1:
         raise RuleboundError(f"[slurm]: array_size must be a whole number of at least 1, not {size!r}.")
+    if type(timeouts := parameters.setdefault(_TIMEOUTS, MAX_TIMEOUTS)) is not int or timeouts < 0:
+        raise RuleboundError(f"[slurm]: {_TIMEOUTS} must be a whole number of at least 0, not {timeouts!r}.")
     if kind not in ("slurm", "local"):
         raise RuleboundError(f'[slurm]: cluster must be "slurm" or "local", not {kind!r}.')
     if kind == "slurm" and shutil.which("sbatch") is None:
@@ -149,10 +157,12 @@ def _in_array(
 
     from rulebound.sweeps.slurm_states import watch
 
+    # Only the constructor takes this one.
+    timeouts = {f"{kind}_max_num_timeout": parameters[_TIMEOUTS]}
     try:
         # submitit passes jobs and results as pickles. In a new folder it can meet none but its own.
-        executor = submitit.AutoExecutor(logs / uuid.uuid4().hex[:12], cluster=kind)
-        executor.update_parameters(**parameters)
+        executor = submitit.AutoExecutor(logs / uuid.uuid4().hex[:12], cluster=kind, **timeouts)
+        executor.update_parameters(**{key: value for key, value in parameters.items() if key != _TIMEOUTS})
         submitted = executor.map_array(_Requeued(), [work] * len(jobs), jobs.values())
     except (NameError, TypeError, ValueError, AssertionError, RuntimeError) as error:
         raise RuleboundError(f"[slurm]: {str(error).strip()[:600]}") from error

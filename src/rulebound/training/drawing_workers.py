@@ -1,14 +1,18 @@
 """Drawing the batches of coming steps in other processes, for tasks that draw more slowly than a card trains."""
 
+import pickle
 import sys
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from rulebound.errors import RuleboundError
+from rulebound.errors import RuleboundError, first_line
 from rulebound.launch import follow_parent
+from rulebound.plugins import plugin_folders, searching
 from rulebound.tasks.task import Batch
 
 
@@ -23,6 +27,32 @@ class _Steps(Dataset[Batch | RuleboundError]):
             return self._draw(step)
         except RuleboundError as error:
             return RuleboundError(str(error))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Where workers are spawned and not forked, as on macOS and Windows, they are sent the task."""
+        try:
+            return _received, (pickle.dumps(self._draw), plugin_folders())
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise _unsendable(first_line(error)) from error
+
+
+def _received(content: bytes, folders: list[str]) -> _Steps:
+    try:
+        with searching(folders):
+            return _Steps(pickle.loads(content))
+    except (ImportError, AttributeError) as error:
+        return _Steps(partial(_refuse, first_line(error)))
+
+
+def _refuse(cause: str, step: int) -> Batch:
+    raise _unsendable(cause)
+
+
+def _unsendable(cause: str) -> RuleboundError:
+    return RuleboundError(
+        f"training.workers: the task and the model cannot be sent to another process ({cause}). Define your classes "
+        f"and functions at the top level of a module, or set training.workers=0."
+    )
 
 
 def drawn_by_workers(draw: Callable[[int], Batch], first: int, workers: int) -> Iterator[Batch | RuleboundError]:

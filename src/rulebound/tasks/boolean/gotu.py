@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Sequence
 from functools import cached_property, partial
 from random import Random
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import pydantic
 import torch
@@ -62,7 +62,7 @@ class Gotu(Task):
     """Your own polynomial on bits of -1 and 1, with an unseen region: values with spaces between them give a number."""
 
     family = "gotu"
-    settings_type = GotuSettings
+    settings_type: ClassVar[type[Settings]] = GotuSettings
     settings: GotuSettings
     layout: FixedLayout
 
@@ -216,33 +216,44 @@ def _numbers(examples: Sequence[Example]) -> Tensor:
     return torch.tensor(numbers, dtype=torch.float64)
 
 
-def _published(name: str, description: str, **data: Any) -> type[Gotu]:
-    fields: dict[str, Any] = {key: (GotuSettings.model_fields[key].annotation, value) for key, value in data.items()}
-    settings = pydantic.create_model(f"{name}Settings", __base__=GotuSettings, **fields)
-    return type(name, (Gotu,), {"__doc__": description, "settings_type": settings})
-
-
 _RING = " + ".join(f"x{index}*x{(index + 1) % 15}*x{(index + 2) % 15}" for index in range(15))
 
-GOTU_TASKS: dict[str, type[Gotu]] = {
-    "gotu": Gotu,
-    "gotu-f1": _published(
-        "F1",
-        "x0*x1 - 1.25*x1*x2 + 1.5*x2*x0 on 15 bits, never shown where x0*x1*x2 = -1.",
-        target="x0*x1 - 1.25*x1*x2 + 1.5*x2*x0",
-        unseen="x0*x1*x2 = -1",
-    ),
-    "gotu-f2": _published("F2", "x0*x1 on 15 bits, never shown where both are -1."),
-    "gotu-f3": _published(
-        "F3",
-        "The sum of all products of three neighbours on a ring of 15 bits, never shown where x0 = x1 = x2 = -1.",
-        target=_RING,
-        unseen="x0 = x1 = x2 = -1",
-        interactions=(_RING,),
-    ),
-    "gotu-f4": _published(
-        "F4",
-        "The majority of x0, x1 and x2 among 15 bits, never shown where x0 = x1 = -1.",
-        target="0.5*x0 + 0.5*x1 + 0.5*x2 - 0.5*x0*x1*x2",
-    ),
-}
+
+class F1Settings(GotuSettings):
+    target: str = "x0*x1 - 1.25*x1*x2 + 1.5*x2*x0"
+    unseen: str = "x0*x1*x2 = -1"
+
+
+class F3Settings(GotuSettings):
+    target: str = _RING
+    unseen: str = "x0 = x1 = x2 = -1"
+    interactions: tuple[str, ...] = (_RING,)
+
+
+class F4Settings(GotuSettings):
+    target: str = "0.5*x0 + 0.5*x1 + 0.5*x2 - 0.5*x0*x1*x2"
+
+
+class F1(Gotu):
+    """x0*x1 - 1.25*x1*x2 + 1.5*x2*x0 on 15 bits, never shown where x0*x1*x2 = -1."""
+
+    settings_type = F1Settings
+
+
+class F2(Gotu):
+    """x0*x1 on 15 bits, never shown where both are -1."""
+
+
+class F3(Gotu):
+    """The sum of all products of three neighbours on a ring of 15 bits, never shown where x0 = x1 = x2 = -1."""
+
+    settings_type = F3Settings
+
+
+class F4(Gotu):
+    """The majority of x0, x1 and x2 among 15 bits, never shown where x0 = x1 = -1."""
+
+    settings_type = F4Settings
+
+
+GOTU_TASKS: dict[str, type[Gotu]] = {"gotu": Gotu, "gotu-f1": F1, "gotu-f2": F2, "gotu-f3": F3, "gotu-f4": F4}
