@@ -120,7 +120,7 @@ def test_the_documented_module_trains_sweeps_resumes_and_reopens(tmp_path):
         f"predict {runs['rope']} abc",
         f"eval {runs['gaps']} {plugin} --json",
         f"{train} --resume",
-        f"predict run abc {plugin}",
+        f"predict run abc {plugin} --guess",
         f"report run {runs['rope']} {runs['coupled']} {plugin}",
         f"data ideas:Backwards {plugin}",
         f"certify run {plugin} --json",

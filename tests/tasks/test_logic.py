@@ -8,7 +8,7 @@ import torch
 from helpers import shared_case
 
 import rulebound
-from rulebound import RuleboundError, RuleboundWarning
+from rulebound import DoubtError, RuleboundError
 from rulebound.analysis.evaluation import draw_split
 from rulebound.tasks.logic import samplers
 from rulebound.tasks.logic.checker import first_fault
@@ -134,10 +134,10 @@ def test_a_small_training_proves_larger_problems_in_any_names(prover, tmp_path, 
         assert json.loads(outcome.out)["splits"]["data"] == {"valid_proofs": 1, "verdicts": 1, "count": 2}
 
 
-def test_a_failed_proof_warns_and_collapse_is_plotted(tmp_path, command):
+def test_a_failed_proof_is_withheld_and_collapse_is_plotted(tmp_path, command):
     run = rulebound.train("horn", out=tmp_path, settings={"training.steps": 2, "evaluation.count": 2})
     assert "Collapse of the held-out input rows" in (tmp_path / "report.html").read_text()
-    with pytest.warns(RuleboundWarning, match="fails the checker"):
+    with pytest.raises(DoubtError, match="fails the checker"):
         run.predict(PROBLEM)
     many = json.dumps({"rules": [], "facts": [f"n{number}" for number in range(600)], "query": "n1"})
     assert "rows for 544" in command("predict", tmp_path, many).err
@@ -178,13 +178,13 @@ def beginner(tmp_path_factory):
 )
 def test_problems_in_any_json_layout(beginner, command, tmp_path, lay_out, second):
     records = [json.loads(PROBLEM) | {"label": 1}, json.loads(UNPROVABLE) | {"label": 0}]
-    outcome = command("predict", beginner.path, stdin=lay_out(records).encode())
+    outcome = command("predict", beginner.path, "--guess", stdin=lay_out(records).encode())
     blank = "\n\n" if second == "line 4" else ""
-    answers = command("predict", beginner.path, PROBLEM, UNPROVABLE).out.splitlines()
+    answers = command("predict", beginner.path, "--guess", PROBLEM, UNPROVABLE).out.splitlines()
     assert (outcome.code, outcome.out) == (0, f"{blank}{answers[0]}\n{answers[1]}\n")
-    outcome = command("predict", beginner.path, stdin=lay_out([records[0], {"rules": []}]).encode())
+    outcome = command("predict", beginner.path, "--guess", stdin=lay_out([records[0], {"rules": []}]).encode())
     assert (outcome.out, f"standard input, {second}: " in outcome.err) == (f"{blank}{answers[0]}\n\n", True)
-    outcome = command("predict", beginner.path, stdin=lay_out(records)[:-3].encode())
+    outcome = command("predict", beginner.path, "--guess", stdin=lay_out(records)[:-3].encode())
     assert (outcome.code, ("standard input, line 4: " if blank else "cut short") in outcome.err) == (2, True)
 
     (tmp_path / "problems").write_bytes(lay_out(records).encode())

@@ -91,3 +91,9 @@ def test_a_reproduction_sets_programs_beside_trained_models(tmp_path):
     assert "Compiled and trained" in (tmp_path / "report.html").read_text()
     with pytest.raises(RuleboundError, match="'unheard' as word 2"):
         rulebound.load(tmp_path / "default-0").predict("Q unheard A")
+
+
+def test_an_answer_without_its_full_stop_is_doubted(monkeypatch):
+    task = Templatic()
+    monkeypatch.setattr(task, "predict", lambda model, inputs: ["y + x .", "y + x", ""])
+    assert [doubt is not None for _, doubt in task.answers(None, ["", "", ""])] == [False, True, True]

@@ -119,6 +119,18 @@ def test_a_model_that_never_stops_is_stopped_at_the_limit(kind, scheme):
         lambda module, inputs, output: output + 1e4 * (torch.arange(output.shape[-1]) == 2)
     )
     assert task.predict(model, ["aaaaa", ""]) == ["a" * (task.limit(length) + 1) + "?" for length in (5, 0)]
+    assert "malformed" in task.answers(model, ["a"])[0][1]
+
+
+@pytest.mark.parametrize(("written", "is_doubted"), [([3, 0], False), ([3, 3], True), ([2], True), ([1, 0], True)])
+def test_an_unfinished_answer_is_told_from_one_that_ends_in_a_question_mark(written, is_doubted):
+    class Asking(Doubled):
+        symbols = "a?"
+
+        def write(self, model, inputs):
+            return [(0, written, 1)]
+
+    assert (Asking().answers(None, ["a"])[0][1] is not None) == is_doubted
 
 
 @pytest.mark.parametrize(

@@ -90,6 +90,18 @@ class TextTask(DrawnByLength, GenerativeTask):
         text = text_of([names[token] for token in written[: len(written) - closed]], self.spaced)
         return text if closed else text + MALFORMED
 
+    def answers(self, model: Transformer, inputs: Sequence[str]) -> list[tuple[str, str | None]]:
+        """Doubt an answer that was not closed or holds a mark. The text cannot show that if `?` is a symbol too."""
+
+        def doubt(text: str, answer: str) -> str | None:
+            if not answer.endswith(MALFORMED) and _STRAY_MARK not in answer:
+                return None
+            ((_, written, _),) = self.write(model, [text])
+            is_whole = written[-1:] == [BOUNDARY] and EQUALS not in written
+            return None if is_whole else "the model's answer is malformed"
+
+        return [(answer, doubt(text, answer)) for text, answer in zip(inputs, self.predict(model, inputs), strict=True)]
+
     def matches(self, answer: str, example: Example) -> bool:
         return symbols_of(answer, self.spaced) == symbols_of(example.output, self.spaced)
 

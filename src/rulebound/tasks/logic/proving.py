@@ -1,6 +1,5 @@
 """The base of the logic tasks: naming, batches, both ways to decode, and scores."""
 
-import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -13,7 +12,7 @@ import pydantic
 import torch
 from torch import Tensor, nn
 
-from rulebound.errors import RuleboundError, RuleboundWarning
+from rulebound.errors import RuleboundError
 from rulebound.nn.prior import Prior
 from rulebound.nn.readouts import CopyHead, Outputs, Pointer, make_readout
 from rulebound.nn.transformer import ModelSettings, TokenEmbedder, Transformer
@@ -255,13 +254,13 @@ class LogicTask(GenerativeTask):
         row = self._row_of(prompt, self._answer_tokens(model, text, shape, answer), shape)
         return row._replace(names=dict(zip(shape.rows, shape.names, strict=True)))
 
-    def predict(self, model: Transformer, inputs: Sequence[str]) -> list[str]:
+    def answers(self, model: Transformer, inputs: Sequence[str]) -> list[tuple[str, str | None]]:
         proofs = self.prove(model, inputs)
-        for number, (text, proof) in enumerate(zip(inputs, proofs, strict=True), 1):
-            if fault := first_fault(text, *proof):
-                message = f"problem {number}: the model's proof fails the checker ({fault})."
-                warnings.warn(message, RuleboundWarning, stacklevel=1)
-        return [proof_text(*proof) for proof in proofs]
+        faults = [first_fault(text, *proof) for text, proof in zip(inputs, proofs, strict=True)]
+        return [
+            (proof_text(*proof), f"the model's proof fails the checker ({fault})" if fault else None)
+            for proof, fault in zip(proofs, faults, strict=True)
+        ]
 
     def score(self, model: Transformer, examples: Sequence[Example]) -> dict[str, float]:
         labels = for_each(_label, [example.output for example in examples])

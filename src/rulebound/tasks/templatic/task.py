@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from rulebound.errors import RuleboundError, quote
 from rulebound.nn.readouts import Outputs, make_readout
-from rulebound.nn.transformer import ModelSettings, TokenEmbedder
+from rulebound.nn.transformer import ModelSettings, TokenEmbedder, Transformer
 from rulebound.settings import Settings
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.example import Example
@@ -111,6 +111,12 @@ class Templatic(GenerativeTask):
 
     def read(self, written: list[int], shape: str) -> str:
         return self.layout.decode(written)
+
+    def answers(self, model: Transformer, inputs: Sequence[str]) -> list[tuple[str, str | None]]:
+        doubt = "the model's answer reached its limit without a full stop"
+        return [
+            (one, None if one.split()[-1:] == [self.closing_word] else doubt) for one in self.predict(model, inputs)
+        ]
 
     def matches(self, answer: str, example: Example) -> bool:
         return answer.split() == example.output.split()
