@@ -112,7 +112,7 @@ def _is_users(kind: type) -> bool:
 
 
 def _offers_classes(module: ModuleType) -> bool:
-    bases = (Task, *(registry.base for registry in Registry.every))
+    bases: tuple[type, ...] = (Task, *(registry.base for registry in Registry.every))
     return any(isinstance(one, type) and issubclass(one, bases) and _is_users(one) for one in vars(module).values())
 
 
