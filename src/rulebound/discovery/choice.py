@@ -8,6 +8,8 @@ from typing import Protocol
 
 from rulebound.discovery.disputes import MAX_NOISE
 from rulebound.discovery.hypothesis import Hypothesis, Request
+from rulebound.discovery.machines.borders import with_borders
+from rulebound.discovery.machines.bounds import within_bounds
 from rulebound.discovery.machines.finding import Finding
 from rulebound.discovery.machines.search import WORK, find_machine
 from rulebound.discovery.machines.traces import Traces
@@ -39,7 +41,8 @@ def choose(request: Request, only_windows: bool = False) -> Hypothesis:
     3. a window that nearly all rows fit, and nearly all of whose contexts recur;
     4. passes or a machine that nearly all rows settle;
     5. any other window that nearly all rows fit;
-    6. a machine that fits, though the rows do not settle it.
+    6. a machine that the rows settle for inputs no longer than theirs, if the field looks bounded;
+    7. a machine that fits, though the rows do not settle it.
     """
     if request.empty_lines and (request.layout or len(request.examples) - len(request.empty_lines) < MIN_ROWS):
         raise _missing_label(request)
@@ -48,7 +51,7 @@ def choose(request: Request, only_windows: bool = False) -> Hypothesis:
         return Windows(request).trained()
     machine = cache(partial(find_machine, rows))
     if _has_word_labels(rows) and (found := _settled(machine, WORK)):
-        return Traces(request, _simplest(machine, found, WORK) or found)
+        return Traces(request, with_borders(_simplest(machine, found, WORK) or found, rows))
     refusal: NoRuleError | None = None
     windows = None
     try:
@@ -66,7 +69,7 @@ def choose(request: Request, only_windows: bool = False) -> Hypothesis:
     work = WORK // 6 if forgotten or (windows and request.allow_noise) else WORK
     exact = _simplest(machine, machine(0.0, work), work)
     if exact and exact.settled:
-        return Traces(request, exact)
+        return Traces(request, with_borders(exact, rows))
     if forgotten:
         raise _missing_label(request)
     nearly = cache(partial(_nearly_settled, request, machine, exact))
@@ -79,23 +82,29 @@ def choose(request: Request, only_windows: bool = False) -> Hypothesis:
         return Traces(request, noisy)
     if request.empty_lines and not _usual(request):
         raise _missing_label(request)
+    if exact and (bounded := within_bounds(exact, rows)).settled:
+        return Traces(request, bounded)
     if exact and exact.weight.thin < _MOSTLY_MEMORISED:
         return Traces(request, exact)
-    raise NoRuleError(f"{refusal} No machine fits either, with or without a counter, a stack or parts.")
+    raise NoRuleError(
+        f"{refusal} No machine was found either, with or without a counter, a stack or parts. The search is "
+        f"bounded, and short rows help it most."
+    )
 
 
 def _simplest(machine: Search, plain: Finding | None, work: int) -> Finding | None:
     """The `plain` machine, unless a rule that reaches further is settled where it is not, or is smaller.
 
     A finite machine can stand in for a counter as far as the rows go, and then thins out. So a smaller counter wins
-    even if the rows are too shallow to settle it.
+    even if the rows are too shallow to settle it. And a count modulo some number can stand in for a stack, so a machine
+    that only the learners for long rows found gives way to any further rule that is settled.
     """
-    if plain and plain.settled and not plain.thins_out:
+    if plain and plain.settled and not plain.thins_out and not plain.from_long_rows:
         return plain
     further = machine(0.0, work, True)
     if further is None or not (further.settled or further.shallow):
         return plain
-    if plain is None or further.size < plain.size:
+    if plain is None or further.size < plain.size or (plain.from_long_rows and further.settled):
         return further
     return min(plain, further, key=lambda finding: finding.rank)
 

@@ -3,12 +3,14 @@
 from collections.abc import Collection, Sequence
 
 from rulebound.discovery.hypothesis import TRY_APPROXIMATE, Request
+from rulebound.discovery.patterns import shared_trait
 from rulebound.discovery.rows import name_lines
 from rulebound.errors import RuleboundError
 from rulebound.example_files.reader import check_consistent
 from rulebound.nn.transformer import Transformer
 from rulebound.progress import track
 from rulebound.runs.verdict import Dispute
+from rulebound.structure.example import Example
 from rulebound.tasks.bases.discovered import FileTask
 
 MAX_NOISE = 0.06
@@ -46,16 +48,28 @@ def unreadable_reason(disputed: Sequence[int], rows: int, unreadable: Collection
     )
 
 
-def review_reason(request: Request, disputed: Sequence[int], rows: int, hint: str = "") -> str | None:
-    """The reason for a `review`, unless there are no disputed rows or the user has allowed that many."""
-    if not disputed or (request.allow_noise and len(disputed) <= MAX_NOISE * rows):
+def review_reason(request: Request, disputes: Sequence[Dispute], rows: int, hint: str = "") -> str | None:
+    """The reason for a `review`, unless no row is disputed, or the user has allowed that many and they look random."""
+    if not disputes:
         return None
+    reason = disagreement([dispute.line for dispute in disputes], rows)
+    answered = {dispute.line: Example(dispute.input, dispute.predicted or "") for dispute in disputes}
+    if trait := shared_trait(list(answered.values()), list((request.examples | answered).values())):
+        return (
+            f"{reason} {trait} Mistakes would fall anywhere, so the search has probably fallen short of the rule that "
+            f"these rows follow. {hint}Do not rely on this model. More rows like them, and short ones, may help. "
+            f"{TRY_APPROXIMATE}"
+        )
     advice = "If they are mistakes, fix them or pass --allow-noise."
-    if request.allow_noise:
-        advice = f"--allow-noise tolerates at most {MAX_NOISE:.0%}."
-    reason = disagreement(disputed, rows)
+    if len(disputes) > MAX_NOISE * rows:
+        advice = f"If they are mistakes, fix them: --allow-noise tolerates at most {MAX_NOISE:.0%}."
+    elif request.allow_noise:
+        return None
     try:
         check_consistent(request.examples, request.path)
     except RuleboundError as error:
         reason, hint = f"{reason} {error}", ""
-    return f"{reason} {hint}{advice} If they are right, do not use this model on long inputs. {TRY_APPROXIMATE}"
+    return (
+        f"{reason} {hint}{advice} If they are right, the search fell short: do not use this model on long inputs. "
+        f"{TRY_APPROXIMATE}"
+    )

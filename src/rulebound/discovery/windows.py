@@ -1,5 +1,6 @@
 """The hypothesis that a window of nearby symbols explains a file, and the twin model that tests it."""
 
+import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +13,7 @@ import torch
 from rulebound.discovery import twin_inputs
 from rulebound.discovery.disputes import DISPUTES_IN_FULL, disagreement, find_disputes, review_reason, unreadable_reason
 from rulebound.discovery.hypothesis import Hypothesis, Request
+from rulebound.discovery.lengths import BOUNDED, looks_bounded
 from rulebound.discovery.machines.finding import Finding as MachineFinding
 from rulebound.discovery.plan import read_plan
 from rulebound.discovery.questions import question_file, spliced
@@ -25,7 +27,7 @@ from rulebound.evidence.taps import fitted_answer
 from rulebound.nn.transformer import Transformer
 from rulebound.runs import folder as files
 from rulebound.runs.train_run import Files
-from rulebound.runs.verdict import Verdict
+from rulebound.runs.verdict import Dispute, Verdict
 from rulebound.structure.example import Example
 from rulebound.tasks.bases.discovered import Discovered, DiscoveredSettings
 from rulebound.training.devices import choose_device
@@ -108,11 +110,24 @@ class Windows(Hypothesis):
     @property
     def _gap(self) -> str | None:
         """What the rows' lengths leave open, if anything."""
-        if sum(self._length(row) >= self._long for row in self.rows) < _LONG_ROWS:
+        if self._too_short:
             return (
                 f"The rule's window is {self.plan.span} wide, and the examples are too short to show that it looks no "
                 f"further. Add at least {_LONG_ROWS} with {self._long} or more symbols in a field."
             )
+        return self._one_length
+
+    @property
+    def _too_short(self) -> bool:
+        return sum(self._length(row) >= self._long for row in self.rows) < _LONG_ROWS
+
+    @property
+    def _has_bounded_fields(self) -> bool:
+        fields = zip(*(self.plan.read(row.input) for row in self.rows), strict=True)
+        return all(looks_bounded(list(map(len, parts))) for parts in fields)
+
+    @property
+    def _one_length(self) -> str | None:
         if self.plan.answer.extra < 0:
             widths = Counter(self.plan.width(list(map(len, self.plan.read(row.input)))) for row in self.rows)
             ((width, count),) = widths.most_common(1)
@@ -233,7 +248,11 @@ class Windows(Hypothesis):
         agreement, evidence = self._compare_twins(model, evidence, rows_believed)
         rows = len(self.request.examples) - len(self.skipped)
         lines = [dispute.line for dispute in disputes]
-        verdict, reason = self._conclude(lines, rows, agreement)
+        bounded = (self._too_short or agreement < 1) and self._has_bounded_fields and self.held_out >= 1 - self.noisy
+        if bounded:
+            sizes["long"] = sys.maxsize  # no row vouches for a longer one
+            evidence = Evidence.gather(self.reader, plan_taps(self.plan), rows_believed, self.twin, **sizes)
+        verdict, reason = self._conclude(disputes, rows, agreement, bounded)
         questions: Files = {}
         if verdict == "ok":
             reason += f" {blind_spot(evidence.summary.forms)}"
@@ -285,7 +304,8 @@ class Windows(Hypothesis):
         theirs = self.reader.predict(self.twin, [row.input for row in answered])
         return sum(row.output != answer for row, answer in zip(answered, theirs, strict=True))
 
-    def _conclude(self, disputed: list[int], rows: int, agreement: float) -> tuple[str, str]:
+    def _conclude(self, disputes: Sequence[Dispute], rows: int, agreement: float, bounded: bool) -> tuple[str, str]:
+        disputed = [dispute.line for dispute in disputes]
         disagree = disagreement(disputed, rows)
         if reason := unreadable_reason(disputed, rows, self.unreadable):
             return "review", reason
@@ -298,18 +318,20 @@ class Windows(Hypothesis):
             "No rows contradict each other, so the model may only lack practice: add rows like these, or raise --set "
             "training.steps. "
         )
-        if reason := review_reason(self.request, disputed, rows, practice * (not self.noisy)):
+        if reason := review_reason(self.request, disputes, rows, practice * (not self.noisy)):
             return "review", reason
         noise = f" {disagree} They were taken for mistakes." if disputed else ""
-        if gap := self._gap:
+        fit = "the other rows" if disputed else f"all {rows:,} rows"
+        if gap := self._one_length if bounded else self._gap:
             return "unsure", gap + noise
+        if bounded:
+            return "ok", f"{noise} The model reproduces {fit}. {BOUNDED}".strip()
         if agreement < 1:
             return "unsure", (
                 f"Two models that fit your file disagree on {1 - agreement:.1%} of inputs of length "
                 f"{twin_inputs.LENGTH:,}. Add more and longer examples.{noise}"
             )
         length = twin_inputs.LENGTH
-        fit = "the other rows" if disputed else f"all {rows:,} rows"
         return (
             "ok",
             f"{noise} The model reproduces {fit}, and two models agree at length {length:,}.".strip(),

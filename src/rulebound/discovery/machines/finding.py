@@ -31,6 +31,7 @@ class Finding(NamedTuple):
     bounded: bool
     wrong: float
     unexplained: frozenset[Example] = frozenset()
+    from_long_rows: bool = False  # state merging did not find it
 
     @property
     def grows(self) -> bool:

@@ -7,7 +7,7 @@ memory its rows agree with most, or to a new state if they contradict every one.
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from os.path import commonprefix
 
 from rulebound.discovery.machines.coding import Pair, Table
@@ -19,28 +19,54 @@ _LOOK = 30
 _CLEAR_LEAD = 60
 _PENALTY = 4
 
+Pace = Callable[[str, str], int]
+"""For a column, and what all rows that read it have yet to write, how much of that its edge writes.
+
+Without short rows, nothing contradicts an edge that puts off writing. A pace rules that out.
+"""
+
+
+def in_lockstep(column: str, common: str) -> int:
+    return 1
+
+
+def as_early_as_it_can(column: str, common: str) -> int:
+    return len(common)
+
+
+def up_to_the_copy(column: str, common: str) -> int:
+    return common.find(column) + 1
+
 
 class Merger:
     """Call `advance` until it is `done` or has `failed`. `work` counts the steps that rows have taken.
 
     With a `tolerance`, about that share of the rows may contradict an edge, and is then left behind as wrong. The
-    tapes must be marked by the `store`. For `labels`, nothing is written before the end.
+    tapes must be marked by the `store`. For `labels`, nothing is written before the end. It goes on from any
+    `edges` that are given. A `pace` fixes how much each edge writes.
     """
 
     def __init__(
-        self, pairs: Iterable[Pair], tolerance: float = 0.0, store: Store = NO_STORE, labels: bool = False
+        self,
+        pairs: Iterable[Pair],
+        tolerance: float = 0.0,
+        store: Store = NO_STORE,
+        labels: bool = False,
+        edges: Table | None = None,
+        pace: Pace | None = None,
     ) -> None:
         self.labels = labels
+        self.pace = pace
         self.tolerance = tolerance
         self.store = store
         self.work = 0
         self.size = 0
         self.failed = False
-        self.edges: Table = [{}]
-        self._memory: list[dict[str, str]] = [{}]
+        self.edges: Table = [{column: edge for column, edge in own.items() if column} for own in edges or [{}]]
+        self._memory: list[dict[str, str]] = [{} for _ in self.edges]
         self._votes: Counter[tuple[int, str]] = Counter()
         self._waiting: dict[tuple[int, str], list[Pair]] = defaultdict(list)
-        self._popular: list[Counter[tuple[int, int]]] = [Counter()]
+        self._popular: list[Counter[tuple[int, int]]] = [Counter() for _ in self.edges]
         self.add(pairs)
 
     @property
@@ -86,9 +112,11 @@ class Merger:
         common = "" if self.labels else self._common([output for _, output in pairs])[:MAX_WRITTEN]
         self.work += len(pairs) // 4
         popular = self._popular[state]  # among equals, an edge does as the state's others do
+        if self.pace:
+            common = common[: self.pace(column, common)]
         ranked = sorted(
             (self._evidence(state, column, common[:size], target, pairs), popular[size, target], size, -target)
-            for size in range(len(common) + 1)
+            for size in range(len(common) if self.pace else 0, len(common) + 1)
             for target in range(1 if column in self.store.restarts else len(self.edges))
         )
         evidence, _, size, target = ranked[-1]

@@ -6,6 +6,7 @@ from rulebound.discovery.machines.checksums import solve_checksum
 from rulebound.discovery.machines.coding import encode, find_tapes
 from rulebound.discovery.machines.finding import Finding, can_read, could_be_noise, finding_of
 from rulebound.discovery.machines.further import kind_by_kind, search_further
+from rulebound.discovery.machines.long_rows import has_labels, search_long_rows
 from rulebound.discovery.machines.picks import Peeled, peel
 from rulebound.discovery.machines.sorts import sort_codes
 from rulebound.discovery.machines.trial import Trial, race, ways
@@ -21,6 +22,9 @@ _SEARCHED_SYMBOLS = 200_000
 _RARE_ROWS = 500
 _LEAST_SHARE = 0.1
 _ROWS_FOR_ALL_WORK = 4000
+_PACED_SHARE = 12  # with a pace, the right reading needs little work
+_LEAST_PACED_WORK = 100_000
+_WORK_FOR_OTHER_LEARNERS = 1_000_000  # they take about as long as merging takes for so many steps
 
 
 def find_machine(
@@ -108,8 +112,13 @@ def _search(rows: Sequence[Example], tolerance: float, work: int) -> list[Findin
     # A rule on letters also explains the words that they spell, and goes on to words that the file lacks.
     letters, words = ([trial for trial in trials if trial.coded.tape.spaced == spaced] for spaced in (False, True))
     found += race(letters, work // 2 if words else work)
+    if not tolerance and not any(finding.settled for finding in found):
+        texts = (trial for trial in letters if not trial.coded.tape.separators and not has_labels(trial))
+        found += race([one for trial in texts for one in trial.paced()], max(work // _PACED_SHARE, _LEAST_PACED_WORK))
     if not any(finding.settled for finding in found):
         found += race(words, work // 2)
+    if not tolerance and work >= _WORK_FOR_OTHER_LEARNERS and not any(finding.settled for finding in found):
+        found += search_long_rows(trials)
     return found
 
 

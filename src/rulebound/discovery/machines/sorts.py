@@ -1,5 +1,6 @@
 """Inferring a machine on the sorts of symbols first, which takes fewer rows where digits or letters act alike."""
 
+import string
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -8,6 +9,7 @@ from rulebound.discovery.machines.merging import run_table
 from rulebound.structure.transducer import Column, Edge
 
 _LEAST_VOTES = 3
+_OTHER_CASE = "the other case"  # no symbol has a space inside it
 
 
 def sort_codes(names: Sequence[Column]) -> dict[int, int]:
@@ -45,5 +47,29 @@ def by_majority(pairs: Sequence[Pair]) -> list[Pair]:
 
 def treats_sorts_alike(edges: Sequence[Edge]) -> bool:
     """Whether in each state all symbols of a sort do the same, such as being copied. The rule is then that small."""
-    acts = {(edge.state, edge.reads and _sort(edge.reads), edge.writes, edge.target) for edge in edges}
+    acts = {(edge.state, edge.reads and _sort(edge.reads), _deeds(edge), edge.target) for edge in edges}
     return len(acts) == len({act[:2] for act in acts})
+
+
+def with_other_cases(edges: Sequence[Edge]) -> list[Edge]:
+    """The edges, and where all letters of a sort change their case alike, a guess that the missing ones do too."""
+    by_sort: dict[tuple[int, object], list[Edge]] = defaultdict(list)
+    for edge in edges:
+        if edge.reads:
+            by_sort[edge.state, _sort(edge.reads)].append(edge)
+    letters = sorted({*string.ascii_letters, *(edge.reads[0] for edge in edges if edge.reads)})
+    guesses = []
+    for (state, sort), own in by_sort.items():
+        (deeds, target), *others = {(_deeds(edge), edge.target) for edge in own}
+        if _OTHER_CASE in deeds and not others and len(own) >= _LEAST_VOTES:
+            missing = [one for one in letters if _sort((one,)) == sort and all(edge.reads != (one,) for edge in own)]
+            for letter in (letter for letter in missing if len(letter.swapcase()) == 1):
+                writes = tuple(letter.swapcase() if deed == _OTHER_CASE else deed for deed in deeds)
+                guesses.append(Edge(state, (letter,), writes, target))
+    return [*edges, *guesses]
+
+
+def _deeds(edge: Edge) -> tuple[str | None, ...]:
+    """What an edge writes, with one name for the letter that it reads in the other case."""
+    other = edge.reads[0].swapcase() if edge.reads and len(edge.reads) == 1 else ""
+    return tuple(_OTHER_CASE if symbol == other else symbol for symbol in edge.writes)

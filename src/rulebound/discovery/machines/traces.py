@@ -2,7 +2,8 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from random import Random
 
@@ -11,6 +12,7 @@ import torch
 from rulebound.decoding.tracing import context_logits
 from rulebound.discovery.disputes import DISPUTES_IN_FULL, disagreement, find_disputes, review_reason, unreadable_reason
 from rulebound.discovery.hypothesis import Hypothesis, Request
+from rulebound.discovery.lengths import BOUNDED
 from rulebound.discovery.machines.finding import LEAST_DEPTH, MAX_THIN, SPARE_LENGTH, Finding
 from rulebound.discovery.machines.rivals import find_rivals
 from rulebound.discovery.machines.weighing import FIRM
@@ -22,7 +24,7 @@ from rulebound.evidence.machines import MachineEvidence
 from rulebound.nn.transformer import Transformer
 from rulebound.runs import folder as files
 from rulebound.runs.train_run import Files
-from rulebound.runs.verdict import Verdict
+from rulebound.runs.verdict import Dispute, Verdict
 from rulebound.structure.layouts.stack import layout_of
 from rulebound.structure.wording import describe_rule
 from rulebound.tasks.bases.discovered import DiscoveredSettings
@@ -64,7 +66,10 @@ class Traces(Hypothesis):
         disputes = find_disputes(self.request, self.task, model, self.skipped)
         lines, rows = [dispute.line for dispute in disputes], len(self.request.examples) - len(self.skipped)
         evidence = MachineEvidence.gather(rule, self.task.rows, grows=not finding.bounded)
-        verdict, reason = self._conclude(model, lines, rows)
+        if finding.bounded:
+            widths = tuple(replace(one, grows=False) for one in evidence.forms.widths)
+            evidence = evidence.model_copy(update={"forms": replace(evidence.forms, widths=widths)})
+        verdict, reason = self._conclude(model, disputes, rows)
         questions: Files = {}
         if verdict == "ok":
             rivals = find_rivals(finding, self.request.rows)
@@ -90,7 +95,8 @@ class Traces(Hypothesis):
         kept = evidence.model_copy(update={"verdict": verdict}).to_bytes()
         return Verdict.model_validate(content), {files.EVIDENCE: kept, **questions}
 
-    def _conclude(self, model: Transformer, disputed: list[int], rows: int) -> tuple[str, str]:
+    def _conclude(self, model: Transformer, disputes: Sequence[Dispute], rows: int) -> tuple[str, str]:
+        disputed = [dispute.line for dispute in disputes]
         finding, weight = self.finding, self.finding.weight
         contexts, targets = zip(*self.task.layout.lessons(), strict=True)
         if missed := int((context_logits(model, self.task.layout, contexts).argmax(-1) != torch.tensor(targets)).sum()):
@@ -99,15 +105,16 @@ class Traces(Hypothesis):
                 f"Raise --set training.steps from {self.recipe.training.steps:,}."
             )
         if reason := unreadable_reason(disputed, rows, set(self.unreadable)) or review_reason(
-            self.request, disputed, rows
+            self.request, disputes, rows
         ):
             return "review", reason
         noise = f"{disagreement(disputed, rows)} They were taken for mistakes. " if disputed else ""
         fits = f"{noise}A machine fits {'the other' if disputed else f'all {rows:,}'} rows"
         if finding.grows:
             return "unsure", (
-                f"{fits}, but it was still growing at the longest ones, as it would for a rule that counts. Add inputs "
-                f"of {self._long} or more symbols. If it then grows again, no machine holds this rule."
+                f"{fits}, but it was still growing at the longest ones, as it would for a rule that counts. If inputs "
+                f"can be longer, add some of {self._long} or more symbols. If it then grows again, no machine holds "
+                f"this rule."
             )
         if finding.shallow:
             return "unsure", (
@@ -124,7 +131,7 @@ class Traces(Hypothesis):
                 f"{fits}, but {weight.thin:.0%} of them take an edge that the others do not confirm. Add inputs that "
                 f"take these edges."
             )
-        shown = "The rows have few lengths, so others will be doubted."
+        shown = BOUNDED
         if not finding.bounded and weight.reach <= 1:
             shown = "It needs no long rows to tell its states apart."
         elif not finding.bounded:

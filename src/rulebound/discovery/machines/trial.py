@@ -9,11 +9,25 @@ from typing import Literal, NamedTuple
 
 from rulebound.discovery.machines.coding import Coded, Pair, Table
 from rulebound.discovery.machines.finding import SPARE_LENGTH, Finding, could_be_noise, finding_of, longest_of
-from rulebound.discovery.machines.merging import MAX_WRITTEN, Merger, run_table
+from rulebound.discovery.machines.merging import (
+    MAX_WRITTEN,
+    Merger,
+    Pace,
+    as_early_as_it_can,
+    in_lockstep,
+    run_table,
+    up_to_the_copy,
+)
 from rulebound.discovery.machines.picks import Peeled
-from rulebound.discovery.machines.sorts import by_majority, sort_codes, treats_sorts_alike, with_symbols
+from rulebound.discovery.machines.sorts import (
+    by_majority,
+    sort_codes,
+    treats_sorts_alike,
+    with_other_cases,
+    with_symbols,
+)
 from rulebound.discovery.machines.stores import NO_STORE, Store
-from rulebound.discovery.machines.weighing import FIRM, weigh, well_trodden, with_guesses
+from rulebound.discovery.machines.weighing import FIRM, NOTHING_VOUCHED, Vouched, weigh, well_trodden, with_guesses
 from rulebound.progress import track
 from rulebound.structure.transducer import Pass
 
@@ -46,6 +60,7 @@ class Trial:
         by_sorts: bool = False,
         store: Store = NO_STORE,
         zeros: Zeros | None = None,
+        pace: Pace | None = None,
     ) -> None:
         self.store, self.zeros = store, zeros
         self.coded, self.peeled, self.turned, self.tolerance = coded, peeled, turned, tolerance
@@ -55,17 +70,23 @@ class Trial:
         if zeros:
             self.pairs = [(tape, output.ljust(len(tape) + zeros.extra, zeros.code)) for tape, output in self.pairs]
         self.sorts = sort_codes(coded.names) if by_sorts else {}
-        seen = self._seen(self.pairs)
+        seen = self.seen(self.pairs)
         # So many rows have the same sorts that they outvote a wrong label.
         first, self._later = _shortest_first(by_majority(seen) if by_sorts and tolerance else seen)
         # A label that is written early leaves a stack's further states idle, so that no row can vouch for them.
         labels = store.kind == "stack" and len({output for _, output in self.pairs}) <= _FEW_LABELS
-        self._merger = partial(Merger, store=store, labels=labels)
+        self._merger = partial(Merger, store=store, labels=labels, pace=pace)
         self.merger = self._merger(first, 0.0 if by_sorts else tolerance)
 
-    def _seen(self, pairs: Sequence[Pair]) -> Sequence[Pair]:
+    def seen(self, pairs: Sequence[Pair]) -> Sequence[Pair]:
         """The rows as the merger sees them."""
         return [(tape.translate(self.sorts), output.translate(self.sorts)) for tape, output in pairs]
+
+    def paced(self) -> list["Trial"]:
+        """The same reading under each pace that its outputs' lengths allow."""
+        own = in_lockstep if all(len(tape) == len(output) for tape, output in self.pairs) else up_to_the_copy
+        reading = self.coded, self.peeled, self.direction == "backwards", self.turned
+        return [Trial(*reading, self.tolerance, bool(self.sorts), pace=pace) for pace in (own, as_early_as_it_can)]
 
     @property
     def cost(self) -> int:
@@ -87,21 +108,25 @@ class Trial:
         self.merger = self._merger(first)
         return True
 
-    def finding(self, table: Table) -> Finding | None:
+    def finding(self, table: Table, vouched: Vouched = NOTHING_VOUCHED) -> Finding | None:
+        """The evidence for a table, which any learner may have made for the rows as they are `seen`."""
         of_sorts, table = table, with_symbols(table, self.pairs, self.sorts) if self.sorts else table
         right = [run_table(table, 0, tape, self.store) == output for tape, output in self.pairs]
         pairs, plain = list(compress(self.pairs, right)), list(compress(self._plain, right))
         if not could_be_noise(self.coded.pairs, plain, self.tolerance):
             return None
-        edges, weight = weigh(table, pairs, self.coded.names, 1 + bool(self.tolerance), self.store)
+        least = 1 + bool(self.tolerance)
+        edges, weight = weigh(
+            table, pairs, self.coded.names, least, self.store, NOTHING_VOUCHED if self.sorts else vouched
+        )
         if self.sorts and treats_sorts_alike(edges):
-            weight = weigh(of_sorts, self._seen(pairs), self.coded.names, least=1 + bool(self.tolerance))[1]
-        if not self.tolerance and weight.reach:
+            weight = weigh(of_sorts, self.seen(pairs), self.coded.names, least, vouched=vouched)[1]
+        if not self.tolerance and weight.reach and self.merger.done and of_sorts == self.merger.table():
             weight = weight._replace(late=self._late_states(pairs, 1 + max(edge.state for edge in edges)))
         if self.store.kind:
             weight = weight._replace(depth=min(heapq.nlargest(FIRM, (self.store.depth(tape) for tape, _ in plain))))
         else:
-            edges = with_guesses(edges)
+            edges = with_guesses(with_other_cases(edges))
         if len(edges) > MAX_EDGES or any(len(edge.writes) > MAX_WRITTEN for edge in edges):
             return None
         machine = Pass(direction=self.direction, turned=self.turned, edges=tuple(edges), store=self.store.kind)
@@ -115,8 +140,8 @@ class Trial:
     def _late_states(self, pairs: Sequence[Pair], states: int) -> int:
         """How many states fewer the machine has when it is inferred without the longest rows."""
         most = longest_of(pairs) - SPARE_LENGTH
-        short, later = _shortest_first(self._seen([pair for pair in pairs if len(pair[0]) <= most]))
-        if not short or states > len(self.merger.edges) or not self.merger.done:
+        short, later = _shortest_first(self.seen([pair for pair in pairs if len(pair[0]) <= most]))
+        if not short or states > len(self.merger.edges):
             return 0
         merger = self._merger(short + later)
         while len(merger.edges) < states and not merger.done and not merger.failed:

@@ -1,7 +1,7 @@
 """How well a file's rows vouch for each edge and state of a machine, and guesses for the edges that they lack."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import accumulate, chain
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ _WITNESSES, _OF_ONE_LENGTH = 600, 100
 _ALIKE_SYMBOLS = 5
 _STATES_WITH_OTHERS = 16
 _FAR = 3
+_BUSY = 10  # rows, which are far more than a few wrong labels
 _ROWS_FOR_EQUALS = 40
 Behaviour = tuple[tuple[str | None, ...], int]
 
@@ -38,8 +39,23 @@ class Weight(NamedTuple):
     depth: int = 0
 
 
+class Vouched(NamedTuple):
+    """What a learner knows of its machine, beyond the rows that contradict each other target."""
+
+    closed: Collection[tuple[int, str]] = ()  # edges that are known to lead to the sink, and so have no rivals
+    concise: bool = False  # it is too small to hold rows by heart, so a busy edge is not thin, though it may be unsure
+
+
+NOTHING_VOUCHED = Vouched()
+
+
 def weigh(
-    table: Table, pairs: Sequence[Pair], names: Sequence[Column], least: int, store: Store = NO_STORE
+    table: Table,
+    pairs: Sequence[Pair],
+    names: Sequence[Column],
+    least: int,
+    store: Store = NO_STORE,
+    vouched: Vouched = NOTHING_VOUCHED,
 ) -> tuple[list[Edge], Weight]:
     """The edges that these rows take, all of which the machine must get right, and the evidence for them.
 
@@ -68,7 +84,7 @@ def weigh(
     shown: dict[int, int] = {}
     for (state, column), rows in visits.items():
         target = table[state][column][1]
-        is_free = column not in store.ends and column not in store.restarts
+        is_free = column not in store.ends and column not in store.restarts and (state, column) not in vouched.closed
         others = [other for other in states if is_free and other != target]
         refutations = [_refuting(used, store, state, column, other, rows) for other in others]
         if not all(refutations):
@@ -81,6 +97,8 @@ def weigh(
             length = max((lengths[0] for lengths in refutations), default=0)
             shown[target] = min(length, shown.get(target, length))
     weak = {key for key, count in counts.items() if count == 1 or support[key] < least}
+    if vouched.concise:
+        weak = {key for key in weak if counts[key] < _BUSY}
     weight = Weight(
         reach=max((length for state, length in shown.items() if state), default=0),
         frail=len(set(states[1:]) - shown.keys()),
