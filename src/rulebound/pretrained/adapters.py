@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from rulebound.errors import RuleboundError, RuleboundWarning, first_line
 from rulebound.files import check_new_folder, new_folder, read_versioned, write_atomically, write_json
 from rulebound.nn.prior import MaskPrior, Prior
-from rulebound.nn.weights import read_tensors
+from rulebound.nn.weights import read_tensors, with_checksum
 from rulebound.pretrained.attaching import attach
 from rulebound.pretrained.changes import stored_form
 from rulebound.pretrained.collating import TokenLayout
@@ -127,7 +127,7 @@ def save_adapter(model: Any, folder: str | os.PathLike[str]) -> Path:
     config = AdapterConfig.parse(content, "The adapter")
     tensors = state.stored | {_DERIVED + name: buffer for name, buffer in derived_buffers(base).items()}
     with new_folder(out) as partial:
-        write_atomically(partial / WEIGHTS, safetensors.torch.save(stored_form(tensors)))
+        write_atomically(partial / WEIGHTS, with_checksum(safetensors.torch.save(stored_form(tensors))))
         write_json(partial / CONFIG, config.model_dump(mode="json"))
         if config.peft:
             type(model).save_pretrained(model, str(partial), save_embedding_layers=False)

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from rulebound.errors import RuleboundError, RuleboundWarning, quote
 from rulebound.files import read_json, write_atomically, write_json
-from rulebound.nn.weights import read_tensors
+from rulebound.nn.weights import read_tensors, with_checksum
 from rulebound.pretrained.changes import is_marked, is_pefts, mark, stored_form
 from rulebound.pretrained.hooks import NAME
 from rulebound.pretrained.peft_adapters import PEFT_CONFIG, PEFT_WEIGHTS, adapter_folder
@@ -81,7 +81,9 @@ def _save_with_peft(model: Any, save_directory: str | os.PathLike[str], *args: A
     type(model).save_pretrained(model, save_directory, *args, **options)
     if not (hasattr(base, NAME) and options.get("is_main_process", True)):
         return
-    write_atomically(folder / GATES, safetensors.torch.save(stored_form(_left_out_by_peft(base)), _VERSION))
+    write_atomically(
+        folder / GATES, with_checksum(safetensors.torch.save(stored_form(_left_out_by_peft(base)), _VERSION))
+    )
     for name in model.peft_config:
         if (path := adapter_folder(folder, name) / PEFT_CONFIG).is_file():
             settings = read_json(path)

@@ -10,6 +10,7 @@ from torch import nn
 
 from rulebound.errors import RuleboundError, quote
 from rulebound.files import partial_beside, read_json, read_versioned, remove_atomically, write_atomically, write_json
+from rulebound.nn.weights import with_checksum
 from rulebound.psl.ir import Mask, Program, Ref
 from rulebound.psl.sources import CONFIG, WEIGHTS
 from rulebound.settings import Settings
@@ -81,7 +82,7 @@ def save_compiled(description: Compiled, model: nn.Module, path: str | os.PathLi
     # A folder cannot be renamed onto another. If a kill comes between the two renames, the old one is kept here.
     previous = folder.with_name(f".{folder.name}.previous")
     with partial_beside(folder) as new:
-        write_atomically(new / WEIGHTS, safetensors.torch.save(model.state_dict()))
+        write_atomically(new / WEIGHTS, with_checksum(safetensors.torch.save(model.state_dict())))
         write_json(new / CONFIG, content)
         if folder.exists():
             remove_atomically(previous)

@@ -11,7 +11,17 @@ from typing import Any, NamedTuple
 
 from rulebound.discovery.pipeline import learn
 from rulebound.errors import RuleboundError
-from rulebound.files import as_cell, check_page, read_text, read_versioned, write_atomically, write_json, write_page
+from rulebound.files import (
+    as_cell,
+    check_page,
+    keep_aside,
+    read_text,
+    read_versioned,
+    sha256_of,
+    write_atomically,
+    write_json,
+    write_page,
+)
 from rulebound.launch import launched_ranks
 from rulebound.plugins import load_plugins, modules_behind
 from rulebound.reporting.table import Table
@@ -159,7 +169,7 @@ def sweep(
     rows = [_row(point, job, outcome) for (point, _), job, outcome in zip(pairs, jobs, outcomes, strict=True)]
     arms = [_arm(point, [row for row in rows if row["arm"] == point.name]) for point in grid]
     _check_table(folder / TABLE)
-    write_atomically(folder / TABLE, _csv(rows))
+    _write_table(folder / TABLE, _csv(rows))
     failed = [[row["run"], row["error"]] for row in rows if row["error"]]
     runs = [outcome for outcome in outcomes if isinstance(outcome, Run)]
     write_page(folder / files.REPORT, render_report(runs, title=f"Sweep {path.stem}", tables=page_tables(arms, failed)))
@@ -173,6 +183,16 @@ def _claim(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(one.name[0] != "." for one in folder.iterdir())):
         raise RuleboundError(f"{folder}: this exists and is not a sweep. Choose another --out.")
     write_json(folder / MARKER, {"format_version": FORMAT_VERSION})
+
+
+def _write_table(path: Path, table: str) -> None:
+    """A table that is not known to be as a sweep wrote it is kept under another name."""
+    record = path.with_name(f".{path.name}.sha256")
+    written = read_text(record) if record.exists() else None
+    if path.exists() and sha256_of(path) != written and path.read_bytes() != table.encode():
+        keep_aside(path)
+    write_atomically(path, table)
+    write_atomically(record, sha256_of(path))
 
 
 def _check_table(path: Path) -> None:
