@@ -2,8 +2,8 @@
 
 import csv
 
-from rulebound.discovery.rows import distinct_rows
-from rulebound.discovery.search import discover
+from rulebound.rules.shared.rows import distinct_rows
+from rulebound.rules.window.search import discover
 
 
 def write_rows(path, rows, **dialect):

@@ -45,7 +45,8 @@ if TYPE_CHECKING:
     from rulebound.pretrained_api import audit, repair
     from rulebound.progress import show_progress
     from rulebound.reporting.explorer import explore
-    from rulebound.runs.run import Prediction, Run
+    from rulebound.rules.shared.rule import Prediction
+    from rulebound.runs.run import Run
     from rulebound.structure.coordinates import Coordinates, Points
     from rulebound.structure.example import Example
     from rulebound.structure.format import Answer, Field, Format
@@ -168,7 +169,8 @@ _HOMES = {
     "tasks.bases.columns": ("ColumnTask",),
     "tasks.machine": ("Machine",),
     "tasks.task": ("Task",),
-    "runs.run": ("Prediction", "Run"),
+    "runs.run": ("Run",),
+    "rules.shared.rule": ("Prediction",),
 }
 
 

@@ -16,18 +16,19 @@ from rulebound.discovery.pipeline import learn
 from rulebound.discovery.sources import NOISE_NEEDS_A_RULE, Examples, Source
 from rulebound.errors import RuleboundError, quote
 from rulebound.example_files.tables import FILE_FLAGS, FileOptions
+from rulebound.experiments import runner as reproductions
+from rulebound.experiments.claim import Options
+from rulebound.experiments.programs import NamedModel, evaluate_program
 from rulebound.files import as_path, check_page, read_json, write_page
 from rulebound.launch import leads
 from rulebound.plugins import Plugins, load_plugins
 from rulebound.psl.sources import is_bundled, is_folder
-from rulebound.reporting.explanation import explain_run
 from rulebound.reporting.flat_records import KINDS, flat_records
-from rulebound.reproductions import runner as reproductions
-from rulebound.reproductions.claim import Options
-from rulebound.reproductions.programs import NamedModel, evaluate_program
 from rulebound.runs import folder as files
+from rulebound.runs.explanation import explain_run
 from rulebound.runs.export import export_run
 from rulebound.runs.folder import Config
+from rulebound.runs.python_export import export_module
 from rulebound.runs.replacement import resumed_config
 from rulebound.runs.run import Run
 from rulebound.runs.train_run import train_run
@@ -385,8 +386,6 @@ def export(
 
     With `to="python"`, write a run from a file as one module with `predict(text)`, and return what that `holds`.
     """
-    from rulebound.reporting.python_module import export_module  # only this should pay for loading jinja2
-
     if to not in ("onnx", "python"):
         raise RuleboundError(f"--to is onnx or python, not {quote(str(to))}.")
     load_plugins(plugins)
@@ -405,7 +404,7 @@ def bench(name: str | None = None, *, data: PathLike | None = None, device: str 
 
     `data` is a file of one-shot templatic problems for the benchmark `psl`.
     """
-    from rulebound.benchmarks import registry as benchmarks  # no other command should pay for loading them
+    from rulebound.experiments.speed import registry as benchmarks  # no other command should pay for loading them
 
     if data is not None and name != "psl":
         raise RuleboundError("--data is for the benchmark psl.")

@@ -30,7 +30,8 @@ from rulebound import (
     Transformer,
 )
 from rulebound.certificate import certifier as certificates
-from rulebound.certificate import coverage, window
+from rulebound.certificate import coverage
+from rulebound.certificate import receptive_field as window
 from rulebound.certificate.certifier import Certifier
 from rulebound.certificate.fingerprint import machine_fingerprint
 from rulebound.certificate.validity import withdraw_if_contradicted, withdraw_if_stale

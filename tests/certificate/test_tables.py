@@ -13,17 +13,17 @@ from example_rows import write_rows
 
 import rulebound
 from rulebound import Example, RuleboundError
-from rulebound.certificate.inferred import as_machine, certify_inferred
-from rulebound.certificate.table_inputs import InputSearch
-from rulebound.certificate.tables import TableCertifier
-from rulebound.discovery import twin_inputs
-from rulebound.discovery.plan import Plan, read_plan
-from rulebound.discovery.search import plan_taps
-from rulebound.discovery.window_machine import find_window_machine
-from rulebound.evidence.contexts import Contexts
-from rulebound.evidence.record import Evidence
-from rulebound.structure.window_table import Entry
-from rulebound.tasks.bases.discovered import Discovered, DiscoveredSettings
+from rulebound.rules.shared.file_task import FileSettings
+from rulebound.rules.window import twin_inputs
+from rulebound.rules.window.as_transducer import find_window_machine
+from rulebound.rules.window.contexts import Contexts
+from rulebound.rules.window.inferred import as_machine, certify_inferred
+from rulebound.rules.window.plan import Plan, read_plan
+from rulebound.rules.window.proof import TableCertifier
+from rulebound.rules.window.search import plan_taps
+from rulebound.rules.window.table import Entry, WindowTable
+from rulebound.rules.window.table_inputs import InputSearch
+from rulebound.rules.window.task import WindowTask
 from rulebound.training.build_model import build_model
 
 
@@ -59,7 +59,7 @@ def against(run, table, is_usual=lambda row: True):
 
 
 def test_the_table_is_that_of_the_rows(run):
-    table, rows = run.window_table, sums(500)
+    table, rows = run.rule.table, sums(500)
     assert table.tap_names[:2] == ["1 to the right in the answer", "here in a"]
     assert all(table.answer(row.input) == row.output for row in rows)
     assert table.entries[None, "2", None, "3", None] == (
@@ -78,8 +78,8 @@ def test_sums_are_certified_at_every_length(folder, command):
 
 
 def test_a_table_alone_says_what_it_covers(run):
-    certificate = against(run, replace(run.window_table, machine=None))
-    assert (certificate.status, certificate.contexts) == ("certified", len(run.window_table.entries))
+    certificate = against(run, replace(run.rule.table, machine=None))
+    assert (certificate.status, certificate.contexts) == ("certified", len(run.rule.table.entries))
     assert "all of whose contexts are in that table. Only the examples vouch" in certificate.reason
     assert run.certify(max_contexts=50).status == "inconclusive"
 
@@ -95,7 +95,7 @@ def test_noise_is_refuted(run):
 
 def test_one_rare_context_is_enough_to_refute(run):
     run.task.rows = run.task.rows[:1]
-    table = run.window_table
+    table = run.rule.table
     reading = min((read for read in table.entries if all(read)), key=lambda read: table.entries[read].rows)
     total = int(reading[1]) + int(reading[3])
     (other_carry,) = {str(total % 4), str((total + 1) % 4)} - {table.entries[reading].writes}
@@ -106,9 +106,9 @@ def test_one_rare_context_is_enough_to_refute(run):
 
 
 def test_only_a_usual_input_refutes_against_the_machine(run):
-    machine = run.window_table.machine
+    machine = run.rule.table.machine
     edges = [edge._replace(writes=("0",)) if edge[:2] == (1, ("1", "1")) else edge for edge in machine.edges]
-    table = replace(run.window_table, machine=type(machine)(direction=machine.direction, edges=tuple(edges)))
+    table = replace(run.rule.table, machine=type(machine)(direction=machine.direction, edges=tuple(edges)))
     assert against(run, table).status == "refuted"
     certificate = against(run, table, lambda row: False)
     assert certificate.certified
@@ -181,9 +181,8 @@ def test_every_context_of_a_covered_input_is_enumerated(run, seed):
         for shape in shapes
         if (width := plan.width(shape)) > 0
     ]
-    summary = run._evidence.summary.model_copy(update={"taps": tuple(taps), "machine": None})
-    table = Evidence(summary, *Contexts(format, taps, rows).table(), None, None).rule(format)
-    task = Discovered(DiscoveredSettings())
+    table = WindowTable.of_tokens(format, taps, *Contexts(format, taps, rows).table())
+    task = WindowTask(FileSettings())
     task.layout, task.relations, task.rows = plan.layout(), plan.relations(), rows
     aims = plan.aims(shared=False)
     settings = {"prior.aims": aims, "model.heads": len(aims), "model.blind_queries": seed % 3 > 0}

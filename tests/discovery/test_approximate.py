@@ -15,17 +15,17 @@ from hypothesis import strategies as st
 import rulebound
 from rulebound import Example, RuleboundError, RuleboundWarning
 from rulebound.decoding.beam import search
-from rulebound.discovery.approximation import Approximation
 from rulebound.discovery.sources import Source
-from rulebound.evidence.confidence import Calibration
 from rulebound.example_files.pairs import read_pairs
 from rulebound.example_files.tables import FileOptions
 from rulebound.nn.ensemble import members_of
-from rulebound.structure.alignment import Aligner
-from rulebound.structure.layouts.actions import ActionLayout
-from rulebound.structure.spelling import Spelling
-from rulebound.tasks.bases.approximate import Guess
-from rulebound.tasks.word_errors import word_errors
+from rulebound.rules.approximate.alignment import Aligner
+from rulebound.rules.approximate.candidate import ApproximateCandidate
+from rulebound.rules.approximate.confidence import Calibration
+from rulebound.rules.approximate.layout import ActionLayout
+from rulebound.rules.approximate.spelling import Spelling
+from rulebound.rules.approximate.task import Guess
+from rulebound.rules.approximate.word_errors import word_errors
 from rulebound.training.build_model import build_model
 from rulebound.training.loop import Trainer
 from rulebound.training.members import MemberTrainer
@@ -47,7 +47,7 @@ def words(count, seed=0):
 
 
 def hypothesis(rows, recipe="default", dev=None, **changes):
-    return Approximation(Source(rows, approximate=True, dev=dev).request(recipe, changes, 0, "cpu"))
+    return ApproximateCandidate(Source(rows, approximate=True, dev=dev).request(recipe, changes, 0, "cpu"))
 
 
 @pytest.fixture(scope="module")
@@ -132,7 +132,7 @@ def test_pairs_are_scored_as_a_file_is_and_another_form_is_pointed_out(run, tmp_
 
 def test_a_baselines_table_holds_the_longest_held_out_row():
     dev = [*words(120)[100:], ("pa" * 30, "p a " * 30)]
-    assert hypothesis(words(100), "vanilla", dev=dev).recipe.positions.size > 120
+    assert hypothesis(words(100), "vanilla", dev=dev).recipe(None).positions.size > 120
 
 
 @pytest.mark.parametrize(("wrong", "most_doubted"), [(0, 0), (1, 0.25)])
@@ -144,7 +144,7 @@ def test_a_model_that_is_hardly_ever_wrong_doubts_little(wrong, most_doubted):
 
 def test_no_member_trains_on_the_rows_that_judge_it():
     rows = [*words(100), *((row.input, f"{row.output} h") for row in words(100)[::2])]
-    task = hypothesis(rows).task
+    task = hypothesis(rows).task()
     members = [task.member(number) for number in range(6)]
     for member in members:
         assert {row.input for row in member.rows}.isdisjoint(row.input for row in member.held_out)
@@ -152,12 +152,12 @@ def test_no_member_trains_on_the_rows_that_judge_it():
     assert [member.backwards for member in members] == [False, True] * 3
     assert set(members[0].held_out) == set(members[1].held_out) != set(members[2].held_out)
     with pytest.warns(RuleboundWarning, match="5 repeat a training input and 0 are too long"):
-        task = hypothesis(words(100), dev=words(120)[95:]).task
+        task = hypothesis(words(100), dev=words(120)[95:]).task()
     assert (set(task.member(3).held_out), len(task.member(3).rows)) == (set(words(120)[100:]), 100)
 
 
 def test_the_baseline_gets_the_steps_of_all_members():
-    ours, plain = (hypothesis(words(100), name).recipe.training for name in ("default", "vanilla"))
+    ours, plain = (hypothesis(words(100), name).recipe(None).training for name in ("default", "vanilla"))
     assert (plain.members, plain.steps) == (1, ours.members * ours.steps)
 
 
@@ -171,12 +171,12 @@ def test_a_member_goes_back_to_its_best_weights_when_held_out_rows_get_worse(mon
 
     monkeypatch.setattr(Trainer, "step", spoiling)
     found = hypothesis(words(80), **{**SMALL, "training.members": 1, "training.steps": 60, "training.patience": 2})
-    trainer = MemberTrainer(found.recipe, found.task, 0, torch.device("cpu"), None)
+    trainer = MemberTrainer(found.recipe(None), found.task(), 0, torch.device("cpu"), None)
     trainer.train()
     (stop,) = trainer.progress.stops
     assert (stop.kept, stop.step) == (18, 30)
     trainer._average = trainer.model
-    trainer._score(found.task.member(0).held_out_batches())
+    trainer._score(found.task().held_out_batches(0))
     assert trainer.progress.checks[-1][1] == pytest.approx(min(stop.errors))
 
 
@@ -300,8 +300,8 @@ def test_alignments_are_the_best_of_all_and_actions_write_them(pairs):
 @pytest.mark.parametrize("recipe", ["default", "vanilla"])
 def test_the_cached_search_equals_the_plain_one_and_scores_what_it_wrote(recipe):
     found = hypothesis(words(30), recipe, **{**SMALL, "model.layers": 2})
-    model, layout = build_model(found.recipe, found.task, 0).eval(), found.task.layout
-    prompts = [found.task.encode(text)[0] for text in ("pa", "téxi", "", "shi漢")]
+    model, layout = build_model(found.recipe(None), found.task(), 0).eval(), found.task().layout
+    prompts = [found.task().encode(text)[0] for text in ("pa", "téxi", "", "shi漢")]
     cached, plain = (
         search(model, layout, prompts, 0, [6] * 4, layout.allowed, width=3, margin=5.0, cached=way)
         for way in (True, False)

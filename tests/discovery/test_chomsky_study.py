@@ -8,8 +8,8 @@ import torch
 
 from rulebound import Example
 from rulebound.errors import NoRuleError
-from rulebound.reproductions.studies import chomsky
-from rulebound.reproductions.studies.chomsky_tables import OURS, Trial, summary
+from rulebound.experiments.studies import chomsky
+from rulebound.experiments.studies.chomsky_tables import OURS, Trial, summary
 from rulebound.training.build_model import build_model
 from rulebound.training.recipe import bundled_recipe
 

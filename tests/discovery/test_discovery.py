@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 
 import rulebound
 from rulebound import Answer, Example, Field, Format, NoRuleError, RuleboundError
-from rulebound.discovery.collisions import Collisions
-from rulebound.discovery.plan import Plan, read_plan
-from rulebound.discovery.rows import distinct_rows
-from rulebound.discovery.search import discover, plan_taps
-from rulebound.reproductions.studies.discovery import corrupt
-from rulebound.reproductions.studies.rules import RULES
+from rulebound.experiments.studies.discovery import corrupt
+from rulebound.experiments.studies.rules import RULES
+from rulebound.rules.shared.rows import distinct_rows
+from rulebound.rules.window.collisions import Collisions
+from rulebound.rules.window.plan import Plan, read_plan
+from rulebound.rules.window.search import discover, plan_taps
+from rulebound.rules.window.task import WindowTask
 from rulebound.structure.coordinates import NO_TARGET, PADDING
-from rulebound.tasks.bases.discovered import Discovered
 from rulebound.training.pool import as_coordinates, collect_contexts
 from rulebound.training.updates import Muon32
 
@@ -129,7 +129,7 @@ def test_the_search_counts_what_the_model_sees(tmp_path_factory, plan):
     path.write_text(plan.to_toml())
     assert read_plan(path) == plan
 
-    task = Discovered()
+    task = WindowTask()
     task.layout, task.relations = plan.layout(), plan.relations()
     rows = Scramble(task.layout.format).examples(40, 6)
     table, taps = Collisions(plan, rows, 10**6), plan_taps(plan)
@@ -298,12 +298,12 @@ def test_a_stray_symbol_is_named_or_skipped(tmp_path, command):
 
 
 def test_the_study_prints_its_tables_and_keeps_finished_rules(tmp_path, monkeypatch, command):
-    study = "rulebound.reproductions.studies.discovery"
+    study = "rulebound.experiments.studies.discovery"
     monkeypatch.setattr(f"{study}._GROUPS", {"Too hard": ["long-multiplication"], "Easy": ["reverse-complement"]})
     monkeypatch.setattr(f"{study}._NOISY", ())
     monkeypatch.setattr(f"{study}._ROWS", 400)
-    monkeypatch.setattr("rulebound.discovery.machines.search._ROWS_FOR_ALL_WORK", 40_000)
-    monkeypatch.setattr("rulebound.discovery.machines.search._LEAST_SHARE", 0.01)
+    monkeypatch.setattr("rulebound.rules.transducer.search.search._ROWS_FOR_ALL_WORK", 40_000)
+    monkeypatch.setattr("rulebound.rules.transducer.search.search._LEAST_SHARE", 0.01)
     monkeypatch.setattr(f"{study}._TESTS", 5)
     first, second = (command("reproduce", "discovery", "--out", tmp_path, "--json", *QUICK) for _ in range(2))
     hard, easy = (table["rows"][0][2:4] for table in json.loads(first.out)["tables"][:2])

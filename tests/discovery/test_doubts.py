@@ -11,12 +11,12 @@ from pydantic import TypeAdapter
 
 import rulebound
 from rulebound import Answer, DoubtError, Example, Field, Format, RuleboundError
-from rulebound.discovery import twin_inputs as twins
-from rulebound.evidence.forms import blind_spot, gather_forms
-from rulebound.evidence.portable.forms import Forms
-from rulebound.reproductions.studies.doubts import count_doubts
-from rulebound.reproductions.studies.rare_rules import RARE
-from rulebound.reproductions.studies.rules import RULES
+from rulebound.experiments.studies.doubts import count_doubts
+from rulebound.experiments.studies.rare_rules import RARE
+from rulebound.experiments.studies.rules import RULES
+from rulebound.rules.shared.forms import blind_spot, gather_forms
+from rulebound.rules.shared.portable.forms import Forms
+from rulebound.rules.window import twin_inputs as twins
 
 STORED_FORMS = TypeAdapter(Forms)
 QUICK = {"training.steps": 100}

@@ -3,8 +3,8 @@ from random import Random
 import pytest
 
 import rulebound
-from rulebound.discovery.formats import find_readings
 from rulebound.errors import RuleboundError
+from rulebound.rules.shared.formats import find_readings
 from rulebound.structure.example import Example
 
 RANDOM = Random(0)

@@ -1,4 +1,5 @@
 import runpy
+from dataclasses import replace
 from functools import partial
 from random import Random
 
@@ -10,19 +11,20 @@ from hypothesis import strategies as st
 
 import rulebound
 from rulebound import Example, RuleboundError
-from rulebound.decoding.tracing import context_logits
 from rulebound.discovery.choice import _simplest
-from rulebound.discovery.machines.rivals import find_rivals
-from rulebound.discovery.machines.search import WORK, find_machine
-from rulebound.reporting.python_module import machine_values, module_source
-from rulebound.reproductions.studies.discovery import corrupt
-from rulebound.reproductions.studies.further_rules import FURTHER
-from rulebound.reproductions.studies.machine_rules import MACHINES, UNBOUNDED
-from rulebound.reproductions.studies.rules import Rule, several, string
-from rulebound.structure.layouts.stack import layout_of
-from rulebound.structure.layouts.trace import TraceLayout
-from rulebound.structure.transducer import COPY, END, OTHER, Edge, Pass, Tape, Transducer
-from rulebound.tasks.bases.traced import Traced
+from rulebound.experiments.studies.discovery import corrupt
+from rulebound.experiments.studies.further_rules import FURTHER
+from rulebound.experiments.studies.machine_rules import MACHINES, UNBOUNDED
+from rulebound.experiments.studies.rules import Rule, several, string
+from rulebound.rules.shared.module_source import module_source
+from rulebound.rules.transducer.decoding import context_logits
+from rulebound.rules.transducer.export import machine_values
+from rulebound.rules.transducer.search.rivals import find_rivals
+from rulebound.rules.transducer.search.search import WORK, find_machine
+from rulebound.rules.transducer.stack_layout import layout_of
+from rulebound.rules.transducer.task import TransducerTask
+from rulebound.rules.transducer.trace_layout import TraceLayout
+from rulebound.rules.transducer.transducer import COPY, END, OTHER, Edge, Pass, Tape, Transducer
 from rulebound.training.build_model import build_model
 from rulebound.training.recipe import bundled_recipe
 
@@ -147,7 +149,7 @@ def test_a_checksum_that_fits_only_because_each_no_is_one_edit_away_names_its_ri
     rulebound.export(run, to="python", out=tmp_path / "rule.py")
     module = runpy.run_path(str(tmp_path / "rule.py"))
     module["answer"].__globals__["SCOPE"] = None
-    without_scope = run.evidence.model_copy(update={"scope": None})
+    without_scope = replace(run.rule, scope=None)
     for text in ("(()))(()", "()())(()()"):
         ((guess, doubt),) = run.answers(text)
         assert (guess, "answers 'no'" in doubt) == ("yes", True)
@@ -193,7 +195,7 @@ def rules(draw):
 @given(rules(), st.sampled_from(["ababab", "aabba", "baab", "baabaa", "b"]), st.integers(0, 99))
 @settings(max_examples=20)
 def test_contexts_fast_decoding_and_the_module_equal_the_plain_way(rule, text, seed):
-    task = Traced()
+    task = TransducerTask()
     task.layout = layout = layout_of(rule)
     task.relations = layout.relations()
     small = {"model.width": 16, "model.heads": len(layout.aims()), "prior.aims": layout.aims(), "model.sharpness": 1}

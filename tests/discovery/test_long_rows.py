@@ -6,13 +6,13 @@ from random import Random
 import pytest
 
 from rulebound import Example
-from rulebound.discovery.machines.borders import with_borders
-from rulebound.discovery.machines.search import find_machine
+from rulebound.rules.transducer.search.borders import with_borders
+from rulebound.rules.transducer.search.search import find_machine
 
 
 @pytest.fixture(autouse=True)
 def _merge_briefly(monkeypatch):
-    monkeypatch.setattr("rulebound.discovery.machines.search._WORK_FOR_OTHER_LEARNERS", 0)
+    monkeypatch.setattr("rulebound.rules.transducer.search.search._WORK_FOR_OTHER_LEARNERS", 0)
 
 
 def found_from(rows):
@@ -117,7 +117,7 @@ def test_the_well_formed_rows_show_a_machine_that_labels_alone_do_not():
 
 
 def test_where_well_formed_rows_are_told_from_random_ones_the_nearly_well_formed_are_doubted(monkeypatch):
-    monkeypatch.setattr("rulebound.discovery.machines.long_rows.infer_acceptor", lambda tapes: None)
+    monkeypatch.setattr("rulebound.rules.transducer.search.long_rows.infer_acceptor", lambda tapes: None)
     random, language = Random(0), re.compile("(a|b[ab]c)*")
 
     def formed():

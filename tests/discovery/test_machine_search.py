@@ -6,13 +6,13 @@ from hypothesis import strategies as st
 
 from rulebound import Example
 from rulebound.discovery.choice import _has_pattern
-from rulebound.discovery.machines.coding import encode
-from rulebound.discovery.machines.picks import _picks
-from rulebound.discovery.machines.search import find_machine
-from rulebound.discovery.rows import distinct_rows
-from rulebound.reproductions.studies.discovery import corrupt
-from rulebound.reproductions.studies.machine_rules import EVERYDAY, FORMATS, MACHINES, PASSES, UNBOUNDED, random_machine
-from rulebound.structure.transducer import Tape, Transducer
+from rulebound.experiments.studies.discovery import corrupt
+from rulebound.experiments.studies.machine_rules import EVERYDAY, FORMATS, MACHINES, PASSES, UNBOUNDED, random_machine
+from rulebound.rules.shared.rows import distinct_rows
+from rulebound.rules.transducer.search.coding import encode
+from rulebound.rules.transducer.search.picks import _picks
+from rulebound.rules.transducer.search.search import find_machine
+from rulebound.rules.transducer.transducer import Tape, Transducer
 
 RULES = {**MACHINES, **PASSES, **FORMATS, **UNBOUNDED}
 
@@ -113,7 +113,7 @@ def test_the_few_rows_beyond_a_counters_last_state_are_not_taken_for_wrong_label
 
 
 def test_a_rare_case_beyond_the_searched_rows_is_learned(monkeypatch):
-    monkeypatch.setattr("rulebound.discovery.machines.search._SEARCHED_ROWS", 300)
+    monkeypatch.setattr("rulebound.rules.transducer.search.search._SEARCHED_ROWS", 300)
     rows = [*rows_of("escaping", 400), *(Example(f'{text}"', f"{text}&quot;") for text in ("a", "bc", "fed"))]
     assert find_machine(rows).rule.answer('"<') == "&quot;&lt;"
 

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 import rulebound
 from rulebound import Example, RuleboundError
-from rulebound.decoding.tracing import context_logits
-from rulebound.reproductions.studies.discovery import corrupt
-from rulebound.reproductions.studies.machine_rules import FORMATS, MACHINES, UNBOUNDED
-from rulebound.structure.layouts.trace import TraceLayout
-from rulebound.structure.transducer import COPY, END, OTHER, Edge, Pass, Tape, Transducer
-from rulebound.tasks.bases.traced import Traced
+from rulebound.experiments.studies.discovery import corrupt
+from rulebound.experiments.studies.machine_rules import FORMATS, MACHINES, UNBOUNDED
+from rulebound.rules.transducer.decoding import context_logits
+from rulebound.rules.transducer.task import TransducerTask
+from rulebound.rules.transducer.trace_layout import TraceLayout
+from rulebound.rules.transducer.transducer import COPY, END, OTHER, Edge, Pass, Tape, Transducer
 from rulebound.training.build_model import build_model
 from rulebound.training.recipe import bundled_recipe
 
@@ -25,8 +25,8 @@ QUICK = {"training.steps": 60}
 
 @pytest.fixture(autouse=True)
 def _give_up_sooner(monkeypatch):
-    monkeypatch.setattr("rulebound.discovery.machines.search._ROWS_FOR_ALL_WORK", 10_000)
-    monkeypatch.setattr("rulebound.discovery.machines.search._LEAST_SHARE", 0.01)
+    monkeypatch.setattr("rulebound.rules.transducer.search.search._ROWS_FOR_ALL_WORK", 10_000)
+    monkeypatch.setattr("rulebound.rules.transducer.search.search._LEAST_SHARE", 0.01)
 
 
 def learned(folder, rows, **options):
@@ -99,7 +99,7 @@ def rules(draw):
 @given(rules(), st.lists(st.text("ab", min_size=1, max_size=4), min_size=2, max_size=2), st.integers(0, 99))
 @settings(max_examples=25)
 def test_contexts_and_fast_decoding_equal_the_plain_way(rule, parts, seed):
-    task = Traced()
+    task = TransducerTask()
     task.layout = layout = TraceLayout.of(rule)
     task.relations = layout.relations()
     small = {"model.width": 16, "model.heads": len(layout.aims()), "prior.aims": layout.aims(), "model.sharpness": 1}

@@ -5,10 +5,10 @@ from random import Random
 
 import pytest
 
-from rulebound.reproductions.studies import automata_rival, machines
-from rulebound.reproductions.studies.discovery import corrupt
-from rulebound.reproductions.studies.machine_rules import MACHINES
-from rulebound.reproductions.studies.rules import RULES
+from rulebound.experiments.studies import automata_rival, machines
+from rulebound.experiments.studies.discovery import corrupt
+from rulebound.experiments.studies.machine_rules import MACHINES
+from rulebound.experiments.studies.rules import RULES
 from rulebound.structure.example import Example
 
 

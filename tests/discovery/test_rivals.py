@@ -14,9 +14,9 @@ from pydantic import TypeAdapter
 
 import rulebound
 from rulebound import Example
-from rulebound.evidence.forms import gather_forms
-from rulebound.evidence.portable.scope import Scope
-from rulebound.evidence.scope import gather_scope
+from rulebound.rules.shared.forms import gather_forms
+from rulebound.rules.shared.portable.scope import Scope
+from rulebound.rules.shared.scope import gather_scope
 
 LETTERS = string.ascii_lowercase.replace("w", "")
 
@@ -173,9 +173,8 @@ def test_the_module_withholds_exactly_what_the_run_does(job, kind, tmp_path):
     if kind == "machine":
         return
     # Without its rival the window rests on its pairs and contexts, and in those that it lacks on its twin.
-    evidence = run.evidence.noting(scope=None, generalises=True)
-    evidence = replace(evidence, table=evidence.table[::2], counts=evidence.counts[::2])
-    evidence.twin.readout.weight.data[run.task.vocabulary.index("b")] *= 0
-    run._evidence = evidence
+    table = replace(run.rule.table, entries=dict(list(run.rule.table.entries.items())[::2]))
+    run.rule = replace(run.rule, scope=None, generalises=True, table=table)
+    run.rule.twin.readout.weight.data[run.task.vocabulary.index("b")] *= 0
     doubts = assert_withheld_alike(run, rows, tmp_path)
     assert all(any(re.match(words, doubt) for doubt in doubts) for words in ("$", "no row has", "a second model"))

@@ -8,11 +8,11 @@ from example_rows import write_rows
 
 import rulebound
 from rulebound import Example
-from rulebound.discovery.disputes import review_reason
-from rulebound.discovery.hypothesis import Request
-from rulebound.discovery.lengths import looks_bounded
-from rulebound.discovery.machines.search import find_machine
-from rulebound.runs.verdict import Dispute
+from rulebound.rules.shared.disputes import review_reason
+from rulebound.rules.shared.lengths import looks_bounded
+from rulebound.rules.shared.rule import Request
+from rulebound.rules.shared.verdict import Dispute
+from rulebound.rules.transducer.search.search import find_machine
 from rulebound.training.recipe import bundled_recipe
 
 
@@ -87,7 +87,7 @@ def test_a_window_on_a_bounded_field_is_ok_and_doubts_longer_inputs(tmp_path, mo
 
 
 def test_a_machine_on_a_bounded_field_is_ok_and_doubts_longer_inputs(tmp_path, monkeypatch):
-    monkeypatch.setattr("rulebound.discovery.windows.MIN_ROWS", 10_000)
+    monkeypatch.setattr("rulebound.rules.window.candidate.MIN_ROWS", 10_000)
     monkeypatch.setattr("rulebound.discovery.choice.WORK", 600_000)
     monkeypatch.setattr("rulebound.discovery.choice._NOISY_SEARCHES", ())
     numbers = [*range(100), *Random(0).sample(range(100, 1000), 80), *Random(0).sample(range(1000, 10_000), 500)]

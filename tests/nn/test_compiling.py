@@ -11,7 +11,7 @@ from processes import Python
 from torch._dynamo.testing import CompileCounterWithBackend
 
 from rulebound import Example, MaskPrior, Other, Prior, RuleboundError
-from rulebound.benchmarks.training import make_trainer
+from rulebound.experiments.speed.training import make_trainer
 from rulebound.nn.positions.schemes import SCHEMES, Positions, PositionSettings
 from rulebound.nn.readouts import CopyHead
 from rulebound.tasks.arithmetic.addition import Addition

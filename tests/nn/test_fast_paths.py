@@ -13,8 +13,8 @@ from processes import Python
 
 import rulebound
 from rulebound import Example, Offset, RuleboundError, Transformer
-from rulebound.benchmarks import training as training_benchmark
-from rulebound.benchmarks.timing import peak_mib
+from rulebound.experiments.speed import training as training_benchmark
+from rulebound.experiments.speed.timing import peak_mib
 from rulebound.nn import kernels
 from rulebound.nn.attention import attend_plainly, normalise
 from rulebound.nn.kernels import BlockAttention, RMSNorm

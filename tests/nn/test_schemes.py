@@ -11,9 +11,9 @@ from test_coupling import PROBLEMS, make
 import rulebound
 from rulebound import Example, RuleboundError
 from rulebound.decoding.greedy import decode, decode_cached, decode_plain
+from rulebound.experiments.claims.coupling import COMPARED_SCHEMES
 from rulebound.nn.positions.distances import Alibi, BucketBias, Fire, rotate, rotation_angles
 from rulebound.nn.positions.schemes import SCHEMES, Positions, PositionSettings
-from rulebound.reproductions.claims.coupling import COMPARED_SCHEMES
 from rulebound.runs.folder import Config
 from rulebound.structure.coordinates import NO_TARGET, PADDING
 from rulebound.structure.hints import Hints

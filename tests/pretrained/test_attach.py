@@ -13,10 +13,10 @@ from tiny_models import ARCHITECTURES, WITH_POSITION_TABLE, tiny_model, tiny_tok
 
 import rulebound
 from rulebound import Collator, Coordinates, Example, KeyIn, Layout, Offset, Other, Prior, RuleboundError, attach
+from rulebound.experiments.claim import Options
+from rulebound.experiments.studies.recovery import recovery
 from rulebound.pretrained.adapters import WEIGHTS
 from rulebound.reporting.page import render_report
-from rulebound.reproductions.claim import Options
-from rulebound.reproductions.studies.recovery import recovery
 from rulebound.tasks.arithmetic.addition import Addition
 
 COLLATOR = Collator("addition", tiny_tokenizer())

@@ -20,9 +20,9 @@ from tiny_models import ROWS, tiny_config, tiny_model, tiny_tokenizer
 
 import rulebound
 from rulebound import RuleboundError, RuleboundWarning, UnsafeRepairError
+from rulebound.experiments.studies.collapse import copy_accuracy
 from rulebound.pretrained import matrices
 from rulebound.pretrained.sources import Source, load_model, load_tokenizer
-from rulebound.reproductions.studies.collapse import copy_accuracy
 
 SPARE = list(range(140, 152))
 GPT2 = "openai-community/gpt2"

@@ -16,13 +16,14 @@ from example_rows import write_rows
 
 import rulebound
 from rulebound import RuleboundError
-from rulebound.reporting.context_groups import context_table
-from rulebound.reporting.edge_groups import edge_table
-from rulebound.reporting.python_module import machine_values, module_source
-from rulebound.reporting.state_diagram import MAX_STATES, RADIUS, draw_states
+from rulebound.rules.shared.module_source import module_source
+from rulebound.rules.transducer.edge_groups import edge_table
+from rulebound.rules.transducer.export import machine_values
+from rulebound.rules.transducer.state_diagram import MAX_STATES, RADIUS, draw_states
+from rulebound.rules.transducer.transducer import COPY, END, OTHER, Edge, Pass, Tape, Transducer
+from rulebound.rules.window.context_groups import context_table
+from rulebound.rules.window.table import Entry, Tap, WindowTable
 from rulebound.structure.format import Answer, Field, Format
-from rulebound.structure.transducer import COPY, END, OTHER, Edge, Pass, Tape, Transducer
-from rulebound.structure.window_table import Entry, Tap, WindowTable
 
 STORED = Path(__file__).parents[1] / "stored"
 NAME = "x'''\"\"\";raise SystemExit#<b>\\" if sys.platform != "win32" else "x''';raise SystemExit#"
@@ -145,7 +146,7 @@ def test_nothing_is_written_for_weights_of_noise(machine, tmp_path):
 
 
 def test_only_an_unedited_module_of_ours_is_replaced_unasked(machine, tmp_path, monkeypatch):
-    monkeypatch.setattr("rulebound.reporting.python_module.check_module", lambda source, run: {})
+    monkeypatch.setattr("rulebound.runs.python_export.check_module", lambda source, run: {})
     path, data = tmp_path / "rule.py", tmp_path / "rows.csv"
     for _ in range(2):
         rulebound.export(machine, to="python", out=path)

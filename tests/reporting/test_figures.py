@@ -13,13 +13,13 @@ from helpers import ROOT
 
 import rulebound
 from rulebound import RuleboundError, RuleboundWarning
+from rulebound.blocks import Table
 from rulebound.reporting import paper_folder
 from rulebound.reporting.figure_files import figure_files
 from rulebound.reporting.masks import _picture
 from rulebound.reporting.page import render_report
 from rulebound.reporting.page_contents import Cell, Picture, Sheet, read_contents
 from rulebound.reporting.plots import accuracy_plot, style
-from rulebound.reporting.table import Table
 from rulebound.reporting.table_files import as_csv, as_latex, escape_latex
 
 SWEEP = """

@@ -13,8 +13,8 @@ from helpers import ROOT, TINY
 import rulebound
 from rulebound import Example, RuleboundError
 from rulebound.analysis.inspection import inspect_model
+from rulebound.experiments.studies.machine_rules import FORMATS
 from rulebound.nn.ensemble import members_of
-from rulebound.reproductions.studies.machine_rules import FORMATS
 from rulebound.training.build_model import build_model
 from rulebound.training.recipe import bundled_recipe
 

@@ -6,8 +6,8 @@ import pytest
 
 import rulebound
 from rulebound import RuleboundError
+from rulebound.blocks import Table
 from rulebound.reporting import page
-from rulebound.reporting.table import Table
 from rulebound.sweeps.provenance import RECORD
 
 EMPTY_PAGE = page.render_report([], title="Empty", tables=[Table("None", (), ())])

@@ -16,9 +16,9 @@ from kills import after_each_kill, partial_files
 
 import rulebound
 from rulebound import RuleboundError
+from rulebound.blocks import Table
 from rulebound.files import as_cell
 from rulebound.reporting import page
-from rulebound.reporting.table import Table
 from rulebound.sweeps.workers import Failure, try_all
 
 EMPTY_PAGE = page.render_report([], title="Empty", tables=[Table("None", (), ())])

@@ -11,7 +11,7 @@ from PIL import Image
 import rulebound
 from rulebound import Attention, MaskPrior, RuleboundError, RuleboundWarning
 from rulebound.analysis.persistence import wanted_mass
-from rulebound.reproductions.claims.registry import CLAIMS
+from rulebound.experiments.claims.registry import CLAIMS
 from rulebound.structure import masks
 from rulebound.structure.layouts.fixed import FixedLayout
 from rulebound.tasks.boolean.polynomials import characters, cube, parse_polynomial, parse_region, values

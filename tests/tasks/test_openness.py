@@ -16,7 +16,7 @@ def subclasses(kind):
     return {found for child in kind.__subclasses__() for found in (child.__name__, *subclasses(child))}
 
 
-CLASSES = {"DISCOVERED", "TextTask"} | subclasses(Task)
+CLASSES = {"WINDOW_TASK", "TextTask"} | subclasses(Task)
 
 
 def names_in(*nodes):
@@ -53,7 +53,7 @@ def faults(source):
         "issubclass(kind, int | columns.Discovered)",
         "type(task) is Gotu",
         "recipe.task in ('chains', 'horn')",
-        "recipe.task == DISCOVERED",
+        "recipe.task == WINDOW_TASK",
         "recipe.data.get('scratchpad') is False",
         "hasattr(run.task, 'machine')",
         "match task:\n case Templatic(): pass",

@@ -5,7 +5,7 @@ import torch
 from helpers import TINY
 
 import rulebound
-from rulebound.benchmarks.training import make_trainer
+from rulebound.experiments.speed.training import make_trainer
 from rulebound.training.loop import Trainer
 from rulebound.training.stack import Stack
 

@@ -13,8 +13,8 @@ from stand_in_card import CARD, card
 import rulebound
 from rulebound import Example, RuleboundError
 from rulebound.analysis.evaluation import evaluate
-from rulebound.benchmarks import card as on_card
-from rulebound.benchmarks.training import make_trainer
+from rulebound.experiments.speed import gpu as on_card
+from rulebound.experiments.speed.training import make_trainer
 from rulebound.structure.coordinates import NO_TARGET, PADDING
 from rulebound.tasks.arithmetic.addition import Addition
 from rulebound.training.device_batches import SHAPES, DeviceBatches

@@ -17,8 +17,8 @@ from helpers import TINY, as_flags
 from processes import COMMAND, Python
 
 import rulebound
-from rulebound.benchmarks.training import make_trainer
-from rulebound.reproductions.studies.machine_rules import FORMATS
+from rulebound.experiments.speed.training import make_trainer
+from rulebound.experiments.studies.machine_rules import FORMATS
 from rulebound.training.hardware import share_of
 from rulebound.training.ranks import Ranks
 

@@ -4,7 +4,7 @@ from helpers import TINY
 
 import rulebound
 from rulebound import RuleboundError, RuleboundWarning
-from rulebound.benchmarks.training import make_trainer
+from rulebound.experiments.speed.training import make_trainer
 from rulebound.nn.positions.schemes import SCHEMES
 from rulebound.training.loop import DivergedError
 from rulebound.training.stack import Stack, why_not_stacked

@@ -19,6 +19,7 @@ from rulebound.tasks.task import LOSSES, Split, Task
 Scores = dict[str, dict[str, Any]]
 """For each split, its metrics by name and `count`."""
 
+RowCheck = Callable[[dict[int, Example], Path], None]
 Scorer = Callable[[Sequence[Example]], dict[str, float]]
 """Answers some problems, by whatever means, and returns metrics by name."""
 
@@ -68,6 +69,14 @@ def fits(metric: str, value: float) -> bool:
     return value <= LOSSES[metric] if metric in LOSSES else value >= FITTED
 
 
+def warn_of_conflicts(examples: dict[int, Example], path: Path) -> None:
+    """Rows that give one input two outputs cannot all be answered rightly."""
+    try:
+        check_consistent(examples, path)
+    except RuleboundError as error:
+        warnings.warn(str(error), RuleboundWarning, stacklevel=1)
+
+
 def evaluate_as_asked(
     scorer: Scorer,
     task: Task,
@@ -76,6 +85,7 @@ def evaluate_as_asked(
     data: DataFile | None,
     count: int,
     seed: int,
+    check_rows: RowCheck = warn_of_conflicts,
 ) -> Scores:
     """Score the file `data` as the split `data`; and the task's splits, unless a file but no length is given."""
     if lengths is not None and not (isinstance(lengths, Sequence) and all(isinstance(one, int) for one in lengths)):
@@ -84,8 +94,7 @@ def evaluate_as_asked(
         raise RuleboundError("--length: this task's problems have one size.")
     scores = {}
     if data is not None:
-        examples = (task.read_file(data.path) if data.pairs is None else None) or _read_rows(data, task)
-        task.compare_rows(list(examples.values()), str(data.path))
+        examples = (task.read_file(data.path) if data.pairs is None else None) or _read_rows(data, task, check_rows)
         try:
             scores["data"] = _score(scorer, list(examples.values()))
         except InputError as error:
@@ -95,16 +104,12 @@ def evaluate_as_asked(
     return scores
 
 
-def _read_rows(data: DataFile, task: Task) -> dict[str, Example]:
+def _read_rows(data: DataFile, task: Task, check_rows: RowCheck) -> dict[str, Example]:
     if data.pairs is None:
         examples = read_examples(data.path, **data.options._asdict(), allow_empty=task.allows_empty_outputs)
     else:
         examples = read_pairs(data.pairs, data.options, str(data.path))
-    try:
-        if task.is_exact:
-            check_consistent(examples, data.path)
-    except RuleboundError as error:
-        warnings.warn(str(error), RuleboundWarning, stacklevel=1)
+    check_rows(examples, data.path)
     return {f"line {line}": example for line, example in examples.items()}
 
 

@@ -14,6 +14,7 @@ from rulebound.nn.ensemble import members_of
 from rulebound.nn.transformer import Block, Transformer, evaluating
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.drawing import Svg, check_drawable, draw_grid
+from rulebound.tasks.abilities import EnsembleTask
 from rulebound.tasks.task import Task
 
 MAX_WEIGHTS = 2**25
@@ -63,7 +64,8 @@ def inspect_model(model: Transformer, task: Task, text: str, answer: str | None,
         wrong = answer if isinstance(text, str) else text
         raise RuleboundError(f"inspect takes one input and at most one answer, as text; got {type(wrong).__name__}.")
     _check_index("member", member, len(members_of(model)))
-    model, task = members_of(model)[member], task.member(member)
+    model = members_of(model)[member]
+    task = task.member(member) if isinstance(task, EnsembleTask) else task
     with evaluating(model):
         _check_size(model, _prompt_length(task, text))  # before a long answer is decoded in vain
         try:

@@ -17,9 +17,8 @@ from rulebound.certificate.dense_check import Enumerated, compare_with_dense
 from rulebound.certificate.fingerprint import machine_fingerprint
 from rulebound.certificate.margins import margins_of, required_margin
 from rulebound.certificate.problem_graph import ProblemGraph, TooManyError
-from rulebound.certificate.traces import examine_traces
+from rulebound.certificate.receptive_field import UnboundedError, Window, find_window
 from rulebound.certificate.trials import column_trials
-from rulebound.certificate.window import UnboundedError, Window, find_window
 from rulebound.certificate.witnesses import find_witnesses
 from rulebound.decoding.contexts import MAX_CONTEXT_SIZE, Contexts, row_bytes
 from rulebound.errors import RuleboundError, quote
@@ -28,7 +27,7 @@ from rulebound.progress import track
 from rulebound.settings import Settings
 from rulebound.structure.example import Example
 from rulebound.structure.format import BOUNDARY
-from rulebound.structure.layouts.trace import TraceLayout
+from rulebound.tasks.abilities import in_columns
 from rulebound.tasks.task import Task
 
 MAX_CONTEXTS = 1_000_000
@@ -107,7 +106,7 @@ def bounded_window(model: Transformer, task: Task) -> Window:
     """The window of a model whose parts have been checked."""
     assert model.prior is not None
     try:
-        return find_window(model.prior, task.column_layout())
+        return find_window(model.prior, in_columns(task).column_layout())
     except UnboundedError as error:
         raise UnboundedError(f"{error}{'' if model.prior.hardened else ' (the prior is not hardened)'}") from None
 
@@ -118,7 +117,7 @@ def collect_cases(
     """The contexts that the model really has along these problems' right answers."""
     shapes = defaultdict(list)
     for number, example in enumerate(examples):
-        shapes[tuple(map(len, task.column_layout().format.split(example.input)))].append(number)
+        shapes[tuple(map(len, in_columns(task).column_layout().format.split(example.input)))].append(number)
     firsts = [task.batch([examples[numbers[0]]]) for numbers in shapes.values()]
     indexes = [model.key_indexes(batch.coordinates, sparse=True) for batch in firsts]
     widths = list(widths or (max(index.width for index in layer) for layer in zip(*indexes, strict=True)))
@@ -132,7 +131,7 @@ def collect_cases(
             positions, frame = contexts.frame(index, first.coordinates.positions()[-count:])
             for start in range(0, len(numbers), _WITNESSES_PER_BATCH):
                 some = numbers[start : start + _WITNESSES_PER_BATCH]
-                batch = task.batch_at_once([examples[number] for number in some])
+                batch = in_columns(task).batch_at_once([examples[number] for number in some])
                 rows = torch.cat([frame + batch.coordinates.tokens[:, positions], batch.targets[..., None]], dim=-1)
                 for place, key in enumerate(row_bytes(rows.flatten(0, 1))):
                     distinct.setdefault(key, some[place // count])
@@ -166,18 +165,13 @@ class Certifier:
             found, weak = {"status": "inconclusive", "reason": self._too_many()}, []
         if found["status"] != "unsupported" and self.task.machine is not None:
             limit = EXPLORATION_LIMIT if found["status"] == "certified" else _QUICK_EXPLORATION
-            found["machine_sha256"] = machine_fingerprint(self.task.column_layout().format, self.task.machine, limit)
+            found["machine_sha256"] = machine_fingerprint(
+                in_columns(self.task).column_layout().format, self.task.machine, limit
+            )
         return Certificate.model_validate({**identity, **found}), weak
 
     def _examine(self, model: Transformer) -> tuple[dict[str, Any], list[Example]]:
         """The certificate's findings, and the problems that fell short."""
-        if not self.task.is_exact:
-            raise UnsupportedError("it is approximate, so there is no rule that its weights could be proved to follow")
-        if isinstance(self.task.layout, TraceLayout):
-            return examine_traces(model, self.task, self.max_contexts), []
-        if self.task.from_file and self.task.machine is None:
-            reason = "Training did not check the weights against the inferred rule. Run `rulebound certify` for that."
-            return {"status": "unsupported", "reason": reason}, []
         if self.deferred:
             supported_window(model, self.task)
             reason = "Training does not check this task's many contexts. `rulebound certify` tries a sample of them."
@@ -234,7 +228,9 @@ class Certifier:
         key = (task.layout, task.machine, self.max_contexts, model.prior.relations, gates, vocabulary)
         if key not in self._known:
             _check_machine(task)
-            graph = ProblemGraph(task.column_layout().format, task.machine, window.anchors, EXPLORATION_LIMIT)
+            graph = ProblemGraph(
+                in_columns(task).column_layout().format, task.machine, window.anchors, EXPLORATION_LIMIT
+            )
             witnesses, complete = find_witnesses(graph, window, self.max_contexts)
             if not witnesses:
                 raise UnsupportedError("its machine accepts no input")
@@ -259,7 +255,7 @@ class Certifier:
 def _check_machine(task: Task) -> None:
     """A certificate is only as good as its machine, so hold the machine against the task's own examples first."""
     assert task.machine is not None
-    format = task.column_layout().format
+    format = in_columns(task).column_layout().format
     random = Random("machine")
     for example in (example for _ in range(25) for example in task.sample(random, 8)):
         answer = task.machine.answer(format, example.input)
@@ -273,10 +269,10 @@ def _check_machine(task: Task) -> None:
 def _check_targets(task: Task, witnesses: Sequence[Example]) -> None:
     """Contexts are collected along the task's targets. Where the format alone does not fix those, compare them."""
     assert task.machine is not None
-    format = task.column_layout().format
+    format = in_columns(task).column_layout().format
     for example in witnesses:
         try:
-            target = task.own_target(example)
+            target = in_columns(task).own_target(example)
         except RuleboundError:
             target = []
         if target is None:

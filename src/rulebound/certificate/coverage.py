@@ -11,11 +11,12 @@ from pydantic import BaseModel
 
 from rulebound.decoding.contexts import why_no_contexts
 from rulebound.decoding.parts import unknown_parts
-from rulebound.errors import RuleboundError, quote
+from rulebound.errors import quote
 from rulebound.nn.transformer import ModelSettings, Transformer
 from rulebound.structure.format import Answer, Field, Format
 from rulebound.structure.layouts.columns import ColumnLayout
 from rulebound.structure.relation import AllOf, AnyOf, KeyAt, KeyIn, Not, Offset, Other, QueryIn
+from rulebound.tasks.abilities import InColumns, in_columns
 from rulebound.tasks.machine import Machine
 from rulebound.tasks.task import Task
 
@@ -124,11 +125,7 @@ _EXPLANATIONS: dict[tuple[type[BaseModel], str], str] = {
 
 def has_column_machine(task: Task) -> bool:
     """Whether the task writes in columns and gives a machine."""
-    try:
-        task.column_layout()
-    except RuleboundError:
-        return False
-    return task.machine is not None
+    return isinstance(task, InColumns) and task.machine is not None
 
 
 def check_covered(model: Transformer, task: Task) -> None:
@@ -142,10 +139,10 @@ def check_covered(model: Transformer, task: Task) -> None:
 
 def check_parts(model: Transformer, task: Task) -> None:
     """The same for a task in columns, whatever rule it is checked against."""
-    if step := task.overridden_step():
+    if step := in_columns(task).overridden_step():
         raise UnsupportedError(_no_argument(f"its task overrides `{step}`"))
     _check_options(task.layout, "its layout")
-    for field in task.column_layout().format.fields:
+    for field in in_columns(task).column_layout().format.fields:
         if field.size is not None and field.pad is not None:
             raise UnsupportedError(_no_argument(f"its field {quote(field.name)} has both a size and a pad"))
     for path, phrase in unknown_parts(model).items():

@@ -7,7 +7,7 @@ from itertools import product
 from typing import NamedTuple
 
 from rulebound.certificate.coverage import UnsupportedError
-from rulebound.certificate.window import Anchor
+from rulebound.certificate.receptive_field import Anchor
 from rulebound.errors import RuleboundError, quote
 from rulebound.progress import track
 from rulebound.structure.format import Format

@@ -11,6 +11,7 @@ from rulebound.certificate.dense_check import Trial
 from rulebound.errors import RuleboundError
 from rulebound.structure.example import Example
 from rulebound.structure.format import BOUNDARY, Format
+from rulebound.tasks.abilities import in_columns
 from rulebound.tasks.machine import Machine, lay_out
 from rulebound.tasks.task import Task
 
@@ -27,7 +28,7 @@ _PAIRS_PER_TRIAL = 2**21
 def column_trials(task: Task) -> Iterator[Trial]:
     """The same problems at every call, shortest first, with the machine's answers."""
     assert task.machine is not None
-    format = task.column_layout().format
+    format = in_columns(task).column_layout().format
     random = Random("trials")
     texts = [example.input for _ in range(4) for example in task.sample(random, 4)]
     for lengths in trial_shapes(format, random):
@@ -42,7 +43,7 @@ def column_trials(task: Task) -> Iterator[Trial]:
 
 def as_trials(task: Task, texts: Sequence[str], trace: Callable[[str], list[str] | None]) -> Iterator[Trial]:
     """Those inputs for which a rule's `trace` gives the written symbols, in batches of one length."""
-    format = task.column_layout().format
+    format = in_columns(task).column_layout().format
     groups = defaultdict(list)
     for text in dict.fromkeys(texts):
         try:

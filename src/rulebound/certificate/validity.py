@@ -1,17 +1,14 @@
 """Whether a certificate may be shown: it must fit the run as it is now, and the run's own scores."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from rulebound.certificate.certifier import EXPLORATION_LIMIT, Certificate, identify, supported_window
 from rulebound.certificate.coverage import UnsupportedError, check_readout, has_column_machine
 from rulebound.certificate.fingerprint import machine_fingerprint
-from rulebound.certificate.tables import table_fingerprint, table_window
-from rulebound.certificate.traces import check_traces_covered
 from rulebound.errors import quote
 from rulebound.nn.transformer import Transformer
-from rulebound.structure.layouts.trace import TraceLayout
-from rulebound.structure.window_table import WindowTable
+from rulebound.tasks.abilities import in_columns
 from rulebound.tasks.task import Task
 
 _CHANGES = {
@@ -42,37 +39,27 @@ def withdraw_if_unvouched(certificate: Certificate, verdict: str) -> Certificate
 
 
 def withdraw_if_stale(
-    certificate: Certificate, model: Transformer, task: Task, table: WindowTable | None = None
+    certificate: Certificate,
+    model: Transformer,
+    task: Task,
+    why_stale: Callable[[Certificate, Transformer], str | None],
 ) -> Certificate:
     """A stored certificate if it was made for this model and task, and otherwise an `inconclusive` one that says why.
 
-    One that names no machine, as those of the first release do, is judged by the rest. If the task has a machine of
-    the user's, this runs it. A window's certificate was made for its `table`.
+    `why_stale` says what else has changed of that which the certificate was made against.
     """
     identity = identify(model, task)
     changes = [change for key, change in _CHANGES.items() if getattr(certificate, key) != identity[key]]
-    if changes:
-        change: str | None = changes[0]
-    elif table is not None:
-        change = _changed_table(certificate, model, task, table)
-    else:
-        change = _changed_machine(certificate, task) or _lost_argument(certificate, model, task)
+    change = changes[0] if changes else why_stale(certificate, model)
     if change is None:
         return certificate
     reason = f"The stored certificate no longer applies: {change}. Run `rulebound certify` to check this run again."
     return Certificate.model_validate({"status": "inconclusive", "reason": reason, **identity})
 
 
-def _changed_table(certificate: Certificate, model: Transformer, task: Task, table: WindowTable) -> str | None:
-    if certificate.machine_sha256 != table_fingerprint(table):
-        return "the table of the inferred rule has changed"
-    try:
-        if certificate.certified:
-            table_window(model, task)
-            check_readout(model)
-    except UnsupportedError as error:
-        return str(error)
-    return None
+def changed_proof(task: Task, certificate: Certificate, model: Transformer) -> str | None:
+    """What has changed of a coded task's machine, which this runs. Those of the first release name none."""
+    return _changed_machine(certificate, task) or _lost_argument(certificate, model, task)
 
 
 def _changed_machine(certificate: Certificate, task: Task) -> str | None:
@@ -80,7 +67,7 @@ def _changed_machine(certificate: Certificate, task: Task) -> str | None:
         return None
     if task.machine is None or not has_column_machine(task):
         return "the task has no machine now"
-    fingerprint = machine_fingerprint(task.column_layout().format, task.machine, EXPLORATION_LIMIT)
+    fingerprint = machine_fingerprint(in_columns(task).column_layout().format, task.machine, EXPLORATION_LIMIT)
     return None if fingerprint == certificate.machine_sha256 else "the task's machine has changed"
 
 
@@ -89,13 +76,12 @@ def _lost_argument(certificate: Certificate, model: Transformer, task: Task) -> 
     if not certificate.certified:
         return None
     try:
-        if isinstance(task.layout, TraceLayout):
-            check_traces_covered(model, task)
-            return None
         supported_window(model, task)
         check_readout(model)
     except UnsupportedError as error:
         return str(error)
-    if certificate.machine_sha256 is None and any(field.size for field in task.column_layout().format.fields):
+    if certificate.machine_sha256 is None and any(
+        field.size for field in in_columns(task).column_layout().format.fields
+    ):
         return "the release that made it overlooked some inputs of a field with a size"
     return None

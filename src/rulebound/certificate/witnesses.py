@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from itertools import islice
 
 from rulebound.certificate.problem_graph import ProblemGraph, Tile, Zone
-from rulebound.certificate.window import MARKS, Window
+from rulebound.certificate.receptive_field import MARKS, Window
 from rulebound.structure.example import Example
 from rulebound.structure.format import ANSWER_SEGMENT
 

@@ -13,7 +13,7 @@ def explain(run: RunPath, task: TaskName = None, plugins: PluginNames = None, as
         say_json(result)
         return
     say("\n".join(result["words"]))
-    if result["hypothesis"] == "window" and not result["tables"]:
+    if result.get("contexts", ()) is None:
         say("This run has no record of its rows, and so no table. Train it again to get one.")
     notes: dict[str, None] = {}
     lines = 0
@@ -30,6 +30,9 @@ def explain(run: RunPath, task: TaskName = None, plugins: PluginNames = None, as
         notes |= dict.fromkeys(filter(None, table["note"].removesuffix(".").split(". ")))
     if notes:
         say(f"\n{'. '.join(notes)}.")
+    if result["verdict"] is None:
+        say(f"\nCertificate: {result['certificate']}.")
+        return
     say(f"\nVerdict: {result['verdict']}. {result['reason']}")
     if result["changed"]:
         say("The weights or their structure changed since that verdict, so the model may not follow this rule.")

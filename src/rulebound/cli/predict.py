@@ -99,7 +99,7 @@ def _say_entry(text: str, entry: Entry, withholds: bool) -> bool:
 
 
 def _entries(run: "rulebound.Run", top: int | None, texts: list[str]) -> list[Entry]:
-    if top is None and run.task.is_exact:
+    if top is None and not hasattr(run.rule, "rank"):
         return [prediction._asdict() for prediction in run.answers(texts)]
     found = [
         one._asdict() | {"top": [candidate._asdict() for candidate in one.top]}

@@ -8,8 +8,8 @@ import typer
 import rulebound
 from rulebound.cli.options import AsJson, Assignments, Device, PluginNames, Stack, parse_settings
 from rulebound.cli.output import say, say_json, say_table
-from rulebound.reproductions.claim import Claim
-from rulebound.reproductions.claims.registry import CLAIMS
+from rulebound.experiments.claim import Claim
+from rulebound.experiments.claims.registry import CLAIMS
 
 
 def reproduce(

@@ -93,7 +93,7 @@ def train(
         return
     if as_json:
         say_json(run.results)
-    elif not run.task.is_exact:
+    elif run.results.get("verdict") == "approximate":
         _give_approximation(run.results)
     elif "verdict" in run.results:
         _give_verdict(run.results)
@@ -114,7 +114,8 @@ def _give_verdict(results: dict[str, Any]) -> None:
         say(f"The first {len(rows)}; results.json lists every line.\n" if len(rows) < len(results["disputed"]) else "")
     say(f"Verdict: {results['verdict']}. {results['reason']}")
     say(f"Certificate: {results['certificate']['status']}. {results['certificate']['reason']}")
-    layout = "; edit its layout.toml and pass it back with --layout" * (results["hypothesis"] == "window")
+    has_layout = Path(results["run"], "layout.toml").exists()
+    layout = "; edit its layout.toml and pass it back with --layout" if has_layout else ""
     say(f"Run: {results['run']} (see report.html in it{layout})")
     say(f"To see the rule as a table: rulebound explain {shlex.quote(results['run'])}")
 

@@ -1,4 +1,4 @@
-"""Which hypothesis a file gets. The cheapest search comes first, and the first rule that the rows settle is kept."""
+"""Which rule a file gets. The cheapest search comes first, and the first rule that the rows settle is kept."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,19 +6,24 @@ from functools import cache, partial
 from itertools import accumulate
 from typing import Protocol
 
-from rulebound.discovery.disputes import MAX_NOISE
-from rulebound.discovery.hypothesis import Hypothesis, Request
-from rulebound.discovery.machines.borders import with_borders
-from rulebound.discovery.machines.bounds import within_bounds
-from rulebound.discovery.machines.finding import Finding
-from rulebound.discovery.machines.search import WORK, find_machine
-from rulebound.discovery.machines.traces import Traces
-from rulebound.discovery.machines.weighing import FIRM
-from rulebound.discovery.rows import MIN_ROWS
-from rulebound.discovery.windows import FULL_COVER, Windows
 from rulebound.errors import NoRuleError, RuleboundError
+from rulebound.rules.approximate.candidate import ApproximateCandidate
+from rulebound.rules.approximate.task import APPROXIMATE
+from rulebound.rules.registry import KINDS
+from rulebound.rules.shared.disputes import MAX_NOISE
+from rulebound.rules.shared.rows import MIN_ROWS
+from rulebound.rules.shared.rule import TRY_APPROXIMATE, Candidate, Request
+from rulebound.rules.transducer.candidate import TransducerCandidate
+from rulebound.rules.transducer.search.borders import with_borders
+from rulebound.rules.transducer.search.bounds import within_bounds
+from rulebound.rules.transducer.search.finding import Finding
+from rulebound.rules.transducer.search.search import WORK, find_machine
+from rulebound.rules.transducer.search.weighing import FIRM
+from rulebound.rules.transducer.transducer import END, Edge
+from rulebound.rules.window.candidate import FULL_COVER, WindowCandidate
+from rulebound.rules.window.task import WINDOW_TASK
 from rulebound.structure.example import Example
-from rulebound.structure.transducer import END, Edge
+from rulebound.training.recipe import Recipe, bundled_recipe
 
 _NOISY_SEARCHES = ((0.05, WORK // 3, False), (0.15, WORK // 6, False), (0.05, WORK // 2, True))
 _CROWDING = 20
@@ -33,8 +38,34 @@ class Search(Protocol):
     def __call__(self, tolerance: float, work: int, further: bool = False, /) -> Finding | None: ...
 
 
-def choose(request: Request, only_windows: bool = False) -> Hypothesis:
-    """Raises `NoRuleError` if nothing explains the file. Unless the outputs are a few words, the order is:
+def base_recipe(name: str, approximate: bool) -> Recipe:
+    """The recipe that the search starts from."""
+    return bundled_recipe(APPROXIMATE, name) if approximate else bundled_recipe(WINDOW_TASK)
+
+
+def choose(request: Request, only_windows: bool = False) -> Candidate:
+    """Raises `NoRuleError` if nothing explains the file.
+
+    Windows and transducers come first. Further kinds are tried after them, in the order of their registration.
+    """
+    if request.recipe.task == APPROXIMATE:
+        return ApproximateCandidate(request)
+    try:
+        return _window_or_transducer(request, only_windows)
+    except NoRuleError as error:
+        if request.layout:
+            raise
+        rows = len(set(request.examples.values()))
+        for kind in KINDS.values():
+            if rows >= kind.min_rows and (candidate := kind.find(request)):
+                return candidate
+        if rows < MIN_ROWS:
+            raise
+        raise NoRuleError(f"{error} {TRY_APPROXIMATE}") from None
+
+
+def _window_or_transducer(request: Request, only_windows: bool) -> Candidate:
+    """Unless the outputs are a few words, the order is:
 
     1. a window that no row contradicts and most of whose contexts recur, if its twin model bears it out;
     2. passes or a machine that the rows settle: a plain one, or else one that reaches further;
@@ -48,14 +79,14 @@ def choose(request: Request, only_windows: bool = False) -> Hypothesis:
         raise _missing_label(request)
     rows = request.rows
     if only_windows or request.layout:
-        return Windows(request).trained()
+        return WindowCandidate(request).trained()
     machine = cache(partial(find_machine, rows))
     if _has_word_labels(rows) and (found := _settled(machine, WORK)):
-        return Traces(request, with_borders(_simplest(machine, found, WORK) or found, rows))
+        return TransducerCandidate(request, with_borders(_simplest(machine, found, WORK) or found, rows))
     refusal: NoRuleError | None = None
     windows = None
     try:
-        windows = Windows(request)
+        windows = WindowCandidate(request)
         if (
             windows.fits_all
             and windows.score.cover >= _SOME_COVER
@@ -69,7 +100,7 @@ def choose(request: Request, only_windows: bool = False) -> Hypothesis:
     work = WORK // 6 if forgotten or (windows and request.allow_noise) else WORK
     exact = _simplest(machine, machine(0.0, work), work)
     if exact and exact.settled:
-        return Traces(request, with_borders(exact, rows))
+        return TransducerCandidate(request, with_borders(exact, rows))
     if forgotten:
         raise _missing_label(request)
     nearly = cache(partial(_nearly_settled, request, machine, exact))
@@ -79,13 +110,13 @@ def choose(request: Request, only_windows: bool = False) -> Hypothesis:
         except NoRuleError as error:
             refusal = error
     if noisy := nearly():
-        return Traces(request, noisy)
+        return TransducerCandidate(request, noisy)
     if request.empty_lines and not _usual(request):
         raise _missing_label(request)
     if exact and (bounded := within_bounds(exact, rows)).settled:
-        return Traces(request, bounded)
+        return TransducerCandidate(request, bounded)
     if exact and exact.weight.thin < _MOSTLY_MEMORISED:
-        return Traces(request, exact)
+        return TransducerCandidate(request, exact)
     raise NoRuleError(
         f"{refusal} No machine was found either, with or without a counter, a stack or parts. The search is "
         f"bounded, and short rows help it most."

@@ -5,15 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rulebound.discovery.hypothesis import Request
+from rulebound.discovery.choice import base_recipe
 from rulebound.errors import RuleboundError
 from rulebound.example_files.pairs import Pairs, read_pairs
 from rulebound.example_files.reader import read_examples
 from rulebound.example_files.tables import FileOptions
+from rulebound.rules.shared.rule import Request
 from rulebound.structure.example import Example
-from rulebound.tasks.bases.approximate import APPROXIMATE
-from rulebound.tasks.bases.discovered import DISCOVERED
-from rulebound.training.recipe import DEFAULT, Recipe, bundled_recipe
+from rulebound.training.recipe import DEFAULT, Recipe
 
 Examples = str | os.PathLike[str] | Pairs
 
@@ -44,12 +43,12 @@ class Source(NamedTuple):
         if not self.approximate and name == DEFAULT:
             if self.dev is not None:
                 raise RuleboundError("--dev is for --approximate. An exact rule is checked on all of the file's rows.")
-            return bundled_recipe(DISCOVERED)
+            return base_recipe(name, approximate=False)
         if self.layout is not None:
             raise RuleboundError("--layout is for an exact rule, so it goes with neither --approximate nor --recipe.")
         if self.allow_noise and self.approximate:
             raise RuleboundError(NOISE_NEEDS_A_RULE)
-        return bundled_recipe(APPROXIMATE, name)
+        return base_recipe(name, approximate=True)
 
     def request(self, recipe: str, settings: Mapping[str, Any], seed: int, device: str) -> Request:
         chosen = self.recipe(recipe)

@@ -11,16 +11,15 @@ from markupsafe import Markup
 from rulebound.analysis.evaluation import FITTED, Scores
 from rulebound.errors import RuleboundError
 from rulebound.reporting import charts
-from rulebound.reporting.alignment import read_alignment
-from rulebound.reporting.approximate_tables import approximate_tables, visible
-from rulebound.reporting.explanation import machine_of, rule_in_words, window_tables
 from rulebound.reporting.groups import group_records
 from rulebound.reporting.internals import read_attention, read_gates
 from rulebound.reporting.masks import read_masks
 from rulebound.reporting.plots import Plot, style
 from rulebound.reporting.record import distinct_records
-from rulebound.reporting.state_diagram import RADIUS
-from rulebound.reporting.traced_row import show_machine
+from rulebound.rules.approximate.description import approximate_tables, visible
+from rulebound.rules.transducer.state_diagram import RADIUS
+from rulebound.rules.transducer.traced_row import show_machine
+from rulebound.rules.window.alignment import read_alignment
 from rulebound.runs.run import Run
 from rulebound.tasks.task import LOSSES
 from rulebound.version import __version__
@@ -108,10 +107,9 @@ def _environment(plots: list[Plot] | None = None) -> jinja2.Environment:
         losses=LOSSES,
         read_alignment=read_alignment,
         read_attention=read_attention,
-        machine_of=machine_of,
-        rule_in_words=rule_in_words,
+        machine_of=lambda run: getattr(run.task.layout, "rule", None),
+        rule_in_words=lambda run: run.rule.words(run.verdict),
         show_machine=show_machine,
-        window_tables=window_tables,
         state_radius=RADIUS,
         fitted=FITTED,
         version=__version__,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from rulebound.rules.shared.file_task import FileTask
 from rulebound.runs.run import Run
 from rulebound.tasks.task import TRAINING_SPLIT, Task
 
@@ -34,6 +35,7 @@ class Record:
         self.results = run.results
         self.certificate: dict[str, Any] = self.results["certificate"]
         self.feedback: dict[str, Any] | None = self.results["feedback"]
+        self.withholds = run.rule is None or run.rule.withholds
         self.stale = run.is_changed
         self.training_length: int | None = self.settings.get("data.max_length")
         self.scores = self._scores()
@@ -42,7 +44,7 @@ class Record:
     def shown_task(self) -> Task:
         """The task whose examples are drawn. Of a rule's made-up rows, it keeps any whose answers are not in doubt."""
         task = self.run.task
-        if not (task.from_file and task.is_exact):
+        if not (isinstance(task, FileTask) and self.withholds):
             return task
         inputs = [row.input for row in task.excerpt() if task.can_read(row.input)]
         sure = {text for text, (_, doubt) in zip(inputs, self.run.answers(inputs), strict=True) if doubt is None}

@@ -20,7 +20,6 @@ from rulebound.nn.transformer import Transformer
 from rulebound.runs.run import Run
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.layouts.fixed import FixedLayout
-from rulebound.structure.layouts.trace import TraceLayout
 from rulebound.training.devices import threads
 
 _INPUTS = ("tokens", "segments", "levels", "features")
@@ -38,17 +37,11 @@ class _Graph(nn.Module):
         return self.model(replace(self.example, **inputs), sparse=False)
 
 
-def check_exact(run: Run) -> None:
-    if not run.task.is_exact:
-        raise RuleboundError(
-            f"{run.path}: an approximate run answers by a search over its models, and cannot be exported. Copy its "
-            f"folder, and open that with rulebound.load."
-        )
-
-
 def export_run(run: Run, out: Path, overwrite: bool) -> dict[str, Any]:
     """Write the file only once onnxruntime has agreed with torch on other problems than the traced ones."""
-    check_exact(run)
+    if run.rule is not None:
+        with run.naming_errors():
+            run.rule.check_exportable()
     run.check_unaltered()
     if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise missing_extra("export", "onnx")
@@ -93,8 +86,8 @@ def export_run(run: Run, out: Path, overwrite: bool) -> dict[str, Any]:
 
 def _sample(run: Run, seed: int) -> Coordinates:
     task, random = run.task, Random(f"export/{seed}")
-    # A machine's model trains on single steps, but is used on whole traces.
-    whole = isinstance(task.layout, TraceLayout)
+    # A file's model may train on single steps, but is used on whole rows.
+    whole = task.from_file
     coordinates = (task.batch(task.sample(random, 3)) if whole else task.draw_batch(random, 3)).coordinates
     hints = None if run.model.positions is None else run.model.positions.hints
     return coordinates if hints is None else hints.insert(coordinates)[0]

@@ -8,8 +8,11 @@ import pydantic
 from rulebound.certificate.certifier import Certificate
 from rulebound.errors import RuleboundError
 from rulebound.files import read_versioned
+from rulebound.rules import registry as _registry  # noqa: F401 (it registers the kinds' tasks and layouts)
+from rulebound.rules.shared.rule import LAYOUT as LAYOUT
+from rulebound.rules.shared.rule import QUESTIONS as QUESTIONS
+from rulebound.rules.shared.verdict import Verdict
 from rulebound.runs.own_classes import as_stored, restored_layout, restored_relations, with_subclasses
-from rulebound.runs.verdict import Verdict
 from rulebound.settings import Settings
 from rulebound.structure.example import Example
 from rulebound.structure.layouts.stored import StoredLayout
@@ -33,9 +36,7 @@ METRICS = "metrics.jsonl"
 RESULTS = "results.json"
 REPORT = "report.html"
 CHECKPOINT = "checkpoint.safetensors"
-LAYOUT = "layout.toml"
 EVIDENCE = "evidence.safetensors"
-QUESTIONS = "questions.csv"
 EXPORT = "model.onnx"
 TENSORBOARD = "tensorboard"
 

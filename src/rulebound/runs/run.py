@@ -8,20 +8,20 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple, cast, overload
+from typing import Any, overload
 
 import torch
 
 from rulebound.analysis import evaluation
 from rulebound.analysis.inspection import Inspection, inspect_model
 from rulebound.certificate.certifier import MAX_CONTEXTS, Certificate, Certifier, identify
-from rulebound.certificate.inferred import certify_inferred
-from rulebound.certificate.tables import table_fingerprint
-from rulebound.certificate.validity import withdraw_if_contradicted, withdraw_if_stale, withdraw_if_unvouched
+from rulebound.certificate.validity import (
+    changed_proof,
+    withdraw_if_contradicted,
+    withdraw_if_stale,
+    withdraw_if_unvouched,
+)
 from rulebound.errors import DoubtError, InputError, RuleboundError, RuleboundWarning, quote
-from rulebound.evidence.confidence import Calibration, Ranking
-from rulebound.evidence.machines import MachineEvidence
-from rulebound.evidence.record import Evidence
 from rulebound.example_files.pairs import Pairs
 from rulebound.example_files.tables import FileOptions
 from rulebound.files import as_path, parse_json, read_text
@@ -29,15 +29,16 @@ from rulebound.nn.ensemble import joined
 from rulebound.nn.transformer import Transformer
 from rulebound.nn.weights import load_weights, read_tensors
 from rulebound.plugins import Plugins, load_plugins
+from rulebound.rules.shared.file_task import FileTask
+from rulebound.rules.shared.rule import Prediction, Ranker, Ranking, Rule
+from rulebound.rules.shared.verdict import HELD_OUT_SPLIT, Verdict
 from rulebound.runs import folder as files
+from rulebound.runs import legacy
 from rulebound.runs.folder import Config, Results
 from rulebound.runs.notebook import summary_html
 from rulebound.runs.replacement import read_whole
-from rulebound.runs.verdict import HELD_OUT_SPLIT
-from rulebound.structure.example import Example
-from rulebound.structure.window_table import WindowTable
-from rulebound.tasks.bases.approximate import MAX_BEAM, Approximate
-from rulebound.tasks.bases.discovered import Discovered
+from rulebound.runs.stored_rule import read_rule
+from rulebound.tasks.abilities import InColumns
 from rulebound.tasks.bases.shaped import FORMAT_SETTINGS
 from rulebound.tasks.machine import Machine
 from rulebound.tasks.registry import import_machine, users_code
@@ -46,14 +47,6 @@ from rulebound.training.build_model import build_model, wanted_pairs
 from rulebound.training.devices import threads
 
 _TEXTS = (files.RESULTS, files.METRICS)
-_NO_RECORD = "the release that trained this run kept no record of its rows to check answers against; train it again"
-
-
-class Prediction(NamedTuple):
-    """A model's answer, and why the rows that it learned from do not vouch for it, or None."""
-
-    answer: str
-    doubt: str | None
 
 
 class Run:
@@ -78,12 +71,22 @@ class Run:
         members = [build_model(recipe, self.task, self.seed, plain=True) for _ in range(recipe.training.members)]
         self.model: Transformer = joined(members).eval()
         load_weights(self.model, read_tensors(weights)[0], weights)
-        self._evidence: Evidence | MachineEvidence | Calibration | None = None
-        if self.task.from_file and (self._config.format_version > 1 or (source / files.EVIDENCE).exists()):
-            self._evidence = Evidence.read(source / files.EVIDENCE, self.model, self.task)
+        self.rule = self._read_rule(source / files.EVIDENCE)
+        if self.rule is not None:
+            self.task = self.rule.task()
         # These are read now, since the folder may hold another run by the time they are wanted.
         self._texts = {name: _text_or_error(source / name) for name in _TEXTS if (source / name).exists()}
         self._altered = self._altered_file()
+
+    def _read_rule(self, path: Path) -> Rule | None:
+        version = self._config.format_version
+        if isinstance(self.task, FileTask):
+            self.task.has_made_up_rows = version > 2
+        elif not self._config.recipe.training.rule:
+            return None
+        if version == 1 and not path.exists():
+            return legacy.unrecorded_window(self.task, self.path)
+        return read_rule(path, self.task, self.model)
 
     def _altered_file(self) -> str | None:
         """A file that decides answers, and that the hashes among the results show to have changed since training."""
@@ -97,8 +100,7 @@ class Run:
         # Version 1 takes some relations from its task again, and evidence has a checksum of its own from version 3.
         if version > 1 and found["structure_sha256"] != stored.structure_sha256:
             return files.CONFIG
-        table = self.window_table if version == 2 and stored.machine_sha256 else None
-        return files.EVIDENCE if table and table_fingerprint(table) != stored.machine_sha256 else None
+        return files.EVIDENCE if version == 2 and legacy.is_table_altered(self.rule, stored) else None
 
     def check_unaltered(self, advice: str = "") -> None:
         """Raise an error if a file that decides answers was damaged or edited after training."""
@@ -140,14 +142,17 @@ class Run:
         return wanted_pairs(self._config.recipe, self.task, self.seed)
 
     @property
-    def evidence(self) -> Evidence | MachineEvidence | Calibration | None:
-        """What the rows of a run's file vouch for, if it keeps a record of them."""
-        return self._evidence
+    def verdict(self) -> Verdict | None:
+        """What was said of the rule of a run from a file."""
+        return self._stored.verdict
 
-    @cached_property
-    def window_table(self) -> WindowTable | None:
-        """The rule that the rows of a window's file show. Other runs have none, nor have those of format 1."""
-        return self._evidence.rule(self.task.column_layout().format) if isinstance(self._evidence, Evidence) else None
+    @contextmanager
+    def naming_errors(self) -> Iterator[None]:
+        """Put the run's folder before an error of its rule, which does not know it."""
+        try:
+            yield
+        except RuleboundError as error:
+            raise RuleboundError(f"{self.path}: {error}") from None
 
     def untrained(self) -> Transformer:
         """The model as it was before the first step."""
@@ -160,9 +165,9 @@ class Run:
         It has the stored certificate only while that applies to the model and the task.
         """
         stored = self._stored.certificate
-        table = self.window_table if stored.machine_sha256 else None
+        why_stale = partial(changed_proof, self.task) if self.rule is None else self.rule.why_stale
         with users_code("the machine"):
-            certificate = withdraw_if_stale(stored, self.model, self.task, table)
+            certificate = withdraw_if_stale(stored, self.model, self.task, why_stale)
         return {"run": str(self.path), **self._stored.model_copy(update={"certificate": certificate}).to_dict()}
 
     @cached_property
@@ -221,36 +226,24 @@ class Run:
             raise RuleboundError("--guess gives the answers in doubt, and --strict withholds them. Choose one.")
         if not guess:
             self.check_unaltered(" If you edited it on purpose, --guess gives its answers.")
-        return strict or (self.task.is_exact and not guess)
+        return strict or (not guess and (self.rule is None or self.rule.withholds))
 
     def answers(self, inputs: str | Iterable[str]) -> list[Prediction]:
         """For each input, the answer and the doubt about it: what `predict --json` prints."""
-        if isinstance(self._evidence, Calibration):
-            return [Prediction(one.answer, one.doubt) for one in self.rank(inputs, top=1)]
         with self._answering(inputs) as texts:
-            answers = self.task.answers(self.model, texts)
-            doubts = [own for _, own in answers]
-            answered = [Example(text, answer) for text, (answer, _) in zip(texts, answers, strict=True)]
-            if self.general_doubt:
-                doubts = [self.general_doubt] * len(answered)
-            elif isinstance(self._evidence, MachineEvidence):
-                doubts = [self._evidence.doubt(*row, own) for row, own in zip(answered, doubts, strict=True)]
-            elif self._evidence is not None:
-                doubts = self._evidence.doubts(self.task, answered)
-        return [Prediction(row.output, doubt) for row, doubt in zip(answered, doubts, strict=True)]
+            answers = self.task.answers(self.model, texts) if self.rule is None else self.rule.answer(self.model, texts)
+        return [Prediction(answer, self._damage or doubt) for answer, doubt in answers]
 
     def rank(self, inputs: str | Iterable[str], top: int = 5) -> list[Ranking]:
         """For each input of an approximate run: its `answer`, `doubt` and `confidence`, and up to `top` answers.
 
         Each of those is an `answer` with its `confidence`. Answers that are too unlikely for the search are left out.
         """
-        if not isinstance(self._evidence, Calibration):
+        if not isinstance(self.rule, Ranker):
             raise RuleboundError(f"--top: {self.path} has one answer for each input. Only an approximate run has more.")
-        if not isinstance(top, int) or not 1 <= top <= MAX_BEAM:
-            raise RuleboundError(f"--top must be from 1 to {MAX_BEAM}, not {top!r}.")
         with self._answering(inputs) as texts:
-            rankings = self._evidence.rank(cast(Approximate, self.task), self.model, texts, top)
-        return [ranking._replace(doubt=self.general_doubt or ranking.doubt) for ranking in rankings]
+            rankings = self.rule.rank(self.model, texts, top)
+        return [ranking._replace(doubt=self._damage or ranking.doubt) for ranking in rankings]
 
     def inspect(self, text: str, answer: str | None = None, *, member: int = 0) -> Inspection:
         """Attention and activations by layer and head, on one input and the answer that the model writes for it.
@@ -276,11 +269,9 @@ class Run:
             raise
 
     @property
-    def general_doubt(self) -> str | None:
+    def _damage(self) -> str | None:
         """A reason to doubt every answer."""
-        if self._altered:
-            return f"{self._altered} was damaged or edited after training"
-        return _NO_RECORD if self.task.from_file and self._evidence is None else None
+        return self._altered and f"{self._altered} was damaged or edited after training"
 
     def evaluate(
         self,
@@ -303,7 +294,7 @@ class Run:
         """
         recipe = self._config.recipe.with_data(settings or {})
         task = self._config.model_copy(update={"recipe": recipe}).make_task("--set") if settings else self.task
-        for key in FORMAT_SETTINGS if task.is_exact else recipe.data.keys() - {"beam"}:
+        for key in FORMAT_SETTINGS if self.rule is None else self.rule.fixed_settings(recipe.data):
             if recipe.data.get(key) != self._config.recipe.data.get(key):
                 raise RuleboundError(f"--set: data.{key} is part of the format that this model was trained on.")
         given = evaluation.data_file(data, FileOptions(input_column, output_column, delimiter, header, sheet))
@@ -318,6 +309,7 @@ class Run:
                 given,
                 recipe.evaluation.count if count is None else count,
                 seed,
+                evaluation.warn_of_conflicts if self.rule is None else self.rule.check_rows,
             )
 
     def _measured_scores(self, other_settings: bool) -> evaluation.Scores:
@@ -339,45 +331,26 @@ class Run:
         `rule`, a machine or its `module:name`, stands in for the task's own. Without one, a run from a file is checked
         against the rule that was inferred from its rows.
         """
-        task = self.task
-        if rule is not None and task.is_exact:
-            if isinstance(self._evidence, MachineEvidence):
-                raise RuleboundError(
-                    f"--rule: {self.path} writes the trace of the machine that was inferred from its file, and can be "
-                    f"certified only against that. Leave --rule out, and read the machine with `rulebound explain`."
-                )
-            try:
-                task.column_layout()
-            except RuleboundError:
-                raise RuleboundError(f"--rule: {self.path} does not write its answer in columns.") from None
-            task = copy.copy(task)
-            task.machine = machine = import_machine(rule)
-            if isinstance(task, Discovered) and self._config.format_version > 2:
-                # The stored answers are the model's own. A rule that differs from them is a matter for the certificate.
-                with users_code("the machine"):
-                    answers = {row.input: machine.answer(task.layout.format, row.input) for row in task.rows}
-                task.rows = [Example(text, one) for text, one in answers.items() if one is not None] or task.rows
+        if rule is not None and self.rule is None and not isinstance(self.task, InColumns):
+            raise RuleboundError(f"--rule: {self.path} does not write its answer in columns.")
+        reference = None if rule is None else import_machine(rule)
         if max_contexts is not None and max_contexts < 1:
             raise RuleboundError(f"The limit on contexts must be at least 1, not {max_contexts}.")
         with threads(self._config.recipe.training.threads), users_code("the machine"):
-            certificate = self._certificate(task, max_contexts or MAX_CONTEXTS)
+            certificate = self._certificate(reference, max_contexts or MAX_CONTEXTS)
         if rule is None and files.RESULTS in self._texts and self._stored.verdict is not None:
             return withdraw_if_unvouched(certificate, self._stored.verdict.verdict)
         # The rows of a file may hold wrong labels. They are no test split, and the verdict speaks of them.
         measured = files.RESULTS in self._texts and self._stored.verdict is None and not self.is_changed
         return withdraw_if_contradicted(certificate, self._stored.splits) if measured else certificate
 
-    def _certificate(self, task: Task, max_contexts: int) -> Certificate:
-        if task.machine is None and isinstance(self._evidence, Evidence):
-            assert self.window_table is not None
-            is_usual = partial(self._evidence.is_usual, task)
-            return certify_inferred(self.model, task, self.window_table, max_contexts, is_usual)
-        if task.machine is None and task.from_file and self._evidence is None:
-            reason = (
-                f"{self.path} was made by a release that kept no record of its rows, so it has no inferred rule to "
-                f"check the weights against. Train it again, or give the rule with --rule."
-            )
-            return Certificate.model_validate({"status": "unsupported", "reason": reason, **identify(self.model, task)})
+    def _certificate(self, reference: Machine | None, max_contexts: int) -> Certificate:
+        if self.rule is not None:
+            return self.rule.certify(self.model, reference or self.task.machine, max_contexts)
+        task = self.task
+        if reference is not None:
+            task = copy.copy(task)
+            task.machine = reference
         return Certifier(task, max_contexts).check(self.model)[0]
 
 

@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -17,16 +17,17 @@ from rulebound.errors import RuleboundError
 from rulebound.files import clear_partials, remove_atomically, sha256_of, write_atomically, write_json
 from rulebound.nn.transformer import Transformer
 from rulebound.nn.weights import with_checksum
+from rulebound.rules.registry import kind_named
+from rulebound.rules.shared.file_task import FileTask
+from rulebound.rules.shared.made_up import made_up_rows
+from rulebound.rules.shared.rule import Candidate
 from rulebound.runs import folder as files
 from rulebound.runs import replacement
 from rulebound.runs.claim import claim
 from rulebound.runs.folder import Config, Feedback, Results
-from rulebound.runs.made_up import made_up_rows
 from rulebound.runs.run import Run
-from rulebound.runs.verdict import Verdict
-from rulebound.runs.window_certificate import window_certificate
-from rulebound.tasks.bases.discovered import FileTask
-from rulebound.tasks.task import Task
+from rulebound.runs.stored_rule import rule_bytes
+from rulebound.tasks.abilities import EnsembleTask
 from rulebound.training.callbacks import Callback
 from rulebound.training.devices import choose_device, threads
 from rulebound.training.feasibility import check_evaluation, check_members, check_model
@@ -36,13 +37,12 @@ from rulebound.training.ranks import Ranks
 from rulebound.training.recipe import FREE_ON_RESUME
 from rulebound.training.tensorboard import check_tensorboard
 
-Files = Mapping[str, str | bytes]
-
 
 class Making:
     """A run that is being made at `place`: its own folder, or aside in that of the run which it is to replace."""
 
-    def __init__(self, trainer: Trainer, folder: Path, place: Path) -> None:
+    def __init__(self, trainer: Trainer, folder: Path, place: Path, candidate: Candidate | None) -> None:
+        self.candidate = candidate
         self.trainer = trainer
         self.folder = folder
         self.place = place
@@ -66,11 +66,9 @@ class Making:
             raise DivergedError(f"{error} The run in {self.folder} is unchanged.") from None
         return trainer.model.cpu().eval()
 
-    def write(self, verdict: Verdict | None = None, extra_files: Files | None = None) -> None:
-        """Finish the run. One from a file has a `verdict`, and the content of some of `folder.OPTIONAL_FILES`."""
-        self.trainer.ranks.decide(
-            lambda: _finish(self.trainer, self._certificate, self.place, verdict, extra_files or {})
-        )
+    def write(self) -> None:
+        """Finish the run, and its rule if it has one."""
+        self.trainer.ranks.decide(lambda: _finish(self.trainer, self._certificate, self.place, self.candidate))
 
 
 def train_run(
@@ -99,25 +97,29 @@ def making(
     device: str = "cpu",
     resume: bool = False,
     overwrite: bool = False,
-    task: Task | None = None,
+    candidate: Candidate | None = None,
     together: bool = False,
 ) -> Iterator[Making]:
     """Check the settings and hold the folder while the caller trains and writes the run.
 
     With `overwrite`, a run that is in the folder stays until the new one is complete. A run from a file brings the
-    `task` that holds the file's rows. Under torchrun, all ranks train `together`.
+    `candidate` whose task holds the file's rows. Under torchrun, all ranks train `together`.
     """
     if resume and overwrite:
         raise RuleboundError("--resume keeps a run and --overwrite replaces it; pass only one of them.")
-    recipe, has_splits = config.recipe, task is None
-    task = task or config.make_task("The run's settings")
+    recipe, has_splits = config.recipe, candidate is None
+    if candidate is None and recipe.training.rule:
+        candidate = kind_named(recipe.training.rule, "training.rule").for_task(config.make_task("The run's settings"))
+    task = config.make_task("The run's settings") if candidate is None else candidate.task()
     if recipe.training.tensorboard:
         check_tensorboard()
     found = choose_device(device, recipe, task)
     ranks = Ranks.join(found) if together else Ranks()
     with ranks.watching(), ExitStack() as held:
         _check_ranks(ranks, config, folder)
-        trainer = (Trainer if task.is_exact else MemberTrainer)(recipe, task, config.seed, found, None, ranks)
+        trainer = (MemberTrainer if isinstance(task, EnsembleTask) else Trainer)(
+            recipe, task, config.seed, found, None, ranks
+        )
         held.enter_context(threads(recipe.training.threads))
         check_model(trainer.model, task)
         check_members(task, recipe)
@@ -129,7 +131,7 @@ def making(
             return str(_begin(config, folder, resume).relative_to(folder))
 
         place = folder / ranks.decide(begin)
-        yield Making(trainer, folder, place)
+        yield Making(trainer, folder, place, candidate)
         ranks.decide(lambda: (place / files.CHECKPOINT).unlink(missing_ok=True))
         if place != folder:
             ranks.decide(lambda: replacement.commit(folder))
@@ -177,21 +179,20 @@ def _check_ranks(ranks: Ranks, config: Config, folder: Path) -> None:
         raise RuleboundError("All ranks train one run, so each needs the same settings, seed and --out.")
 
 
-def _finish(
-    trainer: Trainer, certificate: Certificate, folder: Path, verdict: Verdict | None, extra_files: Files
-) -> None:
+def _finish(trainer: Trainer, certificate: Certificate, folder: Path, candidate: Candidate | None) -> None:
     """Store the final weights. Only then is the model scored on test splits, so they cannot steer anything."""
     recipe, progress = trainer.recipe, trainer.progress
     model = trainer.model.cpu().eval()
-    for name, content in extra_files.items():
-        if name == files.EVIDENCE and isinstance(content, bytes):
-            content = with_checksum(content)
-        write_atomically(folder / name, content)
-    if isinstance(trainer.task, FileTask):
-        config = Config.read(folder).model_copy(update={"examples": tuple(made_up_rows(trainer.task, model))})
+    rule, verdict, editable = (None, None, {}) if candidate is None else candidate.finish(model)
+    task = trainer.task if rule is None else rule.task()
+    for name, text in editable.items():
+        write_atomically(folder / name, text)
+    if isinstance(task, FileTask):
+        config = Config.read(folder).model_copy(update={"examples": tuple(made_up_rows(task, model))})
         write_json(folder / files.CONFIG, config.model_dump(mode="json"))
-    if files.EVIDENCE in extra_files:
-        certificate = window_certificate(model, trainer.task, folder) or certificate
+    if rule is not None:
+        write_atomically(folder / files.EVIDENCE, rule_bytes(rule))
+        certificate = rule.first_certificate(model)
     write_atomically(folder / files.METRICS, "".join(json.dumps(entry) + "\n" for entry in progress.metrics))
     write_atomically(folder / files.WEIGHTS, with_checksum(safetensors.torch.save(model.state_dict())))
 
@@ -199,7 +200,7 @@ def _finish(
         # Where decoding remembers contexts, it runs the model so little that a card would only add delay.
         if recipe.evaluation.on_device and why_no_contexts(model) is not None:
             model = copy.deepcopy(model).to(trainer.device)
-        return evaluation.evaluate(model, trainer.task, recipe.evaluation.lengths, recipe.evaluation.count)
+        return evaluation.evaluate(model, task, recipe.evaluation.lengths, recipe.evaluation.count)
 
     feedback = None
     if trainer.before_feedback is not None:
@@ -218,13 +219,13 @@ def _finish(
         ranks=trainer.ranks.size,
         splits=splits,
         verdict=verdict,
-        analysis=trainer.task.analyse_model(model),
+        analysis=task.analyse_model(model),
         certificate=withdraw_if_unvouched(certificate, verdict.verdict)
         if verdict
         else withdraw_if_contradicted(certificate, splits),
         feedback=feedback,
         stops=progress.stops,
         stopped=progress.stopped,
-        files_sha256={name: sha256_of(folder / name) for name in files.EDITABLE_FILES if name in extra_files},
+        files_sha256={name: sha256_of(folder / name) for name in editable},
     )
     write_json(folder / files.RESULTS, results.model_dump(mode="json"))

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rulebound.blocks import Table
 from rulebound.errors import RuleboundError, RuleboundWarning
 from rulebound.files import read_text, read_versioned
-from rulebound.reporting.table import Table
 from rulebound.runs import folder as files
 from rulebound.runs.run import Run
 from rulebound.sweeps.summary import figures_of, spread

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rulebound.blocks import Table
 from rulebound.discovery.pipeline import learn
 from rulebound.errors import RuleboundError
 from rulebound.files import (
@@ -24,7 +25,6 @@ from rulebound.files import (
 )
 from rulebound.launch import launched_ranks
 from rulebound.plugins import load_plugins, modules_behind
-from rulebound.reporting.table import Table
 from rulebound.runs import folder as files
 from rulebound.runs.folder import Config
 from rulebound.runs.run import Run

@@ -15,9 +15,6 @@ from rulebound.tasks.arithmetic.low_data import LowDataAddition, LowDataMultipli
 from rulebound.tasks.arithmetic.multi_addition import MultiAddition
 from rulebound.tasks.arithmetic.multiplication import Multiplication
 from rulebound.tasks.arithmetic.nx2 import Nx2
-from rulebound.tasks.bases.approximate import APPROXIMATE, Approximate
-from rulebound.tasks.bases.discovered import DISCOVERED, Discovered
-from rulebound.tasks.bases.traced import TRACED, Traced
 from rulebound.tasks.boolean.gotu import GOTU_TASKS
 from rulebound.tasks.chomsky import CHOMSKY_TASKS
 from rulebound.tasks.images.task import Images
@@ -53,6 +50,9 @@ TASKS: dict[str, type[Task]] = {
     **PROBE_TASKS,
 }
 
+FILE_TASKS: dict[str, type[Task]] = {}
+"""The tasks of users' files, which each kind of rule registers."""
+
 _imported: dict[str, type[Task]] = {}
 """What the caller has named explicitly. A name in a run or a recipe file is only ever looked up here."""
 
@@ -67,13 +67,7 @@ def listed_name(name: str) -> str:
 
 
 def task_type(name: str) -> type[Task]:
-    known: dict[str, type[Task]] = {
-        **TASKS,
-        DISCOVERED: Discovered,
-        TRACED: Traced,
-        APPROXIMATE: Approximate,
-        **_imported,
-    }
+    known = {**TASKS, **FILE_TASKS, **_imported}
     if name in known:
         return known[name]
     if is_imported(name):

@@ -1,6 +1,5 @@
 """What the trainer, the evaluation and the commands need to know of a task."""
 
-import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -8,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +20,6 @@ from rulebound.structure.coordinates import NO_TARGET, Coordinates
 from rulebound.structure.example import Example
 from rulebound.structure.format import MALFORMED
 from rulebound.structure.layout import Layout
-from rulebound.structure.layouts.columns import ColumnLayout
 from rulebound.structure.relation import Relation
 from rulebound.tasks.machine import Machine
 
@@ -111,7 +109,7 @@ class TensorSource(Protocol):
 class Task(ABC):
     """Draws examples, turns them into batches, and says how a model is scored and how it answers.
 
-    Shared code never asks what class a task has. It calls one of the methods here, whose defaults promise nothing.
+    Shared code calls the methods here, whose defaults promise nothing. What only some tasks can do is in `abilities`.
     """
 
     settings_type: ClassVar[type[Settings]] = Settings
@@ -128,9 +126,6 @@ class Task(ABC):
 
     from_file: ClassVar[bool] = False
     """Whether the problems are the rows of a user's file, and not drawn by code."""
-
-    is_exact: ClassVar[bool] = True
-    """Whether the answers are meant to follow a rule without exceptions. If not, several models may answer together."""
 
     defers_certificate: ClassVar[bool] = False
     """Whether training leaves the certificate to `certify`, since it is known to take long and to prove nothing."""
@@ -159,10 +154,6 @@ class Task(ABC):
     def draw_batch(self, random: Random, count: int) -> Batch:
         """A task can skip the detour through text here."""
         return self.batch(self.sample(random, count))
-
-    def batch_at_once(self, examples: Sequence[Example]) -> Batch:
-        """What `batch` gives, sooner if the task has a way."""
-        return self.batch(examples)
 
     def check(self, settings: ModelSettings) -> None:
         """Refuse a model that cannot answer this task."""
@@ -294,25 +285,6 @@ class Task(ABC):
         """Whether what is written before a `final_answer` is a scratchpad of the task's making. Reports say so."""
         return True
 
-    def excerpt(self) -> Sequence[Example]:
-        """Some of the rows, if the problems are the rows of a file."""
-        return ()
-
-    def member(self, number: int) -> Self:
-        """The task as one member of an ensemble learns it."""
-        return self
-
-    def held_out_batches(self) -> list[Batch]:
-        """Rows that a member does not train on, and by which it may stop."""
-        return []
-
-    def compare_rows(self, examples: Sequence[Example], place: str) -> None:  # noqa: B027
-        """Warn if examples to score seem to be written in another way than those of training."""
-
-    def keeping_rows(self, wanted: Callable[[Example], bool]) -> Self:
-        """A copy that draws only the `wanted` rows, if its problems are the rows of a file."""
-        return copy.copy(self)
-
     def restore(self, layout: Layout, relations: Sequence[Relation], rows: Sequence[Example], place: str) -> None:
         """Take the layout, the relations and the rows that the run at `place` stores, for the task's own."""
         if type(self.layout) is not type(layout):
@@ -333,33 +305,9 @@ class Task(ABC):
             raise RuleboundError("this task does not write its answers token by token.")
         return codec.room(codec.encode(text)[1])
 
-    def can_read(self, text: str) -> bool:
-        """Whether an input has the task's form, as far as can be told without a model."""
-        return True
-
     def dense_decoding(self) -> DenseDecoding:
         """When answering attends to all tokens, and so is bound by the limit on their number."""
         return "never"
-
-    def column_layout(self) -> ColumnLayout:
-        """The layout, of a task that writes its answer in columns."""
-        raise RuleboundError("this task does not write its answer in columns.")
-
-    def overridden_step(self) -> str | None:
-        """A method between text and tokens that is not the plain one of columns, which a certificate assumes."""
-        return "batch"
-
-    def overridden_trace_step(self) -> str | None:
-        """As `overridden_step`, for the plain way of writing a machine's trace."""
-        return "predict"
-
-    def own_target(self, example: Example) -> list[int] | None:
-        """The tokens that the model should write, or None if the layout's format alone fixes them."""
-        return None
-
-    def fits_training(self, example: Example) -> bool:
-        """Whether a counterexample is no longer than training's problems, and so may be fed back."""
-        return False
 
     def read_file(self, path: Path) -> dict[str, Example] | None:
         """The examples, by their place, of a file in a format of the task's own. None for an ordinary file."""

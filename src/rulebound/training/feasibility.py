@@ -12,6 +12,7 @@ from rulebound.nn.prior import MaskPrior
 from rulebound.nn.readouts import Readout
 from rulebound.nn.transformer import Transformer
 from rulebound.structure.coordinates import Coordinates
+from rulebound.tasks.abilities import EnsembleTask
 from rulebound.tasks.task import Split, Task
 from rulebound.training.own_parts import check_own_parts
 from rulebound.training.recipe import Recipe
@@ -29,9 +30,9 @@ def check_model(model: Transformer, task: Task) -> None:
 
 def check_members(task: Task, recipe: Recipe) -> None:
     training = recipe.training
-    if task.is_exact and (training.members > 1 or training.patience or training.average):
+    if not isinstance(task, EnsembleTask) and (training.members > 1 or training.patience or training.average):
         raise RuleboundError("training.members, patience and average are for a file with --approximate.")
-    if not task.is_exact and (training.pool or not training.steps):
+    if isinstance(task, EnsembleTask) and (training.pool or not training.steps):
         raise RuleboundError("An approximate run needs training.steps of at least 1, and no training.pool.")
 
 

@@ -29,6 +29,7 @@ from rulebound.progress import track
 from rulebound.settings import Settings
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.example import Example
+from rulebound.tasks.abilities import in_columns
 from rulebound.tasks.task import Task
 from rulebound.training.batches import BatchSource
 from rulebound.training.build_model import build_model, symbol_policy, wanted_pairs
@@ -150,7 +151,9 @@ class Trainer:
 
     def _check(self) -> Round:
         certificate, weak = self.certifier.check(copy.deepcopy(self.model).cpu())
-        short = [example for example in weak if self.task.fits_training(example)][:_COUNTEREXAMPLES_PER_ROUND]
+        short = [example for example in weak if in_columns(self.task).fits_training(example)][
+            :_COUNTEREXAMPLES_PER_ROUND
+        ]
         return Round(step=self.progress.step, certificate=certificate, counterexamples=short)
 
     def _train_stage(self) -> None:

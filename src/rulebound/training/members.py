@@ -15,6 +15,7 @@ from rulebound.nn.transformer import Transformer, evaluating
 from rulebound.nn.weights import load_weights
 from rulebound.progress import track
 from rulebound.structure.coordinates import NO_TARGET
+from rulebound.tasks.abilities import EnsembleTask
 from rulebound.tasks.task import Batch
 from rulebound.training.batches import BatchSource
 from rulebound.training.build_model import build_model
@@ -44,17 +45,18 @@ class MemberTrainer(Trainer):
         return self.certifier.check(self.model)[0]
 
     def _train_stage(self) -> None:
-        training, progress = self.recipe.training, self.progress
+        training, progress, ensemble = self.recipe.training, self.progress, self.task
+        assert isinstance(ensemble, EnsembleTask)
         with track("Training", training.members * training.steps) as advance:
             advance(len(progress.stops) * training.steps)
             while (number := len(progress.stops)) < training.members:
-                task, start = self.task.member(number), progress.stops[-1].step if number else 0
+                task, start = ensemble.member(number), progress.stops[-1].step if number else 0
                 if number and progress.step == start:
                     seed = Random(f"member/{self.seed}/{number}").getrandbits(62)
                     self.model.load_state_dict(build_model(self.recipe, task, seed).state_dict())
                     self.optimiser = Optimiser(self.model, training)
                 self.batches = BatchSource(self.recipe, task, self.model, self.seed, self.device)
-                held_out = task.held_out_batches() if training.patience else []
+                held_out = ensemble.held_out_batches(number) if training.patience else []
                 advance(progress.step - start)
                 while (done := progress.step - start) < training.steps and not self._ends_early(start):
                     self.reshape(start)

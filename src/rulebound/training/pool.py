@@ -12,6 +12,7 @@ from rulebound.errors import RuleboundError, quote
 from rulebound.structure.coordinates import NO_TARGET, PADDING, POSITION, Coordinates
 from rulebound.structure.example import Example
 from rulebound.structure.pattern import KeyIndex
+from rulebound.tasks.abilities import InColumns
 from rulebound.tasks.task import Batch, Task
 
 _SYMBOLS_PER_CHUNK = 50_000
@@ -59,7 +60,8 @@ def collect_contexts(task: Task, examples: Sequence[Example], blind: bool) -> Di
         if relation.reads is None or POSITION in relation.reads:
             needs = "may need" if relation.reads is None else "needs"
             raise RuleboundError(f"training.pool: {quote(relation.label)} {needs} the whole sequence. Set it to 0.")
-    chunks = [_distinct(*_cut(task, task.batch_at_once(chunk), blind)) for chunk in _chunks(examples)]
+    batch = task.batch_at_once if isinstance(task, InColumns) else task.batch
+    chunks = [_distinct(*_cut(task, batch(chunk), blind)) for chunk in _chunks(examples)]
     cells = _stacked([windows.cells for windows, _ in chunks])
     targets, counts = (torch.cat([windows[part] for windows, _ in chunks]) for part in (1, 2))
     return _distinct(DistinctContexts(cells, targets, counts), np.concatenate([codes for _, codes in chunks]))[0]

@@ -41,6 +41,9 @@ class PriorSettings(Settings):
 class TrainingSettings(Settings):
     steps: int = Field(default=1000, ge=0, le=10**9)
     batch_size: int = Field(default=32, ge=1, le=65536)
+    rule: str = ""
+    """The kind of rule that a coded task's model is hardened into after training, if any."""
+
     members: int = Field(default=1, ge=1, le=100)
     patience: int = Field(default=0, ge=0, le=10)
     average: Share = 0.0

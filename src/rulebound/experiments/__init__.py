@@ -1,0 +1,1 @@
+"""What `reproduce` and `bench` measure."""

@@ -1,0 +1,30 @@
+"""Training seeds in a stack, beside training them one after another."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from rulebound.experiments.speed.timing import timed
+from rulebound.experiments.speed.training import make_trainer, own_step, repeated
+from rulebound.training.hardware import tuned
+from rulebound.training.stack import Stack
+
+_SEEDS, _STEPS = 16, 20
+
+
+def stacking() -> dict[str, Any]:
+    """Whole steps of the default adder, whose width is 32. Scoring and certifying each run are not timed."""
+    alone, together = ([make_trainer("addition", "default", {}, seed) for seed in range(_SEEDS)] for _ in range(2))
+
+    def one_by_one() -> None:
+        for trainer in alone:
+            with tuned(trainer.model, trainer.recipe.training):
+                repeated(partial(own_step, trainer), _STEPS)
+
+    cases: dict[str, Callable[[], None]] = {
+        "alone": one_by_one,
+        "stacked": partial(repeated, Stack(together).step, _STEPS),
+    }
+    seconds, _ = timed(cases)
+    figures = {f"{name}_seconds_per_seed_and_step": value / _SEEDS / _STEPS for name, value in seconds.items()}
+    return {f"{_SEEDS} seeds": figures | {"share_of_the_time_alone": seconds["stacked"] / seconds["alone"]}}

@@ -1,0 +1,139 @@
+"""`reproduce machines`: rules with hidden state, learned from files, beside a plain transformer and AALpy."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from random import Random
+from statistics import median
+
+from rulebound.blocks import Table
+from rulebound.experiments.claim import Options
+from rulebound.experiments.studies import automata_rival, plain_rival
+from rulebound.experiments.studies.discovery import NAMED, NOISY_TITLE, Outcome, Trial, remembered, tabulate, try_rule
+from rulebound.experiments.studies.further_rules import FURTHER
+from rulebound.experiments.studies.machine_rules import EVERYDAY, FORMATS, MACHINES, PASSES, UNBOUNDED, random_machine
+from rulebound.sweeps.workers import run_all
+
+_ROWS, _FEW_ROWS = 5000, 30
+_TESTS = 200
+_COLUMNS = (
+    "verdict",
+    "hypothesis",
+    "needs",
+    "states",
+    "right",
+    "doubted",
+    "wrong and not doubted",
+    "certificate",
+    "CPU s",
+)
+
+_RANDOM = {f"random-{seed}": random_machine(seed) for seed in range(1000, 1040)}
+_COMPARED = {**MACHINES, **PASSES, **FORMATS}
+_RULES = {**_COMPARED, **EVERYDAY, **_RANDOM, **FURTHER, **UNBOUNDED}
+# Its answers are labels, but no finite machine can compare two numbers that it reads one after the other.
+_ONLY_IN_COLUMNS = ("comparison",)
+
+_GROUPS: dict[str, tuple[Sequence[str], str]] = {
+    "Rules of one machine": (
+        list(MACHINES),
+        "The search was designed on these rules and those of the next two tables. It is evidence-driven state merging "
+        "(Lang, Pearlmutter and Price 1998) for the transducers of OSTIA (Oncina, García and Vidal 1993). The model "
+        "learns the trace of the machine that was found. A certificate proves that the two agree, and only the rows "
+        f"vouch for the machine. Files have {_ROWS:,} rows of lengths 1 to 10, and tests have length 1,000, unless the "
+        "rule has one fixed length. An input that is refused for its form counts as doubted. The seconds cover "
+        "learning and certifying.",
+    ),
+    "Rules of several passes": (list(PASSES), "The states are those of all passes together."),
+    f"Formats, from {_FEW_ROWS} rows": (list(FORMATS), ""),
+    "Further everyday rules": (list(EVERYDAY), "These were written down before the search was first run."),
+    "Random machines": (
+        list(_RANDOM),
+        "Each has 2 to 10 states over 2 to 25 letters; the smallest equal one may have fewer.",
+    ),
+    "Rules with stripped zeros, parts, a counter or a stack": (
+        list(FURTHER),
+        "Only those with zeros are finite-state, and so can be certified.",
+    ),
+    "Rules that no finite machine computes": (
+        list(UNBOUNDED),
+        "An `ok` here is false unless the rule needs a counter, a stack or parts, whatever the tests say: nearly all "
+        "long random inputs of some rules have one answer.",
+    ),
+    NOISY_TITLE: (("luhn-digit", "camel-case", "thousands"), ""),
+}
+
+
+def machines(options: Options) -> list[Table]:
+    """All of our own trials come first, so that an interrupted study has left the rows that matter most."""
+    seeds = dict.fromkeys(options.seeds or [101])
+    groups = {
+        title: [
+            Trial(name, seed, _FEW_ROWS if name in FORMATS else _ROWS, _TESTS, title == NOISY_TITLE)
+            for name in names
+            for seed in seeds
+        ]
+        for title, (names, _) in _GROUPS.items()
+    }
+    trials = [trial for members in groups.values() for trial in members]
+    ours = dict(zip(trials, run_all(partial(_try_ours, options), trials, options.jobs), strict=True))
+    tables = []
+    for title, members in groups.items():
+        columns = (*_COLUMNS, *["disputed rows", NAMED] * (title == NOISY_TITLE))
+        tables.append(tabulate(title, columns, members, ours, _TESTS, _GROUPS[title][1]))
+    compared = [trial for trial in trials if trial.name in _COMPARED and not trial.noisy]
+    rivals = [_automata_table(compared, options), _transformer_table(compared, ours, options)]
+    return [_summary(groups, ours), *tables, *rivals]
+
+
+def _summary(groups: Mapping[str, list[Trial]], ours: Mapping[Trial, Outcome]) -> Table:
+    rows = []
+    for title, members in groups.items():
+        outcomes = [ours[trial] for trial in members]
+        ok = [outcome for outcome in outcomes if outcome["verdict"] == "ok"]
+        seconds = [outcome["CPU s"] for outcome in outcomes]
+        right = sum(outcome["right"] == _TESTS for outcome in ok)
+        certified = sum(outcome["certificate"] == "certified" for outcome in ok)
+        undoubted = sum(outcome["wrong and not doubted"] for outcome in ok)
+        rows.append([title, len(outcomes), len(ok), right, certified, undoubted, median(seconds), max(seconds)])
+    columns = ("rules", "files", "ok", "all right", "certified", "wrong and not doubted", "median CPU s", "most CPU s")
+    return Table("Summary", columns, rows, "The three columns after `ok` count only the files that got it.")
+
+
+def _automata_table(trials: list[Trial], options: Options) -> Table:
+    if reason := automata_rival.why_unavailable():
+        return Table("AALpy on the same rows", ("not run",), [[reason]], automata_rival.NOTE)
+    outcomes = dict(zip(trials, run_all(partial(_try_automata, options), trials, options.jobs), strict=True))
+    return tabulate("AALpy on the same rows", automata_rival.COLUMNS, trials, outcomes, _TESTS, automata_rival.NOTE)
+
+
+def _transformer_table(trials: list[Trial], ours: Mapping[Trial, Outcome], options: Options) -> Table:
+    jobs = [(trial, ours[trial]["CPU s"]) for trial in trials]
+    outcomes = dict(zip(trials, run_all(partial(_try_transformer, options), jobs, options.jobs), strict=True))
+    title, tests = "A plain transformer with the same rows and CPU time", min(_TESTS, plain_rival.LONG_TESTS)
+    return tabulate(title, ("our CPU s", *plain_rival.COLUMNS), trials, outcomes, tests, plain_rival.NOTE)
+
+
+def _try_ours(options: Options, trial: Trial) -> Outcome:
+    return try_rule(_RULES[trial.name], trial, options, certify=True)
+
+
+def _try_automata(options: Options, trial: Trial) -> Outcome:
+    def measure() -> Outcome:
+        if trial.name in _ONLY_IN_COLUMNS:
+            return {"learner": automata_rival.CANNOT_EXPRESS}
+        rows, _, tests = trial.draw(_RULES[trial.name])
+        return automata_rival.try_automata(rows, tests)
+
+    return remembered(options.folder / f"{trial.folder(options).name}-aalpy", options, measure, dict)
+
+
+def _try_transformer(options: Options, job: tuple[Trial, float]) -> Outcome:
+    trial, seconds = job
+
+    def measure() -> Outcome:
+        rule = _RULES[trial.name]
+        rows, _, tests = trial.draw(rule)
+        fresh = rule.rows(Random(f"fresh/{trial.name}/{trial.seed}"), plain_rival.SHORT_TESTS)
+        return {"our CPU s": seconds, **plain_rival.try_transformer(rows, fresh, tests, seconds, trial.seed)}
+
+    return remembered(options.folder / f"{trial.folder(options).name}-transformer", options, measure, dict)

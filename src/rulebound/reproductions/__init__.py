@@ -1,1 +1,0 @@
-"""Published claims, measured again."""

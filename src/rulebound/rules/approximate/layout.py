@@ -1,0 +1,201 @@
+"""The layout in which a model writes an answer as actions along a pointer, and the way between symbols and actions.
+
+An action writes an output symbol, or copies the input symbol under the pointer. It may then step on to the next input
+symbol, and one action only steps. With the pointer on the input's end, the model may write more and then close.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, Self
+
+import pydantic
+import torch
+from jaxtyping import Bool, Int
+from torch import Tensor
+
+from rulebound.plugins import register
+from rulebound.rules.approximate.spelling import Spelling
+from rulebound.structure.coordinates import PADDING, POSITION, Coordinates
+from rulebound.structure.format import BOUNDARY
+from rulebound.structure.layouts.pointer import FIELD_END, TURN, PointerLayout, PointerState
+from rulebound.structure.relation import KeyIn, Offset, QueryIn, Relation
+
+UNKNOWN = 3
+"""The token for an input symbol that no row had."""
+
+_MARKS = ("$", "|", "=", "<unknown>")
+_STEP = "\N{RIGHTWARDS ARROW}"
+_PROMPT, _ANSWER = ("opening", "input", "end mark"), ("move", "answer 1")
+_REACH, _BACK = 4, 4
+_COUNTED = 4
+_SURROUNDINGS = ("symbol", "last vowel", "next vowel", "syllables before", "syllables after")
+
+Surroundings = tuple[tuple[int, ...], ...]
+Chunks = list[list[str]]
+"""What each input symbol writes, and last what the input's end does."""
+
+
+@register("actions")
+class ActionLayout(PointerLayout):
+    """Rows of the form `$ input | = actions $`. Make one with `of`.
+
+    Unless it `points`, no action steps or copies, and the answer is plainly its symbols. With `surroundings`, the
+    position IDs say what lies about the pointer beyond any window: see `_surroundings`. Otherwise the ID is the
+    pointer.
+    """
+
+    input: Spelling
+    output: Spelling
+    points: bool = True
+    surroundings: bool = True
+
+    __hash__ = PointerLayout.__hash__
+
+    @classmethod
+    def of(cls, input: Spelling, output: Spelling, points: bool = True, surroundings: bool = True) -> Self:
+        derived = _pointer(input, output, points)
+        return cls(input=input, output=output, points=points, surroundings=surroundings and points, **derived)
+
+    @pydantic.model_validator(mode="after")
+    def _check_symbols(self) -> Self:
+        if any(getattr(self, key) != value for key, value in _pointer(self.input, self.output, self.points).items()):
+            raise ValueError("the fields, the vocabulary and the moves must be those that follow from the symbols")
+        return self
+
+    @property
+    def level_names(self) -> tuple[str, ...]:
+        return (*_SURROUNDINGS * self.surroundings, "pointer", "step")
+
+    @property
+    def id_levels(self) -> int:
+        return len(_SURROUNDINGS) if self.surroundings else int(self.points)
+
+    @property
+    def largest_id(self) -> int:
+        """Of the surroundings."""
+        return max(self._first_writing, _COUNTED + 1)
+
+    def locate(self, tokens: Int[Tensor, "batch length"]) -> Coordinates:
+        located = self._plain.locate(tokens)
+        levels = located.levels
+        if self.surroundings:
+            rows = [self._surroundings(row) for row in tokens.tolist()]
+            longest = max(map(len, rows))
+            table = tokens.new_tensor([[*row, *row[:1] * (longest - len(row))] for row in rows])
+            levels = torch.cat([table.take_along_dim(levels[..., :1], 1), levels], 2)
+        return replace(located, levels=levels, level_names=self.level_names, id_levels=self.id_levels)
+
+    def prompt_state(self, prompt: Sequence[int]) -> tuple[PointerState, Surroundings]:  # type: ignore[override]
+        return self._plain.prompt_state(prompt), self._surroundings(prompt) if self.surroundings else ()
+
+    def locate_next(  # type: ignore[override]
+        self, state: tuple[PointerState, Surroundings], token: int
+    ) -> tuple[tuple[PointerState, Surroundings], int, tuple[int, ...]]:
+        pointer, segment, levels = self._plain.locate_next(state[0], token)
+        return (pointer, state[1]), segment, (*state[1][levels[0]], *levels) if self.surroundings else levels
+
+    @cached_property
+    def _plain(self) -> PointerLayout:
+        return PointerLayout(fields=self.fields, vocabulary=self.vocabulary, moves=self.moves)
+
+    def _surroundings(self, row: Sequence[int]) -> Surroundings:
+        """For each place of the pointer: its symbol, the nearest vowel on each side, and the syllables on each side.
+
+        Stress and vowel harmony depend on these, however many consonants lie between. A run of vowels is a syllable.
+        """
+        tokens = [*row[1 : row.index(FIELD_END)], FIELD_END]
+        vowel = [token in self._vowels for token in tokens]
+        begun = list(accumulate(own and not before for own, before in zip(vowel, [False, *vowel], strict=False)))
+        heard = [token * own for token, own in zip(tokens, vowel, strict=True)]
+        before = [1 + min(count, _COUNTED) for count in begun]
+        after = [1 + min(begun[-1] - count, _COUNTED) for count in begun]
+        places = zip(tokens, _latest_before(heard), _latest_before(heard[::-1])[::-1], before, after, strict=True)
+        return ((0,) * len(_SURROUNDINGS), *places)
+
+    def relations(self) -> list[Relation]:
+        """The input at each offset from the pointer, and the latest actions. Farther ones share a relation."""
+        near = {f"{offset:+}": Offset(offset, level="pointer") for offset in range(1 - _REACH, _REACH)}
+        before = {f"-{_REACH} or less": Offset(high=-_REACH, level="pointer")}
+        after = {f"+{_REACH} or more": Offset(low=_REACH, level="pointer")}
+        own = {name: offset for name, offset in (before | near).items() if offset.high is not None and offset.high <= 0}
+        recent = {f"-{back}": Offset(-back, level=POSITION) for back in range(_BACK)}
+        return [
+            *((KeyIn(*_ANSWER) & offset).named(f"action {name}") for name, offset in recent.items()),
+            KeyIn(*_ANSWER).named("earlier actions"),
+            *((QueryIn(*_PROMPT) & offset).named(f"within input {name}") for name, offset in own.items()),
+            *(offset.named(f"input {name}") for name, offset in (before | near | after).items()),
+        ]
+
+    @cached_property
+    def _input_ids(self) -> dict[str, int]:
+        return {symbol: token for token, symbol in enumerate(self.input.symbols, len(_MARKS))}
+
+    @cached_property
+    def _vowels(self) -> frozenset[int]:
+        return frozenset(self._input_ids[symbol] for symbol in self.input.vowels)
+
+    @cached_property
+    def _first_writing(self) -> int:
+        return len(_MARKS) + len(self.input.symbols)
+
+    @cached_property
+    def _actions(self) -> dict[tuple[str | None, bool], int]:
+        return {action: token for token, action in enumerate(_actions(self.output, self.points), self._first_writing)}
+
+    @cached_property
+    def _meanings(self) -> dict[int, tuple[str | None, bool]]:
+        return {token: action for action, token in self._actions.items()}
+
+    def prompt(self, symbols: Sequence[str]) -> list[int]:
+        return [BOUNDARY, *(self._input_ids.get(symbol, UNKNOWN) for symbol in symbols), FIELD_END, TURN]
+
+    def actions(self, symbols: Sequence[str], output: Sequence[str], sizes: Sequence[int]) -> list[int]:
+        """The tokens that write an output, of which each input symbol, and then the end, has a chunk of its size."""
+        tokens, start = [], 0
+        for symbol, size in zip(symbols, sizes, strict=False) if self.points else ():
+            chunk = [None if written == symbol else written for written in output[start : start + size]] or [""]
+            tokens += [self._actions[written, place == len(chunk)] for place, written in enumerate(chunk, 1)]
+            start += size
+        return [*tokens, *(self._actions[written, False] for written in output[start:]), BOUNDARY]
+
+    def chunks(self, symbols: Sequence[str], tokens: Sequence[int]) -> Chunks:
+        """What these tokens write at each place of the pointer. Those that are no action there write nothing."""
+        chunks: Chunks = [[] for _ in range(len(symbols) + 1)]
+        place = 0 if self.points else len(symbols)
+        for written, steps in (self._meanings[token] for token in tokens if token in self._meanings):
+            chunks[place] += symbols[place : place + 1] if written is None else [written] * bool(written)
+            place = min(place + steps, len(symbols))
+        return chunks
+
+    def allowed(self, so_far: Coordinates) -> Bool[Tensor, "batch vocabulary"]:
+        """Which tokens may come next. At the input's end nothing copies or steps, and only there may a row close."""
+        pointer = so_far.levels[..., -2].masked_fill(so_far.segments == PADDING, 0)
+        token = torch.arange(len(self.vocabulary), device=pointer.device)
+        plain = (token >= self._first_writing) & (token < self._first_writing + len(self.output.symbols))
+        at_end = (pointer[:, -1] == pointer.amax(1)) | (not self.points)
+        return torch.where(at_end[:, None], (token == BOUNDARY) | plain, token >= self._first_writing)
+
+
+def _latest_before(values: Sequence[int]) -> list[int]:
+    """For each place, the nearest earlier value that is not 0."""
+    latest = [0]
+    for value in values[:-1]:
+        latest.append(value or latest[-1])
+    return latest
+
+
+def _actions(output: Spelling, points: bool) -> Iterator[tuple[str | None, bool]]:
+    """What each action writes, with None for a copy, and whether it steps."""
+    yield from ((symbol, False) for symbol in output.symbols)
+    if points:
+        yield from ((None, False), (None, True), ("", True), *((symbol, True) for symbol in output.symbols))
+
+
+def _pointer(input: Spelling, output: Spelling, points: bool) -> dict[str, Any]:
+    actions = list(_actions(output, points))
+    names = [f"{'<copy>' if written is None else written}{_STEP * steps}" for written, steps in actions]
+    first = len(_MARKS) + len(input.symbols)
+    moves = {token: "right" for token, (_, steps) in enumerate(actions, first) if steps}
+    return {"fields": ("input",), "vocabulary": (*_MARKS, *input.symbols, *names), "moves": moves, "places": 1}

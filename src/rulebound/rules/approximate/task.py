@@ -1,0 +1,283 @@
+"""The task of a file with no exact rule: to write likely answers, as actions along a pointer that was learned."""
+
+import copy
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from random import Random
+from typing import Any, NamedTuple, Self
+
+import pydantic
+from torch import Tensor
+from torch.nn import functional
+
+from rulebound.decoding.beam import search
+from rulebound.errors import RuleboundError, RuleboundWarning, quote
+from rulebound.nn.ensemble import members_of
+from rulebound.nn.transformer import Transformer
+from rulebound.rules.approximate.alignment import Aligner, Pair
+from rulebound.rules.approximate.layout import UNKNOWN, ActionLayout, Chunks
+from rulebound.rules.approximate.word_errors import word_errors
+from rulebound.rules.shared.file_task import FileTask, tidied
+from rulebound.settings import Settings
+from rulebound.structure.coordinates import Coordinates
+from rulebound.structure.example import Example
+from rulebound.structure.format import BOUNDARY, MALFORMED, Symbols
+from rulebound.structure.layout import Layout
+from rulebound.structure.layouts.pointer import TURN
+from rulebound.structure.relation import Relation
+from rulebound.tasks.bases.generative import follows
+from rulebound.tasks.bases.padding import padded
+from rulebound.tasks.task import Batch, RowRead, for_each
+
+APPROXIMATE = "approximate"
+MAX_INPUT_SYMBOLS = 2000
+MAX_BEAM = 100
+_MARGIN = 6.0
+"""How far a beam's log probability may lag. A member that did not find an answer counts as lagging this far."""
+
+_ROWS_PER_SEARCH = 2000
+_ROWS_PER_CHECK = 64
+_LENGTH_GROUPS = 5
+_SHOWN_LENGTH, _LONGEST_SHOWN = 4, 20
+
+
+class ApproximateSettings(Settings):
+    """A setting that is None is found from the rows. An answer has at most `growth` symbols for each input symbol."""
+
+    rows_sha256: str = ""
+    spaced_input: bool | None = None
+    spaced_output: bool | None = None
+    pointer: bool = True
+    surroundings: bool = False
+    both_directions: bool = False
+    growth: int = pydantic.Field(default=2, ge=1, le=1000)
+    beam: int = pydantic.Field(default=5, ge=1, le=MAX_BEAM)
+    label_smoothing: float = pydantic.Field(default=0.1, ge=0, lt=1)
+    unknown_share: float = pydantic.Field(default=0.02, ge=0, lt=1)
+
+
+class Guess(NamedTuple):
+    """An answer, its log probability, and the likeliest way of writing it."""
+
+    answer: str
+    score: float
+    chunks: Chunks
+
+
+class ApproximateTask(FileTask):
+    """Answer as a file of real data does, exceptions and all. Several models, its members, answer together.
+
+    Members come in teams: one that reads forwards and, with `both_directions`, one that reads backwards. Team k does
+    not train on `folds[k]`, and stops by those rows.
+    """
+
+    settings_type = ApproximateSettings
+    settings: ApproximateSettings
+    layout: ActionLayout
+    allows_empty_outputs = True
+
+    folds: Sequence[Sequence[Example]] = ()
+    held_out: Sequence[Example] = ()
+    backwards = False
+
+    def __init__(self, settings: Settings | None = None) -> None:
+        super().__init__(settings)
+        self._aligners: dict[bool, Aligner] = {}
+        self._targets: dict[bool, dict[Example, list[int]]] = {False: {}, True: {}}
+
+    @property
+    def vocabulary(self) -> tuple[str, ...]:
+        return self.layout.vocabulary
+
+    def restore(self, layout: Layout, relations: Sequence[Relation], rows: Sequence[Example], place: str) -> None:
+        if not isinstance(layout, ActionLayout):
+            raise RuleboundError(f"{place}: an approximate run needs a layout of actions.")
+        self.layout, self.relations, self.rows = layout, relations, rows
+
+    def team_of(self, member: int) -> int:
+        return member // (1 + self.settings.both_directions)
+
+    def member(self, number: int) -> Self:
+        own = self._reading(number)
+        vars(own).pop("_by_length", None)
+        if self.folds:
+            own.held_out = self.folds[self.team_of(number) % len(self.folds)]
+            unseen = {row.input for row in own.held_out}
+            own.rows = [row for row in self.rows if row.input not in unseen]
+        return own
+
+    def _in_order(self, symbols: Symbols) -> Symbols:
+        return symbols[::-1] if self.backwards else symbols
+
+    def _pair(self, example: Example) -> Pair:
+        return self.encode(example.input)[1], self._in_order(self.layout.output.cut(example.output))
+
+    def encode(self, text: str) -> tuple[list[int], Symbols]:
+        symbols = self._in_order(self.layout.input.cut(tidied(text)))
+        if len(symbols) > MAX_INPUT_SYMBOLS:
+            raise RuleboundError(f"{quote(text)} exceeds this model's limit of {MAX_INPUT_SYMBOLS:,} symbols.")
+        return self.layout.prompt(symbols), symbols
+
+    def room(self, shape: Symbols) -> int:
+        return (self.settings.growth + self.layout.points) * (len(shape) + 1) + 1
+
+    def target(self, example: Example, shape: Symbols) -> list[int]:
+        return self._whole_rows([example])[0][len(shape) + 3 :]
+
+    def _whole_rows(self, examples: Sequence[Example]) -> list[list[int]]:
+        """Each example's prompt and actions. They are aligned together, and only once."""
+        known = self._targets[self.backwards]
+        if new := [example for example in dict.fromkeys(examples) if example not in known]:
+            pairs = list(map(self._pair, new))
+            if self.layout.points and self.backwards not in self._aligners:
+                self._aligners[self.backwards] = Aligner(list(map(self._pair, self.rows)))
+            sizes = self._aligners[self.backwards].align(pairs) if self.layout.points else [[]] * len(pairs)
+            for example, pair, own in zip(new, pairs, sizes, strict=True):
+                known[example] = self.layout.prompt(pair[0]) + self.layout.actions(*pair, own)
+        return [known[example] for example in examples]
+
+    def aligned(self, example: Example) -> Chunks | None:
+        """How the learned alignment shares an output among the input's symbols. None if no action could write it."""
+        return self.alignments([example])[0] if self._can_write(example) else None
+
+    def alignments(self, examples: Sequence[Example]) -> list[Chunks]:
+        rows = zip(examples, self._whole_rows(examples), strict=True)
+        return [self.layout.chunks(self.encode(example.input)[1], row) for example, row in rows]
+
+    def _can_write(self, example: Example) -> bool:
+        return set(self.layout.output.cut(example.output)) <= self.layout.output.known
+
+    def compare_rows(self, examples: Sequence[Example], place: str) -> None:
+        for side, spelling in enumerate((self.layout.input, self.layout.output)):
+            strange = sum(not spelling.known.issuperset(spelling.cut(example[side])) for example in examples)
+            if 2 * strange > len(examples):
+                message = (
+                    f"{place}: {strange:,} of {len(examples):,} {Example._fields[side]}s have a symbol that training "
+                    f"never saw. Check that the columns and the spaces are as in the training rows."
+                )
+                warnings.warn(message, RuleboundWarning, stacklevel=1)
+                return
+
+    def read(self, written: list[int], shape: Symbols) -> str:
+        return self._guess(written, shape, 0.0).answer
+
+    def _guess(self, written: Sequence[int], symbols: Symbols, score: float) -> Guess:
+        chunks = self.layout.chunks(symbols, written)
+        output = [symbol for chunk in chunks for symbol in chunk]
+        if self.backwards:
+            output, chunks = output[::-1], [*(chunk[::-1] for chunk in chunks[-2::-1]), []]
+            chunks[0] = output[: len(output) - sum(map(len, chunks[1:]))]
+        return Guess(self.layout.output.join(output) + MALFORMED * (written[-1] != BOUNDARY), score, chunks)
+
+    def _scored(self, whole: Coordinates) -> Tensor:
+        answer = follows(whole.tokens == TURN)
+        return answer & ~follows(answer & (whole.tokens == BOUNDARY))
+
+    def sample(self, random: Random, count: int) -> list[Example]:
+        return random.choices(self.rows, k=count)
+
+    @cached_property
+    def _by_length(self) -> list[list[int]]:
+        return sorted(self._whole_rows(self.rows), key=len)
+
+    def draw_batch(self, random: Random, count: int) -> Batch:
+        """Rows of similar length, which spares padding. A few symbols are hidden, so the model meets unknown ones."""
+        rows = self._by_length
+        parts = max(1, min(_LENGTH_GROUPS, len(rows) // (4 * count)))
+        part = random.randrange(parts)
+        stretch = range(len(rows) * part // parts, len(rows) * (part + 1) // parts)
+        chosen = random.sample(stretch, count) if count <= len(stretch) else random.choices(stretch, k=count)
+        drawn = [list(rows[index]) for index in chosen]
+        for row in drawn:
+            for place in range(1, row.index(TURN) - 1):
+                if random.random() < self.settings.unknown_share:
+                    row[place] = UNKNOWN
+        return self._batch_of(self.layout.locate(padded(drawn)))
+
+    def loss(self, model: Transformer, batch: Batch) -> Tensor:
+        logits = model(batch.coordinates, last=batch.targets.shape[1]).flatten(0, 1).float()
+        smoothing = self.settings.label_smoothing
+        return functional.cross_entropy(logits, batch.targets.flatten(), label_smoothing=smoothing)
+
+    def held_out_batches(self, member: int) -> list[Batch]:
+        return self.member(member)._held_out_batches()
+
+    def _held_out_batches(self) -> list[Batch]:
+        rows = sorted(self._whole_rows(list(filter(self._can_write, self.held_out))), key=len)
+        starts = range(0, len(rows), _ROWS_PER_CHECK)
+        return [self._batch_of(self.layout.locate(padded(rows[at : at + _ROWS_PER_CHECK]))) for at in starts]
+
+    def guesses(self, model: Transformer, inputs: Sequence[str], team: int | None = None) -> list[list[Guess]]:
+        """For each input the answers that any member found, the best first, by the members' mean log probability."""
+        for_each(self.encode, inputs)
+        members = [
+            (self._reading(number), member)
+            for number, member in enumerate(members_of(model))
+            if team in (None, self.team_of(number))
+        ]
+        found: list[list[Guess]] = []
+        for start in range(0, len(inputs), _ROWS_PER_SEARCH):
+            some = inputs[start : start + _ROWS_PER_SEARCH]
+            found += map(_together, zip(*(task._search(member, some) for task, member in members), strict=True))
+        return found
+
+    def _reading(self, member: int) -> Self:
+        own = copy.copy(self)
+        own.backwards = self.settings.both_directions and member % 2 == 1
+        return own
+
+    def _search(self, member: Transformer, inputs: Sequence[str]) -> list[dict[str, Guess]]:
+        """One member's answers. The ways of writing one answer add up their probabilities."""
+        prompts, shapes = zip(*map(self.encode, inputs), strict=True)
+        limits = list(map(self.room, shapes))
+        layout, width = self.layout, self.settings.beam
+        searched = search(member, layout, prompts, BOUNDARY, limits, layout.allowed, width=width, margin=_MARGIN)
+        found: list[dict[str, Guess]] = [{} for _ in inputs]
+        for own, symbols, beams in zip(found, shapes, searched, strict=True):
+            for guess in (self._guess(beam.tokens, symbols, beam.score) for beam in beams):
+                if (better := own.get(guess.answer)) is not None:
+                    guess = better._replace(score=better.score + math.log1p(math.exp(guess.score - better.score)))
+                own[guess.answer] = guess
+        return found
+
+    def row_read(self, model: Transformer, text: str, answer: str | None) -> RowRead:
+        prompt, shape = self.encode(text)
+        if answer is None:
+            layout, rooms, width = self.layout, [self.room(shape)], self.settings.beam
+            [beams] = search(model, layout, [prompt], BOUNDARY, rooms, layout.allowed, width=width, margin=_MARGIN)
+            return self._row_of(prompt, beams[0].tokens, shape)
+        if self.aligned(Example(text, answer)) is None:
+            raise RuleboundError(f"the answer {quote(answer)} has a symbol that this model cannot write.")
+        return super().row_read(model, text, answer)
+
+    def predict(self, model: Transformer, inputs: Sequence[str]) -> list[str]:
+        return [guesses[0].answer for guesses in self.guesses(model, inputs)]
+
+    def can_read(self, text: str) -> bool:
+        return len(self.layout.input.cut(tidied(text))) <= MAX_INPUT_SYMBOLS
+
+    def matches(self, answer: str, example: Example) -> bool:
+        return self.layout.output.cut(answer) == self.layout.output.cut(example.output)
+
+    def score(self, model: Transformer, examples: Sequence[Example]) -> dict[str, Any]:
+        for_each(self.encode, [example.input for example in examples])
+        inputs = list(dict.fromkeys(example.input for example in examples))
+        return word_errors(dict(zip(inputs, self.predict(model, inputs), strict=True)), examples, self.layout.output)
+
+    def short_examples(self) -> Iterator[Example]:
+        example = min(self.rows, key=lambda row: (abs(len(self.encode(row.input)[1]) - _SHOWN_LENGTH), row))
+        if sum(map(len, self._pair(example))) <= _LONGEST_SHOWN:
+            yield example
+
+
+def _together(members: Sequence[dict[str, Guess]]) -> list[Guess]:
+    floors = [max(guess.score for guess in own.values()) - _MARGIN for own in members]
+    guesses = {guess.answer: guess for own in reversed(members) for guess in own.values()}
+    scores = {
+        answer: sum(own[answer].score if answer in own else floor for own, floor in zip(members, floors, strict=True))
+        for answer in guesses
+    }
+    ranked = sorted(guesses, key=lambda answer: (-scores[answer], answer))
+    return [guesses[answer]._replace(score=scores[answer] / len(members)) for answer in ranked]

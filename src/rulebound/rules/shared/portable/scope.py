@@ -1,0 +1,50 @@
+"""Which inputs a file's rows decide, judged on the plain text of an input and its answer."""
+
+from dataclasses import dataclass
+
+from rulebound.errors import quote
+from rulebound.rules.shared.portable.forms import Texts
+from rulebound.rules.shared.portable.rivals import Condition, Edits, Invariant, disagreement
+from rulebound.rules.shared.portable.shapes import Shapes
+
+
+@dataclass(frozen=True)
+class Label:
+    """What the inputs with one answer looked like, in a file that has only a few answers."""
+
+    shapes: Shapes
+    texts: Texts
+
+
+@dataclass(frozen=True)
+class Scope:
+    inputs: Shapes
+    answers: Shapes
+    labels: dict[str, Label]
+    edits: tuple[Edits, ...]
+    conditions: tuple[Condition, ...]
+    invariants: tuple[Invariant, ...]
+
+    def doubt(self, text: str, answer: str) -> str | None:
+        """A rival that answers otherwise, or a shape that no row had."""
+        for rival in self._rivals():
+            if (theirs := rival.answer(text)) != answer:
+                return disagreement(rival, theirs)
+        if unseen := self.inputs.unseen(text) or self.answers.unseen(answer):
+            return f"in no row {unseen}"
+        for invariant in self.invariants:
+            if doubt := invariant.doubt(text, answer):
+                return doubt
+        if (label := self.labels.get(answer)) and (unseen := label.shapes.unseen(text) or label.texts.unseen(text)):
+            return f"in no row with the answer {quote(answer)} {unseen}"
+        return None
+
+    def confirms(self, text: str, answer: str) -> bool:
+        """Whether there are rivals and all give this answer.
+
+        They were found in another way than the model, so they vouch for a step of it that no row took.
+        """
+        return {rival.answer(text) for rival in self._rivals()} == {answer}
+
+    def _rivals(self) -> tuple[Edits | Condition, ...]:
+        return (*self.edits, *self.conditions)

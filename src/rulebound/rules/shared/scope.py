@@ -1,0 +1,42 @@
+"""Gathering the shapes and the rivals of a file's rows."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from rulebound.rules.shared.forms import MAX_NOVELTY, NESTED_N_GRAM, gather_texts
+from rulebound.rules.shared.portable.scope import Label, Scope
+from rulebound.rules.shared.rival_conditions import ROWS_OF_A_LABEL, find_conditions
+from rulebound.rules.shared.rival_edits import find_edits
+from rulebound.rules.shared.shapes import LONGEST_PART, gather_shapes
+from rulebound.structure.example import Example
+
+_NEW_SHAPES = 0.0125
+"""The share of ordinary inputs that may be doubted for their shape. It is the largest, as shapes catch the most."""
+
+_FEW_LABELS = 16  # more answers than this are computed, and are no labels
+_LABEL_END = 4  # as long as a file's extension with its dot; longer ends of nested inputs grow with their depth
+
+
+def gather_scope(rows: Sequence[Example], nested: bool = False) -> Scope:
+    """Inputs that are `nested` keep bringing new long parts as they get deeper, so only short ones count."""
+    longest_part = NESTED_N_GRAM if nested else LONGEST_PART
+    inputs: dict[str, list[str]] = defaultdict(list)
+    for text, output in rows:
+        inputs[output].append(text)
+    is_labelled = 1 < len(inputs) <= _FEW_LABELS
+    by_label = dict(sorted(inputs.items())) if is_labelled else {}
+    labels = {
+        label: Label(
+            gather_shapes("the input", texts, MAX_NOVELTY, longest_part),
+            gather_texts("the input", texts, inside=longest_part - 1, ends=min(_LABEL_END, longest_part), least=0),
+        )
+        for label, texts in by_label.items()
+        if len(texts) >= ROWS_OF_A_LABEL
+    }
+    return Scope(
+        gather_shapes("the input", [row.input for row in rows], _NEW_SHAPES, longest_part),
+        gather_shapes("the answer", [row.output for row in rows], MAX_NOVELTY, longest_part),
+        labels,
+        find_edits(rows),
+        *find_conditions(by_label),
+    )

@@ -1,0 +1,91 @@
+"""A file's rows on a tape, with one character for each column and each symbol, so that the searches work on strings."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import product
+from typing import Any, NamedTuple
+
+from rulebound.errors import RuleboundError
+from rulebound.rules.shared.formats import MAX_SYMBOLS, find_forms
+from rulebound.rules.transducer.transducer import Column, Tape
+from rulebound.structure.example import Example
+from rulebound.structure.format import Form, symbols_of
+
+Pair = tuple[str, str]
+"""A coded tape, and the coded output that belongs to it."""
+
+Table = list[dict[str, tuple[str, int]]]
+"""For each state and coded column, what is written and the next state. The column `""` is the end of the tape."""
+
+_NEARLY_ALL = 0.98
+_SAMPLE = 500
+_WORD_REPEATS = 5
+
+
+class Coded(NamedTuple):
+    """Character `n` stands for `names[n]`. An output's symbol has the character of the column that is just it."""
+
+    tape: Tape
+    spaced: bool
+    names: list[Column]
+    pairs: list[Pair]
+
+
+def encode(tape: Tape, spaced: bool, rows: Sequence[Example]) -> Coded | None:
+    """None if the tape cannot read nearly all rows, or they have too many different columns."""
+    codes: dict[Column, str] = {}
+    pairs = []
+    for row in rows:
+        with suppress(RuleboundError):
+            sides = tape.columns(row.input), zip(symbols_of(row.output, spaced))
+            read, written = ("".join([codes.setdefault(one, chr(len(codes))) for one in side]) for side in sides)
+            pairs.append((read, written))
+        if len(codes) > MAX_SYMBOLS:
+            return None
+    return Coded(tape, spaced, list(codes), pairs) if len(pairs) >= _NEARLY_ALL * len(rows) else None
+
+
+def find_tapes(rows: Sequence[Example]) -> list[tuple[Tape, bool]]:
+    """Each plausible tape, with whether the outputs' symbols are words. Those of one field come first."""
+    inputs = [row.input for row in rows]
+    found: list[tuple[Tape, bool]] = []
+    for form in find_forms(inputs):
+        if form.spaced and not _has_words(inputs):
+            continue
+        modes = [True] if form.spaced else [False, *[True] * _has_words([row.output for row in rows])]
+        found += product(_tapes(form, inputs[:_SAMPLE]), modes)
+    return sorted(dict.fromkeys(found), key=lambda entry: bool(entry[0].separators))
+
+
+def _has_words(texts: Sequence[str]) -> bool:
+    """Whether the texts are a few words over and over, with single spaces between them."""
+    words = Counter(word for text in texts for word in text.split())
+    tidy = all(text == " ".join(text.split()) for text in texts)
+    return tidy and any(" " in text for text in texts) and words.total() >= _WORD_REPEATS * len(words)
+
+
+def _tapes(form: Form, inputs: Sequence[str]) -> Iterator[Tape]:
+    if not form.separators:
+        yield Tape(**form.model_dump())
+        return
+    cuts = [form]
+    # A mark that every field has, such as a decimal point, is no separator.
+    cuts += [
+        form.model_copy(update={"separators": form.separators[1::2]})
+        for mark in {*form.separators[::2]}
+        if len(form.separators) % 2 and form.separators.count(mark) == len(form.separators) // 2 + 1 > 1
+    ]
+    for cut in cuts:
+        parts = [symbols_of(part.strip(), cut.spaced) for text in inputs for part in cut.cut(text)]
+        tallies = Counter(tally for part in parts for tally in Counter(part).items())
+        repeated = {symbol for symbol, count in tallies if count > 1}
+        anchors = [
+            symbol
+            for (symbol, _), count in tallies.most_common()
+            if symbol not in repeated and not symbol.isalnum() and 10 * count >= len(parts)
+        ]
+        placings: list[dict[str, Any]] = [*({"anchor": one} for one in anchors[:1]), {}, {"align": "left"}]
+        pads = ["0", ""] if ("0", 1) in tallies else [""]
+        for placing, pad, unordered in product(placings, pads, (True, False)):
+            yield Tape(**cut.model_dump(), **placing, pad=pad, unordered=unordered)

@@ -1,0 +1,77 @@
+"""Which counters are worth a trial. Many are screened on a few rows, where the right one needs hardly any states."""
+
+from collections.abc import Iterator, Sequence
+from itertools import permutations, product
+from typing import NamedTuple
+
+from rulebound.rules.transducer.search.coding import Pair
+from rulebound.rules.transducer.search.merging import Merger
+from rulebound.rules.transducer.search.sorts import sort_codes
+from rulebound.rules.transducer.search.stores import CounterStore
+from rulebound.rules.transducer.search.trial import in_order
+from rulebound.rules.transducer.transducer import Column
+
+_FREE_GROUPS = 5
+_PAIRED_SYMBOLS = 10
+_SAMPLE = 240
+_SAMPLED_LENGTHS = 12
+_STATES = (1, 2, 3, 4, 6)
+_KEPT = 4
+
+
+class Candidate(NamedTuple):
+    way: tuple[bool, bool]
+    counter: CounterStore
+    merger: Merger
+
+
+def likely_counters(
+    pairs: Sequence[Pair], names: Sequence[Column], ways: Sequence[tuple[bool, bool]], tolerance: float, work: int
+) -> list[Candidate]:
+    """Those with which the smallest machines explain a sample of the rows. Larger are tried while `work` lasts."""
+    lengths = sorted({len(tape) for tape, _ in pairs})[:_SAMPLED_LENGTHS]
+    sample = [pair for pair in pairs if len(pair[0]) <= lengths[-1]][:_SAMPLE]
+    samples = {way: in_order(sample, *way) for way in ways}
+    symbols = sorted({code for tape, _ in pairs for code in tape})
+    running = []
+    for counter, way in product(_counters(symbols, names), ways):
+        marked = [(counter.marked(tape), output) for tape, output in samples[way]]
+        work -= sum(len(tape) for tape, _ in marked) // 4
+        if work <= 0:
+            break
+        running.append(Candidate(way, counter, Merger(marked, tolerance, counter)))
+    fitting: list[Candidate] = []
+    for states in _STATES:
+        for candidate in running:
+            merger = candidate.merger
+            while work > 0 and not merger.done and not merger.failed and len(merger.edges) <= states:
+                before = merger.work
+                merger.advance()
+                work -= merger.work - before
+        if fitting := [one for one in running if one.merger.done and len(one.merger.edges) <= states + 1]:
+            break
+    return sorted(fitting, key=lambda one: (len(one.merger.edges), one.merger.size))[:_KEPT]
+
+
+def _counters(symbols: Sequence[str], names: Sequence[Column]) -> Iterator[CounterStore]:
+    """A signed counter is the same with all its steps turned round, so only one of the two is given."""
+    seen = set()
+    for steps in _steps(symbols, names):
+        for signed in (False, True):
+            if {1, -1} <= set(steps) and (steps, signed) not in seen:
+                seen |= {(steps, signed), (tuple(-step if signed else step for step in steps), signed)}
+                yield CounterStore(dict(zip(symbols, steps, strict=True)), signed)
+
+
+def _steps(symbols: Sequence[str], names: Sequence[Column]) -> Iterator[tuple[int, ...]]:
+    """What each symbol adds: one against another or against all, and then every choice for a few symbols or sorts."""
+    marks = [code for code in symbols if len(symbols) <= _PAIRED_SYMBOLS or not names[ord(code)][0].isalnum()]
+    for up, down in permutations(marks[:_PAIRED_SYMBOLS], 2):
+        yield tuple((code == up) - (code == down) for code in symbols)
+    for one, sign in product(marks or symbols, (1, -1)):
+        yield tuple(sign if code == one else -sign for code in symbols)
+    sorts = sort_codes(names) if len(symbols) > _FREE_GROUPS else {}
+    groups = [code.translate(sorts) for code in symbols]
+    if len(kinds := sorted(set(groups))) <= _FREE_GROUPS:
+        for choice in product((1, -1, 0), repeat=len(kinds)):
+            yield tuple(choice[kinds.index(group)] for group in groups)

@@ -1,0 +1,128 @@
+"""What a search for a machine finds: a rule, and whether the rows settle it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rulebound.rules.shared.forms import GROWING_WIDTHS
+from rulebound.rules.transducer.search.coding import Coded, Pair
+from rulebound.rules.transducer.search.picks import Peeled, Pick, in_open_order
+from rulebound.rules.transducer.search.weighing import Weight
+from rulebound.rules.transducer.transducer import Edge, Pass, Transducer
+from rulebound.structure.example import Example
+
+MAX_THIN = 0.03
+SPARE_LENGTH = 3
+LEAST_DEPTH = 3
+_RARE_STATE = 0.01
+_LONG_ROWS = 20
+
+
+class Finding(NamedTuple):
+    """A rule, the evidence for it, and the share of the rows that it takes for `wrong`.
+
+    Many rows are as long as `longest`. If they have only a few lengths, the rule is `bounded` to those. The
+    `unexplained` rows are those that it cannot read or gets wrong.
+    """
+
+    rule: Transducer
+    weight: Weight
+    longest: int
+    bounded: bool
+    wrong: float
+    unexplained: frozenset[Example] = frozenset()
+    from_long_rows: bool = False  # state merging did not find it
+
+    @property
+    def grows(self) -> bool:
+        """Whether the longest rows still brought new states, as they would for a counter.
+
+        With a store or parts, a few states can hide that a rule also counts in another way. So none may be rare.
+        """
+        late = self.weight.late > 0 or self.weight.reach > self.longest - SPARE_LENGTH
+        return not self.bounded and (late or (self.weight.rarest < _RARE_STATE and self.rule.needs is not None))
+
+    @property
+    def thins_out(self) -> bool:
+        """Whether only some rows reach a state that lies far from the start, as they would the last of a count.
+
+        Their share says nothing, since it is large wherever the symbols that count up are common.
+        """
+        return self.weight.rarest < 1
+
+    @property
+    def shallow(self) -> bool:
+        """Whether the rows fill a store too little to show that one depth is like another."""
+        return self.rule.store is not None and self.weight.depth < LEAST_DEPTH
+
+    @property
+    def settled(self) -> bool:
+        return not self.grows and not self.shallow and not self.weight.frail and self.weight.thin <= MAX_THIN
+
+    @property
+    def size(self) -> int:
+        return sum(edge.rows > 0 for one in self.rule.passes for edge in one.edges)
+
+    def unexplained_paths(self) -> list[set[tuple[int, Edge]] | None]:
+        """For each readable row that the rule gets wrong, the edges that it takes, by pass; None if one is missing."""
+        paths: list[set[tuple[int, Edge]] | None] = []
+        for row in (row for row in self.unexplained if can_read(self.rule, row)):
+            runs = [one.steps(self.rule.tape.columns(row.input)) for one in self.rule.passes]
+            path = {(number, step.edge) for number, steps in enumerate(runs) for step in steps or ()}
+            paths.append(None if None in runs else path)
+        return paths
+
+    @property
+    def rank(self) -> tuple[bool, float, int]:
+        """Less is better."""
+        return not self.settled, round(self.wrong, 2), self.size
+
+
+def can_read(rule: Transducer, row: Example) -> bool:
+    parts = rule.tape.cut(row.input)
+    return len(parts) == len(rule.tape.names) and (len(parts) == 1 or all(map(str.strip, parts)))
+
+
+def could_be_noise(pairs: Sequence[Pair], right: Sequence[Pair], tolerance: float) -> bool:
+    """Whether the rows that a rule gets wrong are few, and as common among short rows as among long ones.
+
+    A machine that stands in for a counter is wrong on the long ones.
+    """
+    wrong = Counter(len(tape) for tape, _ in pairs) - Counter(len(tape) for tape, _ in right)
+    if not right or wrong.total() > (tolerance and 1 + tolerance * len(pairs)):
+        return False
+    lengths = Counter(len(tape) for tape, _ in pairs)
+    rows = errors = 0
+    for length in sorted(lengths):
+        rows, errors = rows + lengths[length], errors + wrong[length]
+        expected = wrong.total() * rows / len(pairs)
+        if errors < expected - 2.5 * (expected * (1 - rows / len(pairs))) ** 0.5 - 1e-9:
+            return False
+    return True
+
+
+def finding_of(coded: Coded, peeled: Peeled, machine: Pass | None, weight: Weight) -> Finding:
+    front, back, pairs = peeled
+    passes = [*(_counted(pick, coded, pairs) for pick in front), *([machine] if machine else [])]
+    passes += [_counted(pick, coded, pairs) for pick in back]
+    weight = weight._replace(
+        reach=max([weight.reach, *(pick.reach for pick in front + back)]),
+        frail=weight.frail + in_open_order(front, pairs) + in_open_order(back, pairs),
+    )
+    bounded = len({len(tape) for tape, _ in pairs}) < GROWING_WIDTHS
+    rule = Transducer(tape=coded.tape, passes=tuple(passes), spaced=coded.spaced)
+    return Finding(rule, weight, longest_of(pairs), bounded, 1 - len(pairs) / len(coded.pairs))
+
+
+def longest_of(pairs: Sequence[Pair]) -> int:
+    """A length that many rows reach."""
+    return sorted(len(tape) for tape, _ in pairs)[-min(_LONG_ROWS, 1 + len(pairs) // 8)]
+
+
+def _counted(pick: Pick, coded: Coded, pairs: Sequence[Pair]) -> Pass:
+    """A pick's pass, with the number of rows that take each edge."""
+    plain = pick.build()
+    runs = (plain.steps([coded.names[ord(code)] for code in tape]) or () for tape, _ in pairs)
+    counts = Counter(edge for steps in runs for edge in {step.edge for step in steps})
+    edges = tuple(edge._replace(rows=counts[edge], sure=counts[edge] > 0) for edge in plain.edges)
+    return Pass.model_validate({**plain.model_dump(), "edges": edges})

@@ -1,0 +1,195 @@
+"""Passes that only pick symbols out of the input, and peeling them off the ends of the outputs."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import combinations, pairwise, product
+from typing import NamedTuple
+
+from rulebound.errors import quote
+from rulebound.rules.transducer.search.coding import Coded, Pair
+from rulebound.rules.transducer.transducer import COPY, END, MAX_PASSES, OTHER, Column, Edge, Pass
+
+_MOST_PLACES = 40
+_MOST_FIELDS = 7
+_SAMPLE = 1000
+_LEAST_ROWS = 3
+_ORDINALS = ("first", "second", "third", "fourth")
+
+
+class Pick(NamedTuple):
+    """A pass, as a quick function on coded tapes and as a machine. It tells no places apart beyond `reach`."""
+
+    take: Callable[[str], str]
+    build: Callable[[], Pass]
+    reach: int = 0
+    constant: str | None = None
+
+
+class Peeled(NamedTuple):
+    """The passes before and after what is left of the outputs, and that remainder."""
+
+    front: list[Pick]
+    back: list[Pick]
+    pairs: list[Pair]
+
+
+def peel(coded: Coded, tolerance: float, constants_only: bool = False, among: str | None = None) -> Peeled:
+    """Take the longest piece that all outputs begin with, again and again, and then those that they end with.
+
+    With a `tolerance`, that share of the rows may lack a piece; they are left out of the remainder. A constant's
+    symbols must be `among` these codes, if any are given.
+    """
+    picks = [] if constants_only else list(_picks(coded))
+    pairs = coded.pairs
+    ends: tuple[list[Pick], list[Pick]] = ([], [])
+    for found, has, without in zip(
+        ends, (str.startswith, str.endswith), (str.removeprefix, str.removesuffix), strict=True
+    ):
+        while any(output for _, output in pairs) and sum(map(len, ends)) < MAX_PASSES - 1:
+            outer = Counter(output[:1] if has is str.startswith else output[-1:] for _, output in pairs)
+            symbol = outer.most_common(1)[0][0]
+            constant = [_constant(symbol, coded.names)] if symbol and (among is None or symbol in among) else []
+            # Punctuation is rather written than copied, and digits and letters rather copied than written.
+            written = bool(symbol) and not coded.names[ord(symbol)][0].isalnum()
+            sizes = [
+                (_size(pick, pairs, has, tolerance), pick)
+                for pick in (constant + picks if written else picks + constant)
+            ]
+            size, pick = max(sizes, key=lambda entry: entry[0], default=(0, None))
+            if not size or pick is None:
+                break
+            pieces = ((tape, output, pick.take(tape)) for tape, output in pairs)
+            pairs = [(tape, without(output, piece)) for tape, output, piece in pieces if has(output, piece)]
+            if pick.constant and found and (earlier := found[-1].constant):
+                joined = earlier + pick.constant if has is str.startswith else pick.constant + earlier
+                found[-1] = _constant(joined, coded.names)
+            else:
+                found.append(pick)
+        if tolerance and sum(bool(output) for _, output in pairs) <= tolerance * len(pairs):
+            pairs = [pair for pair in pairs if not pair[1]]
+    return Peeled(ends[0], ends[1][::-1], pairs)
+
+
+def _size(pick: Pick, pairs: Sequence[Pair], has: Callable[[str, str], bool], tolerance: float) -> int:
+    """How many symbols of the first rows' outputs a pick explains, or 0 if too many rows contradict it."""
+    size = right = wrong = 0
+    for index, (tape, output) in enumerate(pairs):
+        piece = pick.take(tape)
+        if not has(output, piece):
+            wrong += 1
+            if not tolerance or wrong > 3 + 2 * tolerance * right:
+                return 0
+        elif piece:
+            right += 1
+            size += len(piece) * (index < _SAMPLE)
+        if index >= _SAMPLE and right >= _SAMPLE // 4:
+            break
+    return size if right >= _LEAST_ROWS and wrong <= (tolerance and 1 + tolerance * right) else 0
+
+
+def in_open_order(picks: Sequence[Pick], pairs: Sequence[Pair]) -> int:
+    """How many neighbouring passes could change places without a row to show it."""
+    return sum(
+        all(first.take(tape) + second.take(tape) == second.take(tape) + first.take(tape) for tape, _ in pairs)
+        for first, second in pairwise(picks)
+        if first.build() != second.build()
+    )
+
+
+def _constant(codes: str, names: Sequence[Column]) -> Pick:
+    edge = Edge(0, END, tuple(names[ord(code)][0] for code in codes), 0)
+    return Pick(lambda tape: codes, lambda: Pass(direction="constant", edges=(edge,)), constant=codes)
+
+
+def _picks(coded: Coded) -> Iterator[Pick]:
+    """Every pick, those with the fewest assumptions first."""
+    tapes = [tape for tape, _ in coded.pairs]
+    rows_with = Counter(code for tape in tapes for code in set(tape))
+    marks = [code for code in sorted(rows_with) if 2 * rows_with[code] >= len(tapes)]
+    marks = [code for code in marks if coded.tape.spaced or not coded.names[ord(code)][0].isalnum()]
+    yield from _ways(str, lambda: _counting([True], loop=True), "every symbol", 0, counted=False)
+    for code, first, last in product(marks, range(_MOST_FIELDS), [*range(_MOST_FIELDS), None]):
+        if first <= last if last is not None else first:
+            mark = coded.names[ord(code)]
+            span = _span("field", first, None if last is None else last + 1)
+            take, edges = partial(_fields, code, first, last), partial(_between_marks, mark, first, last)
+            yield from _ways(take, edges, span, 0, aside=f" (fields are split at {quote(mark[0])})")
+    for code in sorted(rows_with):
+        edges = partial(_one_symbol, coded.names[ord(code)])
+        words = f"every {quote(coded.names[ord(code)][0])}"
+        yield next(_ways(partial(_only, code), edges, words, 0, counted=False))
+    for period in (2, 3, 4):
+        for place in range(period):
+            keeps = [one == place for one in range(period)]
+            words = f"the {_ORDINALS[place]} of every {period} symbols"
+            yield from _ways(_slicing(place, None, period), partial(_counting, keeps, True), words, period + 1)
+    most = min(_MOST_PLACES, max(map(len, tapes)))
+    spans = [*((start, None) for start in range(1, most)), *combinations(range(most + 1), 2)]
+    for start, stop in sorted(spans, key=lambda span: span[1] or span[0]):
+        keeps = [False] * start + ([True] if stop is None else [True] * (stop - start) + [False])
+        edges = partial(_counting, keeps, False)
+        yield from _ways(_slicing(start, stop, 1), edges, _span("symbol", start, stop), len(keeps))
+
+
+def _ways(
+    take: Callable[[str], str],
+    edges: Callable[[], list[Edge]],
+    words: str,
+    reach: int,
+    counted: bool = True,
+    aside: str = "",
+) -> Iterator[Pick]:
+    """A pick that is counted from either end of the input, and written in either order."""
+
+    def way(backwards: bool, turned: bool) -> Pick:
+        said = words + " from the end" * (backwards and counted) + aside + ", back to front" * (backwards != turned)
+        read, write = -1 if backwards else 1, -1 if turned else 1
+        content = {"direction": "backwards" if backwards else "forwards", "turned": turned, "picks": said}
+        return Pick(
+            lambda tape: take(tape[::read])[::write], lambda: Pass.model_validate({**content, "edges": edges()}), reach
+        )
+
+    ways = [(False, False), (True, True), (True, False), (False, True)] if counted else [(False, False), (True, False)]
+    return (way(*one) for one in ways)
+
+
+def _span(noun: str, start: int, stop: int | None) -> str:
+    if stop is None:
+        return f"{noun} {start + 1} and all further ones"
+    return f"{noun} {stop}" if stop == start + 1 else f"{noun}s {start + 1} to {stop}"
+
+
+def _slicing(start: int, stop: int | None, step: int) -> Callable[[str], str]:
+    return lambda tape: tape[start:stop:step]
+
+
+def _only(code: str, tape: str) -> str:
+    return code * tape.count(code)
+
+
+def _fields(code: str, first: int, last: int | None, tape: str) -> str:
+    return code.join(tape.split(code)[first : None if last is None else last + 1])
+
+
+def _counting(keeps: Sequence[bool], loop: bool) -> list[Edge]:
+    """State n has read n symbols. The last state starts again if it may `loop`, and otherwise stays."""
+    after = [*range(1, len(keeps)), 0 if loop else len(keeps) - 1]
+    edges = [Edge(state, OTHER, (COPY,) * keep, after[state]) for state, keep in enumerate(keeps)]
+    return edges + [Edge(state, END, (), 0) for state in range(len(keeps))]
+
+
+def _one_symbol(column: Column) -> list[Edge]:
+    return [Edge(0, column, (COPY,), 0), Edge(0, OTHER, (), 0), Edge(0, END, (), 0)]
+
+
+def _between_marks(mark: Column, first: int, last: int | None) -> list[Edge]:
+    """State n has read n marks."""
+    final = first if last is None else last + 1
+    edges = []
+    for state in range(final + 1):
+        inside = first <= state and (last is None or state <= last)
+        edges.append(Edge(state, OTHER, (COPY,) * inside, state))
+        edges.append(Edge(state, mark, (COPY,) * (inside and state != last), min(state + 1, final)))
+        edges.append(Edge(state, END, (), 0))
+    return edges

@@ -1,0 +1,1 @@
+"""Windows: rules in which each answer symbol depends on a few aligned symbols."""
