@@ -92,6 +92,16 @@ JOBS = {
         lambda random: applied(lambda text: text.replace(".", ""), f"{random.uniform(1, 9999):.3f}"),
         ("12.75", "1275", "2 digits where '75' stands"),
     ),
+    "an ending that no row has": (
+        lambda random: applied(lambda text: text + "s", word(random) + random.choice("tdnrklmpgbtdnr" * 8 + "co")),
+        ("battery", "batterys", "end with 'y'"),
+    ),
+    "capitals, or an acronym": (
+        lambda random: applied(
+            lambda text: re.sub("([A-Z])", r"_\1", text).lower(), word(random) + name(random).replace(" ", "")
+        ),
+        ("toHTMLPage", "to_h_t_m_l_page", "the shape 'woRD'"),
+    ),
     "two words, turned round": (
         lambda random: applied(lambda text: ", ".join(text.split()[::-1]), name(random)),
         ("Ada Mary King", "King, Ada", "the shape 'Word Word Word'"),

@@ -19,6 +19,7 @@ MAX_NOVELTY = 0.005
 LONGEST_N_GRAM = 8  # longer ones would store whole rows
 NESTED_N_GRAM = 3  # nested inputs keep bringing new long n-grams as they get deeper
 _FEW_ROWS = 300  # fewer rows miss a width between others by chance
+_ROWS_WITH_TWO_ALIKE = 100  # among so many, a third digit alike is all but sure to occur
 _SHORT = 4  # a field this short may be a special case, so the rows must show it
 
 # An n-gram of three or more symbols counts if it stands this often on average, or less often with hardly any seen
@@ -70,7 +71,7 @@ def gather_texts(
         last=_end([part[::-1] for part in parts], ends, run),
         size=size,
         inside=tuple(sorted({*kept, *(_missed_by_chance(kept) if size == 1 else ())})),
-        longest_run=max(map(longest_run, parts)),
+        longest_run=_longest_run(parts),
     )
 
 
@@ -119,6 +120,12 @@ def _end(parts: Sequence[Symbols], most: int, run: int) -> End:
         run, runs = 1, dict.fromkeys(runs, 1)
     seen = tuple(sorted({tuple(part[:size]) for part in parts}))
     return End(size, run, seen, dict(sorted(runs.items())) if size else {})
+
+
+def _longest_run(parts: Sequence[Symbols]) -> int:
+    """Where few rows have two alike, none may have three by chance."""
+    runs = Counter(map(longest_run, parts))
+    return 3 if max(runs) == 2 and runs[2] < _ROWS_WITH_TWO_ALIKE else max(runs)
 
 
 def _shows_nearly_all(counts: Counter[tuple[str, ...]], size: int, rows: int) -> bool:

@@ -1,9 +1,10 @@
 """Gathering the shapes and the rivals of a file's rows."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from rulebound.rules.shared.forms import MAX_NOVELTY, NESTED_N_GRAM, gather_texts
+from rulebound.rules.shared.portable.forms import End, Texts
 from rulebound.rules.shared.portable.scope import Label, Scope
 from rulebound.rules.shared.rival_conditions import ROWS_OF_A_LABEL, find_conditions
 from rulebound.rules.shared.rival_edits import find_edits
@@ -13,6 +14,8 @@ from rulebound.structure.example import Example
 _NEW_SHAPES = 0.0125
 """The share of ordinary inputs that may be doubted for their shape. It is the largest, as shapes catch the most."""
 
+_NEW_AT_THE_EDITED_END = 0.02  # about the share of a few hundred English words whose last letter no other has
+_KEPT_SHARE = 0.9  # the rest may be too short to keep two symbols
 _FEW_LABELS = 16  # more answers than this are computed, and are no labels
 _LABEL_END = 4  # as long as a file's extension with its dot; longer ends of nested inputs grow with their depth
 
@@ -39,4 +42,23 @@ def gather_scope(rows: Sequence[Example], nested: bool = False) -> Scope:
         labels,
         find_edits(rows),
         *find_conditions(by_label),
+        _edited_end(rows),
     )
+
+
+def _edited_end(rows: Sequence[Example]) -> Texts | None:
+    """If the rule changes only one end of its inputs, as a plural does, its exceptions lie there."""
+    first, last = (_is_kept(rows, step) for step in (1, -1))
+    if first == last:
+        return None
+    outermost = Counter(row.input[-1:] if first else row.input[:1] for row in rows)
+    if sum(count == 1 for count in outermost.values()) > _NEW_AT_THE_EDITED_END * len(rows):
+        return None
+    edited = End(1, 1, tuple(sorted(map(tuple, outermost))), dict.fromkeys(sorted(outermost), 1))
+    free = End(0, 1, ((),), {})
+    return Texts("the input", False, *((free, edited) if first else (edited, free)), size=0, inside=(), longest_run=0)
+
+
+def _is_kept(rows: Sequence[Example], step: int) -> bool:
+    """Whether most outputs have their input's two outermost symbols at this end."""
+    return sum(text[::step][:2] == output[::step][:2] for text, output in rows) >= _KEPT_SHARE * len(rows)

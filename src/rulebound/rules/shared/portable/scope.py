@@ -24,6 +24,7 @@ class Scope:
     edits: tuple[Edits, ...]
     conditions: tuple[Condition, ...]
     invariants: tuple[Invariant, ...]
+    edited_end: Texts | None  # the inputs' outermost symbols, at the one end that the rule changes
 
     def doubt(self, text: str, answer: str) -> str | None:
         """A rival that answers otherwise, or a shape that no row had."""
@@ -31,6 +32,8 @@ class Scope:
             if (theirs := rival.answer(text)) != answer:
                 return disagreement(rival, theirs)
         if unseen := self.inputs.unseen(text) or self.answers.unseen(answer):
+            return f"in no row {unseen}"
+        if self.edited_end and (unseen := self.edited_end.unseen(text)):
             return f"in no row {unseen}"
         for invariant in self.invariants:
             if doubt := invariant.doubt(text, answer):

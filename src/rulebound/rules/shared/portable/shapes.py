@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Literal
 
 from rulebound.errors import quote
@@ -16,9 +17,9 @@ Detail = Literal["case", "words", "marks"]
 """What a shape tells apart: also the case of words; words from numbers; or only marks from the rest."""
 
 START, STOP = "S", "E"
-SHOWN = {"a": "word", "T": "Word", "A": "WORD", "M": "woRd", "9": "123", "x": "text", START: "", STOP: ""}
+SHOWN = {"a": "word", "T": "Word", "A": "WORD", "M": "woRd", "R": "woRD", "9": "123", "x": "text", START: "", STOP: ""}
 _PIECES = re.compile(r"[^\W\d_]+|\d+|.", re.DOTALL)
-_CASELESS = str.maketrans("TAM", "aaa")
+_CASELESS = str.maketrans("TAMR", "aaaa")
 
 
 def shape_of(text: str) -> str:
@@ -32,13 +33,18 @@ def _piece_class(piece: str) -> str:
         return "9"
     if piece == piece.lower():
         return "a"
-    return "A" if piece.isupper() else "T" if piece.istitle() and piece[1:].islower() else "M"
+    if piece.isupper():
+        return "A"
+    if piece[1:].islower():
+        return "T"
+    # An acronym within a name, as in toHTMLPage, is often treated as one word.
+    return "R" if any(one.isupper() and other.isupper() for one, other in pairwise(piece)) else "M"
 
 
 def coarsened(shape: str, detail: Detail) -> str:
     if detail == "case":
         return shape
-    return shape.translate(_CASELESS) if detail == "words" else re.sub("[aTAM9]+", "x", shape)
+    return shape.translate(_CASELESS) if detail == "words" else re.sub("[aTAMR9]+", "x", shape)
 
 
 def shape_parts(shape: str, size: int | None) -> list[str]:
