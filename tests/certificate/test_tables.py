@@ -15,7 +15,7 @@ import rulebound
 from rulebound import Example, RuleboundError
 from rulebound.rules.shared.file_task import FileSettings
 from rulebound.rules.window import twin_inputs
-from rulebound.rules.window.as_transducer import find_window_machine
+from rulebound.rules.window.as_transducer import window_as_transducer
 from rulebound.rules.window.contexts import Contexts
 from rulebound.rules.window.inferred import as_machine, certify_inferred
 from rulebound.rules.window.plan import Plan, read_plan
@@ -119,10 +119,10 @@ def test_only_a_usual_input_refutes_against_the_machine(run):
 def test_a_machine_is_kept_only_if_the_rows_settle_it(run):
     plan = read_plan(run.path / "layout.toml")
     long = added(4**300 - 1, 3**200)
-    assert as_machine(find_window_machine(plan, sums(500), 0)).answer(plan, long.input) == long.output
-    assert find_window_machine(plan, sums(15), 0) is None
-    assert find_window_machine(plan, sums(500, longest=2), 0) is None
-    assert find_window_machine(plan, [*sums(7000), Example("123+321", "1111")], 0) is None
+    assert as_machine(window_as_transducer(plan, sums(500), 0)).answer(plan, long.input) == long.output
+    assert window_as_transducer(plan, sums(15), 0) is None
+    assert window_as_transducer(plan, sums(500, longest=2), 0) is None
+    assert window_as_transducer(plan, [*sums(7000), Example("123+321", "1111")], 0) is None
 
 
 def test_a_stored_certificate_is_that_of_its_table(run, tmp_path):

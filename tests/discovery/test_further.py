@@ -20,7 +20,7 @@ from rulebound.rules.shared.module_source import module_source
 from rulebound.rules.transducer.decoding import context_logits
 from rulebound.rules.transducer.export import machine_values
 from rulebound.rules.transducer.search.rivals import find_rivals
-from rulebound.rules.transducer.search.search import WORK, find_machine
+from rulebound.rules.transducer.search.search import WORK, find_transducer
 from rulebound.rules.transducer.stack_layout import layout_of
 from rulebound.rules.transducer.task import TransducerTask
 from rulebound.rules.transducer.trace_layout import TraceLayout
@@ -55,7 +55,7 @@ def wrong_on(found, rule):
     ],
 )
 def test_each_kind_finds_its_rules(name, count, needs):
-    found = find_machine(rows_of(FURTHER[name], count), further=True)
+    found = find_transducer(rows_of(FURTHER[name], count), further=True)
     assert (found.settled, found.rule.needs, wrong_on(found, FURTHER[name])) == (True, needs, [])
 
 
@@ -68,7 +68,7 @@ def test_brackets_are_known_by_their_balance_and_symbols_may_be_words():
     def spelled(row):
         return Example(*(" ".join(map(words.get, text)) for text in row))
 
-    found = find_machine(list(map(spelled, rows_of(formulas, 600))), further=True)
+    found = find_transducer(list(map(spelled, rows_of(formulas, 600))), further=True)
     long = spelled(formulas.example(Random(1), 100))
     assert (found.settled, found.rule.store, found.rule.answer(long.input)) == (True, "stack", long.output)
 
@@ -80,27 +80,27 @@ def test_zeros_are_stripped_before_a_closing_mark_and_down_to_what_the_rows_leav
         return (f"{total:b}"[::-1] if total else zero) + mark
 
     rule = Rule(several(string("01"), "+", 3), answer)
-    found = find_machine(rows_of(rule, 400, 8), further=True)
+    found = find_transducer(rows_of(rule, 400, 8), further=True)
     assert (found.settled, found.rule.answer("000+0+00"), wrong_on(found, rule)) == (True, zero + mark, [])
 
 
 def test_wrong_labels_beside_a_counter_are_left_unexplained():
     rows = rows_of(FURTHER["empty-shelf"], 1000)
     wrong = {rows[index] for index in corrupt(rows, Random(0))}
-    found = find_machine(rows, tolerance=0.05, further=True)
+    found = find_transducer(rows, tolerance=0.05, further=True)
     assert (found.settled, found.unexplained) == (True, wrong)
 
 
 @pytest.mark.parametrize("longest", [10, 24])
 @pytest.mark.parametrize("name", ["count-ones", "deepest-nesting"])
 def test_a_second_count_never_hides_in_the_states(name, longest):
-    found = find_machine(rows_of(UNBOUNDED[name], 600, longest), work=3_000_000, further=True)
+    found = find_transducer(rows_of(UNBOUNDED[name], 600, longest), work=3_000_000, further=True)
     assert found is None or not found.settled
 
 
 def test_a_stack_that_the_rows_hardly_fill_is_not_settled():
     rows = [row for row in rows_of(FURTHER["outer-commas"], 1200) if row.input.count("(") < 3]
-    found = find_machine(rows, work=1_000_000, further=True)
+    found = find_transducer(rows, work=1_000_000, further=True)
     assert (found.shallow, found.settled) == (True, False)
 
 
@@ -116,22 +116,22 @@ def test_a_stack_that_the_rows_hardly_fill_is_not_settled():
 )
 def test_a_counter_is_preferred_to_states_that_count_as_far_as_the_rows_go(name, symbols, count):
     # From a tenth to three quarters of these rows reach the last state.
-    machine = partial(find_machine, rows_of(Rule(string(symbols), FURTHER[name].answer), count))
+    machine = partial(find_transducer, rows_of(Rule(string(symbols), FURTHER[name].answer), count))
     plain = machine(0.0, WORK)
     assert (plain.settled, _simplest(machine, plain, WORK).rule.store) == (True, "counter")
 
 
 def test_a_plain_machine_with_distant_states_is_kept_where_nothing_else_is_smaller():
-    machine = partial(find_machine, rows_of(MACHINES["binary-to-hex"], 2000, 14))
+    machine = partial(find_transducer, rows_of(MACHINES["binary-to-hex"], 2000, 14))
     plain = machine(0.0, WORK)
     assert (plain.settled, plain.thins_out, _simplest(machine, plain, WORK)) == (True, True, plain)
 
 
 def test_a_depth_counts_only_as_far_as_the_rows_come_back_from_it():
     # In six events a shelf can fill to six, but hardly any row then sells three.
-    machine = partial(find_machine, rows_of(Rule(string("rs"), FURTHER["empty-shelf"].answer), 2000, 6))
+    machine = partial(find_transducer, rows_of(Rule(string("rs"), FURTHER["empty-shelf"].answer), 2000, 6))
     found = _simplest(machine, machine(0.0, WORK), WORK)
-    assert (found.rule.store, found.weight.depth, found.settled) == ("counter", 2, False)
+    assert (found.rule.store, found.support.depth, found.settled) == ("counter", 2, False)
 
 
 def test_a_checksum_that_fits_only_because_each_no_is_one_edit_away_names_its_rival(tmp_path):
@@ -160,7 +160,7 @@ def test_a_checksum_that_fits_only_because_each_no_is_one_edit_away_names_its_ri
 @pytest.mark.parametrize("name", ["parity", "even-pairs"])
 def test_a_finite_rule_of_two_labels_has_no_rival(name):
     rows = rows_of(MACHINES[name], 500)
-    found = find_machine(rows)
+    found = find_transducer(rows)
     assert (found.settled, find_rivals(found, rows)) == (True, [])
 
 
@@ -218,7 +218,7 @@ def test_contexts_fast_decoding_and_the_module_equal_the_plain_way(rule, text, s
     # Every position of a whole trace gives the logits of an enumerated context that has the same target.
     batch = task.batch([Example(text, "")])
     whole = model(batch.coordinates, last=len(trace))[0]
-    contexts, targets = zip(*layout.lessons(), strict=True)
+    contexts, targets = zip(*layout.training_contexts(), strict=True)
     alike = (whole[:, None] - context_logits(model, layout, contexts)).abs().amax(-1) < 1e-4
     assert (alike & (batch.targets[0, :, None] == torch.tensor(targets))).any(1).all()
 

@@ -7,7 +7,7 @@ import pytest
 
 from rulebound import Example
 from rulebound.rules.transducer.search.borders import with_borders
-from rulebound.rules.transducer.search.search import find_machine
+from rulebound.rules.transducer.search.search import find_transducer
 
 
 @pytest.fixture(autouse=True)
@@ -16,7 +16,7 @@ def _merge_briefly(monkeypatch):
 
 
 def found_from(rows):
-    return find_machine(list(dict.fromkeys(rows)), work=240_000)
+    return find_transducer(list(dict.fromkeys(rows)), work=240_000)
 
 
 def rows_of(symbols, rule, count, seed=0, longest=30):

@@ -112,7 +112,7 @@ def test_contexts_and_fast_decoding_equal_the_plain_way(rule, parts, seed):
     # Every position of a whole trace gives the logits of an enumerated context that has the same target.
     batch = task.batch([Example(text, "")])
     whole = model(batch.coordinates, last=len(trace))[0]
-    contexts, targets = zip(*layout.lessons(), strict=True)
+    contexts, targets = zip(*layout.training_contexts(), strict=True)
     alike = (whole[:, None] - context_logits(model, layout, contexts)).abs().amax(-1) < 1e-4
     assert (alike & (batch.targets[0, :, None] == torch.tensor(targets))).any(1).all()
 

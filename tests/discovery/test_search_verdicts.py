@@ -12,7 +12,7 @@ from rulebound.rules.shared.disputes import review_reason
 from rulebound.rules.shared.lengths import looks_bounded
 from rulebound.rules.shared.rule import Request
 from rulebound.rules.shared.verdict import Dispute
-from rulebound.rules.transducer.search.search import find_machine
+from rulebound.rules.transducer.search.search import find_transducer
 from rulebound.training.recipe import bundled_recipe
 
 
@@ -63,7 +63,7 @@ def test_a_change_of_case_is_one_rule_for_all_letters(change):
     random = Random(0)
     words = ["".join(random.choices("abcdefghiklmnoprstuvwy", k=random.randint(3, 8))) for _ in range(80)]
     texts = dict.fromkeys(" ".join(random.choices(words, k=random.randint(1, 3))) for _ in range(80))
-    found = find_machine([Example(text, change(text)) for text in texts], work=2_000_000)
+    found = find_transducer([Example(text, change(text)) for text in texts], work=2_000_000)
     assert (found.settled, found.rule.answer("new york")) == (True, change("new york"))
     assert found.rule.answer("zed") == change("zed")
 
@@ -75,7 +75,7 @@ def test_few_lengths_or_a_crowd_at_the_longest_show_a_bound():
 
 
 def test_a_window_on_a_bounded_field_is_ok_and_doubts_longer_inputs(tmp_path, monkeypatch):
-    monkeypatch.setattr("rulebound.discovery.choice.find_machine", lambda *arguments: None)
+    monkeypatch.setattr("rulebound.discovery.choice.find_transducer", lambda *arguments: None)
     numbers = [5, 6, 7, 42, 57, *Random(0).sample(range(100, 4000), 400)]
     rows = [(str(number), "".join(str(9 - int(digit)) for digit in str(number))) for number in numbers]
     run = rulebound.train(

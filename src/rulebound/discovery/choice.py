@@ -16,9 +16,9 @@ from rulebound.rules.shared.rule import TRY_APPROXIMATE, Candidate, Request
 from rulebound.rules.transducer.candidate import TransducerCandidate
 from rulebound.rules.transducer.search.borders import with_borders
 from rulebound.rules.transducer.search.bounds import within_bounds
-from rulebound.rules.transducer.search.finding import Finding
-from rulebound.rules.transducer.search.search import WORK, find_machine
-from rulebound.rules.transducer.search.weighing import FIRM
+from rulebound.rules.transducer.search.inferred import InferredTransducer
+from rulebound.rules.transducer.search.search import WORK, find_transducer
+from rulebound.rules.transducer.search.support import MIN_SUPPORT
 from rulebound.rules.transducer.transducer import END, Edge
 from rulebound.rules.window.candidate import FULL_COVER, WindowCandidate
 from rulebound.rules.window.task import WINDOW_TASK
@@ -31,11 +31,11 @@ _FEW_LABELS = 16
 _SOME_COVER = 0.5
 _MOSTLY_MEMORISED = 0.5
 _EDGES_PER_MISTAKE = 2
-_BYWAYS = 0.05
+_RARE_ROW_SHARE = 0.05
 
 
 class Search(Protocol):
-    def __call__(self, tolerance: float, work: int, further: bool = False, /) -> Finding | None: ...
+    def __call__(self, tolerance: float, work: int, further: bool = False, /) -> InferredTransducer | None: ...
 
 
 def base_recipe(name: str, approximate: bool) -> Recipe:
@@ -68,21 +68,21 @@ def _window_or_transducer(request: Request, only_windows: bool) -> Candidate:
     """Unless the outputs are a few words, the order is:
 
     1. a window that no row contradicts and most of whose contexts recur, if its twin model bears it out;
-    2. passes or a machine that the rows settle: a plain one, or else one that reaches further;
+    2. passes or a transducer that the rows settle: a plain one, or else one that reaches further;
     3. a window that nearly all rows fit, and nearly all of whose contexts recur;
-    4. passes or a machine that nearly all rows settle;
+    4. passes or a transducer that nearly all rows settle;
     5. any other window that nearly all rows fit;
-    6. a machine that the rows settle for inputs no longer than theirs, if the field looks bounded;
-    7. a machine that fits, though the rows do not settle it.
+    6. a transducer that the rows settle for inputs no longer than theirs, if the field looks bounded;
+    7. a transducer that fits, though the rows do not settle it.
     """
     if request.empty_lines and (request.layout or len(request.examples) - len(request.empty_lines) < MIN_ROWS):
         raise _missing_label(request)
     rows = request.rows
     if only_windows or request.layout:
         return WindowCandidate(request).trained()
-    machine = cache(partial(find_machine, rows))
-    if _has_word_labels(rows) and (found := _settled(machine, WORK)):
-        return TransducerCandidate(request, with_borders(_simplest(machine, found, WORK) or found, rows))
+    transducer = cache(partial(find_transducer, rows))
+    if _has_word_labels(rows) and (found := _settled(transducer, WORK)):
+        return TransducerCandidate(request, with_borders(_simplest(transducer, found, WORK) or found, rows))
     refusal: NoRuleError | None = None
     windows = None
     try:
@@ -90,20 +90,20 @@ def _window_or_transducer(request: Request, only_windows: bool) -> Candidate:
         if (
             windows.fits_all
             and windows.score.cover >= _SOME_COVER
-            and windows.trained().is_borne_out(partial(_settled, machine, WORK // 20))
+            and windows.trained().is_borne_out(partial(_settled, transducer, WORK // 20))
         ):
             return windows
     except NoRuleError as error:
         windows, refusal = None, error
-    # Where a forgotten or wrong label is the likely cause, a long search for an exact machine is seldom worth it.
-    forgotten = 0 < len(request.empty_lines) < FIRM
+    # Where a forgotten or wrong label is the likely cause, a long search for an exact transducer is seldom worth it.
+    forgotten = 0 < len(request.empty_lines) < MIN_SUPPORT
     work = WORK // 6 if forgotten or (windows and request.allow_noise) else WORK
-    exact = _simplest(machine, machine(0.0, work), work)
+    exact = _simplest(transducer, transducer(0.0, work), work)
     if exact and exact.settled:
         return TransducerCandidate(request, with_borders(exact, rows))
     if forgotten:
         raise _missing_label(request)
-    nearly = cache(partial(_nearly_settled, request, machine, exact))
+    nearly = cache(partial(_nearly_settled, request, transducer, exact))
     if windows and (windows.fits_all or windows.score.cover >= FULL_COVER or not nearly()):
         try:
             return windows.trained()
@@ -115,7 +115,7 @@ def _window_or_transducer(request: Request, only_windows: bool) -> Candidate:
         raise _missing_label(request)
     if exact and (bounded := within_bounds(exact, rows)).settled:
         return TransducerCandidate(request, bounded)
-    if exact and exact.weight.thin < _MOSTLY_MEMORISED:
+    if exact and exact.support.weak_row_share < _MOSTLY_MEMORISED:
         return TransducerCandidate(request, exact)
     raise NoRuleError(
         f"{refusal} No machine was found either, with or without a counter, a stack or parts. The search is "
@@ -123,26 +123,28 @@ def _window_or_transducer(request: Request, only_windows: bool) -> Candidate:
     )
 
 
-def _simplest(machine: Search, plain: Finding | None, work: int) -> Finding | None:
-    """The `plain` machine, unless a rule that reaches further is settled where it is not, or is smaller.
+def _simplest(transducer: Search, plain: InferredTransducer | None, work: int) -> InferredTransducer | None:
+    """The `plain` transducer, unless a rule that reaches further is settled where it is not, or is smaller.
 
-    A finite machine can stand in for a counter as far as the rows go, and then thins out. So a smaller counter wins
-    even if the rows are too shallow to settle it. And a count modulo some number can stand in for a stack, so a machine
-    that only the learners for long rows found gives way to any further rule that is settled.
+    A finite transducer can stand in for a counter as far as the rows go, and then thins out. So a smaller counter wins
+    even if the rows are too shallow to settle it. And a count modulo some number can stand in for a stack, so what
+    only the learners for long rows found gives way to any further rule that is settled.
     """
     if plain and plain.settled and not plain.thins_out and not plain.from_long_rows:
         return plain
-    further = machine(0.0, work, True)
+    further = transducer(0.0, work, True)
     if further is None or not (further.settled or further.shallow):
         return plain
     if plain is None or further.size < plain.size or (plain.from_long_rows and further.settled):
         return further
-    return min(plain, further, key=lambda finding: finding.rank)
+    return min(plain, further, key=lambda inferred: inferred.rank)
 
 
-def _nearly_settled(request: Request, machine: Search, exact: Finding | None) -> Finding | None:
+def _nearly_settled(
+    request: Request, transducer: Search, exact: InferredTransducer | None
+) -> InferredTransducer | None:
     for search in _NOISY_SEARCHES:
-        if (noisy := machine(*search)) and noisy.settled and not _has_pattern(noisy, exact):
+        if (noisy := transducer(*search)) and noisy.settled and not _has_pattern(noisy, exact):
             unexplained = [line for line in request.empty_lines if request.examples[line] in noisy.unexplained]
             if 2 * len(unexplained) > len(request.empty_lines):
                 raise _missing_label(request)
@@ -156,17 +158,19 @@ def _has_word_labels(rows: Sequence[Example]) -> bool:
     return len(outputs) <= _FEW_LABELS and min(map(len, outputs)) > 1
 
 
-def _has_pattern(noisy: Finding, exact: Finding | None) -> bool:
-    """Whether the rows that a machine takes for mistakes must follow a rule of their own.
+def _has_pattern(noisy: InferredTransducer, exact: InferredTransducer | None) -> bool:
+    """Whether the rows that a transducer takes for mistakes must follow a rule of their own.
 
-    They do if they cost another machine only a few edges, if most take the edges that fewest rows do, as the rows
+    They do if they cost another transducer only a few edges, if most take the edges that fewest rows do, as the rows
     beyond a counter's last state would, or if most take edges where mistakes crowd together.
     """
     if exact is not None and exact.size - noisy.size < _EDGES_PER_MISTAKE * len(noisy.unexplained):
         return True
     paths = noisy.unexplained_paths()
-    byways = _byways(noisy)
-    if exact is not None and 2 * sum(path is None or not byways.isdisjoint(path) for path in paths) > len(paths):
+    rare_transitions = _rare_transitions(noisy)
+    if exact is not None and 2 * sum(path is None or not rare_transitions.isdisjoint(path) for path in paths) > len(
+        paths
+    ):
         return True
     through = Counter(step for path in paths for step in path or ())
     crowded = {
@@ -175,16 +179,16 @@ def _has_pattern(noisy: Finding, exact: Finding | None) -> bool:
         if count >= step[1].rows or (count >= 2 and count >= _CROWDING * noisy.wrong * (count + step[1].rows))
     }
     apart = sum(path is None or not crowded.isdisjoint(path) for path in paths)
-    return apart >= FIRM and 2 * apart > len(paths)
+    return apart >= MIN_SUPPORT and 2 * apart > len(paths)
 
 
-def _byways(found: Finding) -> set[tuple[int, Edge]]:
+def _rare_transitions(found: InferredTransducer) -> set[tuple[int, Edge]]:
     """The least trodden edges, by pass: so few that a row which was picked by chance hardly ever takes one."""
     passes = found.rule.passes
     steps = sorted(((at, edge) for at, one in enumerate(passes) for edge in one.edges), key=lambda step: step[1].rows)
     rows = sum(edge.rows for edge in passes[0].edges if edge.reads == END)
     trodden = accumulate(edge.rows for _, edge in steps)
-    return {step for step, count in zip(steps, trodden, strict=True) if count <= _BYWAYS * rows}
+    return {step for step, count in zip(steps, trodden, strict=True) if count <= _RARE_ROW_SHARE * rows}
 
 
 def _usual(request: Request) -> bool:
@@ -199,6 +203,6 @@ def _missing_label(request: Request) -> RuleboundError:
     )
 
 
-def _settled(machine: Search, work: int) -> Finding | None:
-    found = machine(0.0, work)
+def _settled(transducer: Search, work: int) -> InferredTransducer | None:
+    found = transducer(0.0, work)
     return found if found and found.settled else None

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from rulebound.errors import quote
 from rulebound.structure.example import Example
 
-_STRETCH = 3  # characters, or words
+_LONGEST_NGRAM = 3  # characters, or words
 _LENGTHS = (*range(2, 16), *range(16, 64, 4), 64, 96, 128, 256)
 _ROWS = 5000
 _CHARACTERS = 300_000
@@ -53,13 +53,13 @@ def _surprise(count: int, among: int, share: float) -> float:
 def _traits(row: Example) -> Iterator[str]:
     yield f"the rule answers {quote(row.output)}"
     for name, text in (("input", row.input), ("rule's answer", row.output)):
-        for size in range(1, min(_STRETCH, len(text)) + 1):
+        for size in range(1, min(_LONGEST_NGRAM, len(text)) + 1):
             yield f"the {name} begins with {quote(text[:size])}"
             yield f"the {name} ends with {quote(text[-size:])}"
-            stretches = {text[start : start + size] for start in range(len(text) - size + 1)}
-            yield from (f"the {name} holds {stretch!r}" for stretch in stretches)
+            ngrams = {text[start : start + size] for start in range(len(text) - size + 1)}
+            yield from (f"the {name} holds {ngram!r}" for ngram in ngrams)
     words = row.input.split()
-    for size in range(1, _STRETCH + 1) if len(words) > 1 else ():
+    for size in range(1, _LONGEST_NGRAM + 1) if len(words) > 1 else ():
         yield from (f"the input holds {' '.join(words[at : at + size])!r}" for at in range(len(words) - size + 1))
     length = len(row.input)
     yield f"the input has {length} characters"

@@ -27,9 +27,9 @@ from rulebound.rules.shared.rule import Files, Finished, Request
 from rulebound.rules.shared.verdict import Dispute, Verdict
 from rulebound.rules.transducer.decoding import context_logits
 from rulebound.rules.transducer.rule import TransducerRule
-from rulebound.rules.transducer.search.finding import LEAST_DEPTH, MAX_THIN, SPARE_LENGTH, Finding
+from rulebound.rules.transducer.search.inferred import LEAST_DEPTH, MAX_WEAK_ROW_SHARE, SPARE_LENGTH, InferredTransducer
 from rulebound.rules.transducer.search.rivals import find_rivals
-from rulebound.rules.transducer.search.weighing import FIRM
+from rulebound.rules.transducer.search.support import MIN_SUPPORT
 from rulebound.rules.transducer.stack_layout import layout_of
 from rulebound.rules.transducer.task import TRANSDUCER_TASK, TransducerTask
 from rulebound.rules.transducer.wording import describe_rule
@@ -40,11 +40,11 @@ _SIZES = ((150, 128, 150), (500, 128, 300), (1500, 256, 500), (4000, 256, 900), 
 
 
 class TransducerCandidate:
-    def __init__(self, request: Request, finding: Finding) -> None:
+    def __init__(self, request: Request, inferred: InferredTransducer) -> None:
         self.request = request
-        self.finding = finding
-        layout = layout_of(finding.rule)
-        contexts = sum(1 for _ in layout.lessons())
+        self.inferred = inferred
+        layout = layout_of(inferred.rule)
+        contexts = sum(1 for _ in layout.training_contexts())
         feed_forward, steps = next(size for most, *size in _SIZES if contexts <= most)
         found = {
             "data.rows_sha256": fingerprint(request.rows),
@@ -61,7 +61,7 @@ class TransducerCandidate:
         if self.skipped:
             message = f"{request.path}: skipped {name_lines(self.skipped)}, where the input has another form."
             warnings.warn(message, RuleboundWarning, stacklevel=1)
-        task.rows = [row for row in request.rows if row not in finding.unexplained]
+        task.rows = [row for row in request.rows if row not in inferred.unexplained]
 
     def task(self) -> TransducerTask:
         return self._task
@@ -70,22 +70,22 @@ class TransducerCandidate:
         return self._recipe
 
     def finish(self, model: Transformer) -> Finished:
-        finding, rule = self.finding, self.finding.rule
+        inferred, rule = self.inferred, self.inferred.rule
         disputes = find_disputes(self.request, self._task, model, self.skipped)
         lines, rows = [dispute.line for dispute in disputes], len(self.request.examples) - len(self.skipped)
-        evidence = TransducerRule.gather(self._task, grows=not finding.bounded)
-        if finding.bounded:
+        evidence = TransducerRule.gather(self._task, grows=not inferred.bounded)
+        if inferred.bounded:
             widths = tuple(replace(one, grows=False) for one in evidence.forms.widths)
             evidence = replace(evidence, forms=replace(evidence.forms, widths=widths))
         verdict, reason = self._conclude(model, disputes, rows)
         questions: Files = {}
         if verdict == "ok":
-            rivals = find_rivals(finding, self.request.rows)
+            rivals = find_rivals(inferred, self.request.rows)
             evidence = replace(evidence, rivals=tuple(rivals))
             for rival in rivals:
                 reason += f" A rule that needs {rival.needs} fits the rows too. Where the two differ, there is a doubt."
             reason += f" {blind_spot(evidence.forms)}"
-        elif verdict == "unsure" and not finding.settled:
+        elif verdict == "unsure" and not inferred.settled:
             questions, sentence = question_file(self._questions(), self.request.rows)
             reason += sentence
         content = {
@@ -97,15 +97,15 @@ class TransducerCandidate:
             "disputed": lines,
             "disputes": disputes[:DISPUTES_IN_FULL],
             "skipped": self.skipped,
-            "conflict": finding.wrong,
-            "cover": 1 - finding.weight.thin,
+            "conflict": inferred.wrong,
+            "cover": 1 - inferred.support.weak_row_share,
         }
         return Finished(replace(evidence, verdict=verdict), Verdict.model_validate(content), questions)
 
     def _conclude(self, model: Transformer, disputes: Sequence[Dispute], rows: int) -> tuple[str, str]:
         disputed = [dispute.line for dispute in disputes]
-        finding, weight = self.finding, self.finding.weight
-        contexts, targets = zip(*self._task.layout.lessons(), strict=True)
+        inferred, support = self.inferred, self.inferred.support
+        contexts, targets = zip(*self._task.layout.training_contexts(), strict=True)
         if missed := int(
             (context_logits(model, self._task.layout, contexts).argmax(-1) != torch.tensor(targets)).sum()
         ):
@@ -119,61 +119,62 @@ class TransducerCandidate:
             return "review", reason
         noise = f"{disagreement(disputed, rows)} They were taken for mistakes. " if disputed else ""
         fits = f"{noise}A machine fits {'the other' if disputed else f'all {rows:,}'} rows"
-        if finding.grows:
+        if inferred.grows:
             return "unsure", (
                 f"{fits}, but it was still growing at the longest ones, as it would for a rule that counts. If inputs "
                 f"can be longer, add some of {self._long} or more symbols. If it then grows again, no machine holds "
                 f"this rule."
             )
-        if finding.shallow:
+        if inferred.shallow:
             return "unsure", (
-                f"{fits} with {finding.rule.needs}, but fewer than {FIRM} of them take that to a depth of "
+                f"{fits} with {inferred.rule.needs}, but fewer than {MIN_SUPPORT} of them take that to a depth of "
                 f"{LEAST_DEPTH} and back. Add inputs that go deeper."
             )
-        if weight.frail:
+        if support.unsupported_states:
             return "unsure", (
-                f"{fits}, but some of its states, or the order of its passes, rest on fewer than {FIRM} of them. They "
-                f"may be wrong labels, or the beginning of a count. Add inputs that go through them."
+                f"{fits}, but some of its states, or the order of its passes, rest on fewer than {MIN_SUPPORT} of "
+                f"them. They may be wrong labels, or the beginning of a count. Add inputs that go through them."
             )
-        if weight.thin > MAX_THIN:
+        if support.weak_row_share > MAX_WEAK_ROW_SHARE:
             return "unsure", (
-                f"{fits}, but {weight.thin:.0%} of them take an edge that the others do not confirm. Add inputs that "
-                f"take these edges."
+                f"{fits}, but {support.weak_row_share:.0%} of them take an edge that the others do not confirm. "
+                f"Add inputs that take these edges."
             )
         shown = BOUNDED
-        if not finding.bounded and weight.reach <= 1:
+        if not inferred.bounded and support.distinguishing_length <= 1:
             shown = "It needs no long rows to tell its states apart."
-        elif not finding.bounded:
-            shown = f"It had stopped growing at length {weight.reach} of {finding.longest}."
+        elif not inferred.bounded:
+            shown = f"It had stopped growing at length {support.distinguishing_length} of {inferred.longest}."
         return "ok", f"{fits}, and the model has learned every step of it. {shown}{self._assumption()}"
 
     def _assumption(self) -> str:
         """What the verdict on a rule that is not finite-state rests on."""
-        rule = self.finding.rule
+        rule = self.inferred.rule
         if rule.needs is None:
             return ""
         rests = "The layout, and not the model, finds where to cut. The verdict assumes that long inputs are cut alike."
         if rule.store:
             rests = (
                 f"The model decides each push and pop, and the layout keeps track of them. The rows go to a depth of "
-                f"{self.finding.weight.depth} and back, and the verdict assumes that greater depths are treated alike."
+                f"{self.inferred.support.depth} and back, and the verdict assumes that greater depths are treated "
+                f"alike."
             )
         return f" The rule needs {rule.needs}, so it is not finite-state and gets no certificate. {rests}"
 
     @property
     def _long(self) -> int:
-        return max(self.finding.longest + 1, self.finding.weight.reach + SPARE_LENGTH)
+        return max(self.inferred.longest + 1, self.inferred.support.distinguishing_length + SPARE_LENGTH)
 
     def _questions(self) -> Iterator[str]:
-        """Longer inputs if the machine still grew, and then inputs that take its weakest edges."""
-        tape, random = self.finding.rule.tape, Random(f"questions/{self.request.seed}")
+        """Longer inputs if the transducer still grew, and then inputs that take its weakest edges."""
+        tape, random = self.inferred.rule.tape, Random(f"questions/{self.request.seed}")
         fields = [
             tape.fields(row.input)
             for row in self._task.rows[:5000]
             if len(row.input) <= 200 or not random.randrange(50)
         ]
         fields = fields or [tape.fields(self._task.rows[0].input)]
-        longer = spliced(tape, fields, random, self._long) if self.finding.grows else ()
+        longer = spliced(tape, fields, random, self._long) if self.inferred.grows else ()
         return chain(
             islice(longer, 3 * MOST_QUESTIONS // 4),
             self._weak(spliced(tape, fields, random)),
@@ -182,15 +183,15 @@ class TransducerCandidate:
 
     def _weak(self, inputs: Iterator[str]) -> Iterator[str]:
         """Of these inputs, a few for each edge that is missing or that hardly any row takes; the shortest first."""
-        rule = self.finding.rule
+        rule = self.inferred.rule
         asked: Counter[object] = Counter()
         for text in sorted(filter(self._task.can_read, dict.fromkeys(inputs)), key=len):
             runs = [one.steps(rule.tape.columns(text)) for one in rule.passes]
             weak: list[object] = [
                 (number, step.edge) for number, steps in enumerate(runs) for step in steps or ()
-                if not step.edge.sure or step.edge.rows < FIRM
+                if not step.edge.sure or step.edge.rows < MIN_SUPPORT
             ]  # fmt: skip
             weak += [text] * (None in runs)
-            if any(asked[edge] < FIRM for edge in weak):
+            if any(asked[edge] < MIN_SUPPORT for edge in weak):
                 asked.update(set(weak))
                 yield text

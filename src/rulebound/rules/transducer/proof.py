@@ -57,7 +57,7 @@ class TraceCertifier(Certifier):
 def examine_traces(model: Transformer, task: TransducerTask, max_contexts: int) -> dict[str, Any]:
     """The findings of a certificate against the machine in the task's layout."""
     layout = check_traces_covered(model, task)
-    contexts, targets = zip(*layout.lessons(), strict=True)
+    contexts, targets = zip(*layout.training_contexts(), strict=True)
     if len(contexts) > max_contexts:
         raise TooManyError
     logits = context_logits(model, layout, contexts)

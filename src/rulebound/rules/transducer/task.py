@@ -65,13 +65,13 @@ class TransducerTask(FileTask):
         return random.choices(self.rows, k=count)
 
     def draw_batch(self, random: Random, count: int) -> Batch:
-        coordinates, targets = self._lessons
+        coordinates, targets = self._training_contexts
         chosen = torch.randperm(len(targets), generator=torch.Generator().manual_seed(random.getrandbits(63)))[:count]
         return Batch(coordinates[chosen, :], targets[chosen, None])
 
     @cached_property
-    def _lessons(self) -> tuple[Coordinates, Tensor]:
-        contexts, targets = zip(*self.layout.lessons(), strict=True)
+    def _training_contexts(self) -> tuple[Coordinates, Tensor]:
+        contexts, targets = zip(*self.layout.training_contexts(), strict=True)
         return self.layout.cut_out(contexts), torch.tensor(targets)
 
     def columns(self, text: str) -> Columns:

@@ -160,7 +160,7 @@ class TraceLayout(PointerLayout):
                     found.update(((token, cell), edge) for cell in self.in_sight(token, [under], edge.top))
         return found
 
-    def lessons(self) -> Iterator[tuple[Context, int]]:
+    def training_contexts(self) -> Iterator[tuple[Context, int]]:
         """Every context of every edge, with the token that must follow."""
         for (move, cell), edge in self.edges.items():
             written = self._written(self.states[move].pass_number, edge)

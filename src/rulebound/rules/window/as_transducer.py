@@ -1,16 +1,16 @@
-"""A small machine for a window whose rows show only some of its contexts, as those of sums do.
+"""A small transducer for a window whose rows show only some of its contexts, as those of sums do.
 
 Such a table answers few long inputs. If the window never looks ahead, what it sees of earlier columns often comes down
-to a few states, like a carry. The rows can settle every edge of that machine, and a certificate can then use it.
+to a few states, like a carry. The rows can settle every edge of that transducer, and a certificate can then use it.
 """
 
 from collections.abc import Sequence
 from itertools import zip_longest
 
 from rulebound.rules.transducer.search.coding import Pair
-from rulebound.rules.transducer.search.finding import MAX_THIN, SPARE_LENGTH
-from rulebound.rules.transducer.search.merging import Merger, run_table
-from rulebound.rules.transducer.search.weighing import weigh
+from rulebound.rules.transducer.search.inferred import MAX_WEAK_ROW_SHARE, SPARE_LENGTH
+from rulebound.rules.transducer.search.merging import StateMerger, run_table
+from rulebound.rules.transducer.search.support import edge_support
 from rulebound.rules.transducer.transducer import BLANK, END, Column, Pass
 from rulebound.rules.window.plan import Plan
 from rulebound.structure.example import Example
@@ -22,8 +22,8 @@ _LONG_ROWS = 20
 _ENOUGH_COVER = 0.999
 
 
-def find_window_machine(plan: Plan, rows: Sequence[Example], cover: float) -> Pass | None:
-    """A machine that writes one symbol for each column, and the `extra` ones at the end; or None.
+def window_as_transducer(plan: Plan, rows: Sequence[Example], cover: float) -> Pass | None:
+    """A transducer that writes one symbol for each column, and the `extra` ones at the end; or None.
 
     The rows are in random order and fit the plan. It has only edges that they settle, and none of them contradicts it.
     None is sought if the table has all but a trace of the contexts, as the `cover` of its `Score` shows.
@@ -33,15 +33,19 @@ def find_window_machine(plan: Plan, rows: Sequence[Example], cover: float) -> Pa
     codes: dict[Column, str] = {}
     pairs = [_coded(plan, row, codes) for row in rows]
     first = pairs[: max(1, _SYMBOLS * len(pairs) // sum(len(tape) for tape, _ in pairs))]
-    merger = Merger(first)
+    merger = StateMerger(first)
     while not merger.done:
         if merger.failed or merger.work > _WORK or len(merger.edges) > _MOST_STATES:
             return None
         merger.advance()
     table = merger.table()
-    edges, weight = weigh(table, first, list(codes), least=1)
+    edges, support = edge_support(table, first, list(codes), least=1)
     longest = sorted(len(tape) for tape, _ in first)[-min(_LONG_ROWS, len(first))]
-    settled = not weight.frail and weight.thin <= MAX_THIN and weight.reach <= longest - SPARE_LENGTH
+    settled = (
+        not support.unsupported_states
+        and support.weak_row_share <= MAX_WEAK_ROW_SHARE
+        and support.distinguishing_length <= longest - SPARE_LENGTH
+    )
     sure = tuple(edge for edge in edges if edge.sure)
     in_step = all(len(edge.writes) == (plan.answer.extra if edge.reads == END else 1) for edge in sure)
     if not settled or not in_step or any(run_table(table, 0, tape) not in (None, output) for tape, output in pairs):

@@ -27,12 +27,12 @@ from rulebound.rules.shared.questions import question_file, spliced
 from rulebound.rules.shared.rows import fingerprint, name_lines, unreadable_lines
 from rulebound.rules.shared.rule import LAYOUT, Files, Finished, Request
 from rulebound.rules.shared.verdict import Dispute, Verdict
-from rulebound.rules.transducer.search.finding import Finding as MachineFinding
+from rulebound.rules.transducer.search.inferred import InferredTransducer
 from rulebound.rules.window import twin_inputs
-from rulebound.rules.window.as_transducer import find_window_machine
+from rulebound.rules.window.as_transducer import window_as_transducer
 from rulebound.rules.window.plan import read_plan
 from rulebound.rules.window.rule import WindowRule
-from rulebound.rules.window.search import MAX_CONFLICT, Finding, assess, discover, plan_taps
+from rulebound.rules.window.search import MAX_CONFLICT, ScoredPlan, assess, discover, plan_taps
 from rulebound.rules.window.taps import fitted_answer
 from rulebound.rules.window.task import WindowTask
 from rulebound.structure.example import Example
@@ -76,13 +76,13 @@ class WindowCandidate:
         if request.empty_lines:
             raise NoRuleError("A window cannot give an empty output.")
         self.fingerprint = fingerprint(rows)
-        finding = discover(rows) if given is None else assess(given, rows)
-        self.plan, self.score, _, self.symmetric = finding
+        scored = discover(rows) if given is None else assess(given, rows)
+        self.plan, self.score, _, self.symmetric = scored
         if given is None:
-            self._check_conflict(finding)
+            self._check_conflict(scored)
         unreadable = unreadable_lines(self.plan, request.examples, request.path, request.skip_bad_rows)
         self.skipped = unreadable * request.skip_bad_rows
-        self._check_conflict(finding)
+        self._check_conflict(scored)
         if self.skipped:
             message = f"{request.path}: skipped {name_lines(self.skipped)}, where the input has another form."
             warnings.warn(message, RuleboundWarning, stacklevel=1)
@@ -109,7 +109,7 @@ class WindowCandidate:
     def task(self) -> WindowTask:
         return self._prepared[1]
 
-    def is_borne_out(self, machine: Callable[[], MachineFinding | None]) -> bool:
+    def is_borne_out(self, machine: Callable[[], InferredTransducer | None]) -> bool:
         """Whether the twin gets all held-out rows right, and long inputs too as far as a settled `machine` can tell.
 
         That machine is looked for only if the rows leave many of the window's contexts open.
@@ -160,14 +160,14 @@ class WindowCandidate:
         longest = min(_LONGEST_QUESTION, max(map(self._length, self.rows)))
         yield from spliced(self.plan, fields, random, max(self._long, longest + 1))
 
-    def _check_conflict(self, finding: Finding) -> None:
-        if finding.score.conflict <= MAX_CONFLICT:
+    def _check_conflict(self, scored: ScoredPlan) -> None:
+        if scored.score.conflict <= MAX_CONFLICT:
             return
         lines = {example: line for line, example in reversed(self.request.examples.items())}
-        shown = [f"line {lines[row]} ({quote(row.input)} gives {quote(row.output)})" for row in finding.clash]
+        shown = [f"line {lines[row]} ({quote(row.input)} gives {quote(row.output)})" for row in scored.clash]
         raise NoRuleError(
             f"No rule was found that uses only nearby symbols. In {'your' if self.request.layout else 'the best'} "
-            f"layout, the same surroundings give different answers {finding.score.conflict:.0%} of the time"
+            f"layout, the same surroundings give different answers {scored.score.conflict:.0%} of the time"
             f"{', as in ' + ' and '.join(shown) if shown else ''}."
         )
 
@@ -268,7 +268,7 @@ class WindowCandidate:
         questions: Files = {}
         if verdict == "ok":
             reason += f" {blind_spot(rule.forms)}"
-            machine = find_window_machine(self.plan, rows_believed, self.score.cover)
+            machine = window_as_transducer(self.plan, rows_believed, self.score.cover)
             rule = replace(rule, table=replace(rule.table, machine=machine))
         elif verdict == "unsure":
             questions, sentence = question_file(self._questions(model), self.request.rows)

@@ -24,7 +24,7 @@ _ENOUGH_COVER = 0.25
 Taps = frozenset[Tap]
 
 
-class Finding(NamedTuple):
+class ScoredPlan(NamedTuple):
     """A plan, its score, and two rows that contradict each other under it, if any do.
 
     The rule is `symmetric` if it does not matter which field a column's symbols come from.
@@ -130,7 +130,7 @@ class _Search:
         return self.best((map(own.__getitem__, one) for one in variants if own.keys() >= set(one)), 1)[0]
 
 
-def discover(rows: Sequence[Example]) -> Finding:
+def discover(rows: Sequence[Example]) -> ScoredPlan:
     """The best plan under any reading of these rows, which must be distinct and in random order."""
     readings = find_readings(rows)
     found: list[tuple[_Search, Taps]] = []
@@ -161,11 +161,11 @@ def discover(rows: Sequence[Example]) -> Finding:
     if best.score.conflict or not leader.reading.fits:
         # Rows as rare as 99 + 1 may be missing from the sample. They are no wrong labels if another reading has them.
         rivals = (_finish(one.reading, own, rows) for one, own in others if one.reading.fits and one.settles(own))
-        return next((finding for finding in rivals if not finding.score.conflict), best)
+        return next((scored for scored in rivals if not scored.score.conflict), best)
     return best
 
 
-def _finish(reading: Reading, taps: Taps, rows: Sequence[Example]) -> Finding:
+def _finish(reading: Reading, taps: Taps, rows: Sequence[Example]) -> ScoredPlan:
     """A tap that matters rarely may show only in more rows."""
     search = _Search(reading, rows, _POLISHED_SYMBOLS)
     return assess(_plan(reading, taps if search.settles(taps) else search.polish(taps)), rows)
@@ -184,11 +184,11 @@ def _rivals(first: Reading, second: Reading) -> bool:
     return alike and second.pads_with_zero and other.model_copy(update={"pad": one.pad}) == one
 
 
-def assess(plan: Plan, rows: Sequence[Example]) -> Finding:
+def assess(plan: Plan, rows: Sequence[Example]) -> ScoredPlan:
     table = Collisions(plan, rows, 10 * _POLISHED_SYMBOLS)
     taps = plan_taps(plan)
     score = table.score(taps)
-    return Finding(plan, score, table.clash(taps), table.score(taps, shared=True).conflict <= 1.5 * score.conflict)
+    return ScoredPlan(plan, score, table.clash(taps), table.score(taps, shared=True).conflict <= 1.5 * score.conflict)
 
 
 def plan_taps(plan: Plan) -> list[Tap]:

@@ -1,1 +1,1 @@
-"""Finding rules with hidden state: machines and passes."""
+"""Finding rules with hidden state: transducers and passes."""

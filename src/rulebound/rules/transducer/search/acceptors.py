@@ -1,7 +1,7 @@
-"""The machine that reads only the rows of one label, inferred from which symbols follow where.
+"""The transducer that reads only the rows of one label, inferred from which symbols follow where.
 
 Files of a formal language often hold well-formed rows with one label, and anything else with the other. The
-well-formed ones then show the machine, however long they are. This is ALERGIA (Carrasco and Oncina 1994), but two
+well-formed ones then show the transducer, however long they are. This is ALERGIA (Carrasco and Oncina 1994), but two
 states differ only if one never goes on in a way that the other often does. Mere shares depend on how rows were drawn.
 """
 
@@ -24,7 +24,7 @@ Acceptor = list[dict[str, int]]
 
 
 def infer_acceptor(tapes: Sequence[str]) -> Acceptor | None:
-    """A machine with an edge for each step of these tapes and no others. None if it takes too many states."""
+    """A transducer with an edge for each step of these tapes and no others. None if it takes too many states."""
     edges: Acceptor = [{}]
     futures: list[Counter[str]] = [Counter()]
     waiting: dict[tuple[int, str], list[str]] = defaultdict(list)
@@ -92,7 +92,7 @@ def _likelihood(own: Counter[str], future: Counter[str], columns: int) -> float:
 
 
 def with_sink(acceptor: Acceptor, pairs: Sequence[Pair], label: str, other: str) -> tuple[Table, set[tuple[int, str]]]:
-    """The acceptor as a machine whose missing edges lead to a sink, and the edges that are known to lead there.
+    """The acceptor as a transducer whose missing edges lead to a sink, and the edges that are known to lead there.
 
     An edge is known to if so many rows take it that some would have had the `label`, as others in its state do.
     """

@@ -1,4 +1,4 @@
-"""Rows that have one of a few labels, as arrays on which a whole machine runs at once."""
+"""Rows that have one of a few labels, as arrays on which a whole transducer runs at once."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from rulebound.rules.transducer.transducer import Column
 class Labelled:
     """`tapes[place, row]` is the index of a column. Shorter rows begin with blanks, whose index is after the last.
 
-    A machine is an array of `targets[state, column]`. It starts in state 0, and the state in which it ends gives the
+    A transducer is an array of `targets[state, column]`. It starts in state 0, and the state in which it ends gives the
     label.
     """
 
@@ -50,7 +50,7 @@ class Labelled:
         return np.bincount(edges.ravel(), minlength=len(targets) * (self.blank + 1)).reshape(len(targets), -1)[:, :-1]
 
     def shrunk(self, targets: np.ndarray) -> np.ndarray:
-        """The machine with every state merged away whose loss makes no more rows wrong."""
+        """The transducer with every state merged away whose loss makes no more rows wrong."""
         errors = self.errors(targets)
         while True:
             before, traffic = targets, self.traffic(targets)
@@ -87,7 +87,7 @@ class Labelled:
         return table
 
     def share_of_bits(self, table: Table) -> float:
-        """The bits that it takes to write a machine down, over those of the labels. From 1 on, it may fit by chance."""
+        """The bits that spell out a transducer, over those of the labels. From 1 on, it may fit by chance."""
         counts = np.bincount(self.labels)
         label_bits = -float(counts @ np.log2(counts / counts.sum()))
         return sum(map(len, table)) * math.log2(1 + sum(map(bool, table))) / label_bits

@@ -1,4 +1,4 @@
-"""Machines that add up a number for each symbol and place, modulo some base: most check digits.
+"""Transducers that add up a number for each symbol and place, modulo some base: most check digits.
 
 State merging needs short rows to see such a sum grow. This solves for the numbers instead, so rows of one length do.
 """
@@ -17,7 +17,7 @@ _ROWS_PER_UNKNOWN = 3
 
 
 def solve_checksum(pairs: Sequence[Pair], names: Sequence[Column]) -> Table | None:
-    """A machine whose state is the place, modulo a period, and the sum so far; None if no such sum gives the outputs.
+    """A transducer whose state is the place, modulo a period, and the sum so far; None if no such sum fits.
 
     Outputs must be the numbers below the base. One of them may be written in another way, as X is for 10.
     """
@@ -42,7 +42,7 @@ def solve_checksum(pairs: Sequence[Pair], names: Sequence[Column]) -> Table | No
             np.add.at(row, (np.arange(len(rest) + 1) % period, np.array([*map(columns.index, rest), -1])), 1)
         sums = np.array([written.index(output) for _, output in some])
         if (numbers := _solve(counts.reshape(len(some), -1), sums, base)) is not None:
-            return _machine(numbers.reshape(period, -1).tolist(), columns, written)
+            return _transducer(numbers.reshape(period, -1).tolist(), columns, written)
     return None
 
 
@@ -63,7 +63,7 @@ def _solve(counts: np.ndarray, sums: np.ndarray, base: int) -> np.ndarray | None
     return None if ((counts @ numbers - sums) % base).any() else numbers
 
 
-def _machine(numbers: list[list[int]], columns: Sequence[str], written: Sequence[str]) -> Table:
+def _transducer(numbers: list[list[int]], columns: Sequence[str], written: Sequence[str]) -> Table:
     base, period = len(written), len(numbers)
     return [
         {

@@ -5,9 +5,9 @@ from itertools import permutations, product
 from typing import NamedTuple
 
 from rulebound.rules.transducer.search.coding import Pair
-from rulebound.rules.transducer.search.merging import Merger
-from rulebound.rules.transducer.search.sorts import sort_codes
+from rulebound.rules.transducer.search.merging import StateMerger
 from rulebound.rules.transducer.search.stores import CounterStore
+from rulebound.rules.transducer.search.symbol_classes import class_codes
 from rulebound.rules.transducer.search.trial import in_order
 from rulebound.rules.transducer.transducer import Column
 
@@ -22,13 +22,13 @@ _KEPT = 4
 class Candidate(NamedTuple):
     way: tuple[bool, bool]
     counter: CounterStore
-    merger: Merger
+    merger: StateMerger
 
 
 def likely_counters(
     pairs: Sequence[Pair], names: Sequence[Column], ways: Sequence[tuple[bool, bool]], tolerance: float, work: int
 ) -> list[Candidate]:
-    """Those with which the smallest machines explain a sample of the rows. Larger are tried while `work` lasts."""
+    """Those with which the smallest transducers explain a sample of the rows. Larger are tried while `work` lasts."""
     lengths = sorted({len(tape) for tape, _ in pairs})[:_SAMPLED_LENGTHS]
     sample = [pair for pair in pairs if len(pair[0]) <= lengths[-1]][:_SAMPLE]
     samples = {way: in_order(sample, *way) for way in ways}
@@ -39,7 +39,7 @@ def likely_counters(
         work -= sum(len(tape) for tape, _ in marked) // 4
         if work <= 0:
             break
-        running.append(Candidate(way, counter, Merger(marked, tolerance, counter)))
+        running.append(Candidate(way, counter, StateMerger(marked, tolerance, counter)))
     fitting: list[Candidate] = []
     for states in _STATES:
         for candidate in running:
@@ -64,14 +64,14 @@ def _counters(symbols: Sequence[str], names: Sequence[Column]) -> Iterator[Count
 
 
 def _steps(symbols: Sequence[str], names: Sequence[Column]) -> Iterator[tuple[int, ...]]:
-    """What each symbol adds: one against another or against all, and then every choice for a few symbols or sorts."""
+    """What each symbol adds: one against another or against all, then every choice for a few symbols or classes."""
     marks = [code for code in symbols if len(symbols) <= _PAIRED_SYMBOLS or not names[ord(code)][0].isalnum()]
     for up, down in permutations(marks[:_PAIRED_SYMBOLS], 2):
         yield tuple((code == up) - (code == down) for code in symbols)
     for one, sign in product(marks or symbols, (1, -1)):
         yield tuple(sign if code == one else -sign for code in symbols)
-    sorts = sort_codes(names) if len(symbols) > _FREE_GROUPS else {}
-    groups = [code.translate(sorts) for code in symbols]
+    classes = class_codes(names) if len(symbols) > _FREE_GROUPS else {}
+    groups = [code.translate(classes) for code in symbols]
     if len(kinds := sorted(set(groups))) <= _FREE_GROUPS:
         for choice in product((1, -1, 0), repeat=len(kinds)):
             yield tuple(choice[kinds.index(group)] for group in groups)

@@ -1,6 +1,6 @@
-"""Rules that a plain machine cannot hold: with zeros stripped, on the parts of one field, or with a stack or a counter.
+"""Rules beyond a plain transducer: with zeros stripped, on the parts of one field, or with a stack or a counter.
 
-Each kind only changes what state merging is shown, and the first kind whose machine the rows settle is kept.
+Each kind only changes what state merging is shown, and the first kind whose transducer the rows settle is kept.
 """
 
 from collections import Counter
@@ -10,7 +10,7 @@ from itertools import product
 from rulebound.rules.shared.formats import find_zeros
 from rulebound.rules.transducer.search.coding import Coded, encode, find_tapes
 from rulebound.rules.transducer.search.counters import likely_counters
-from rulebound.rules.transducer.search.finding import Finding
+from rulebound.rules.transducer.search.inferred import InferredTransducer
 from rulebound.rules.transducer.search.merging import MAX_WRITTEN
 from rulebound.rules.transducer.search.nesting import likely_brackets
 from rulebound.rules.transducer.search.picks import Peeled, peel
@@ -29,16 +29,16 @@ _CUTS = (
 Reading = tuple[Coded, Peeled]
 
 
-def search_further(rows: Sequence[Example], tolerance: float, work: int) -> list[Finding]:
-    found: list[Finding] = []
-    for findings in kind_by_kind(rows, tolerance, work):
-        found += findings
-        if any(finding.settled for finding in findings):
+def search_further(rows: Sequence[Example], tolerance: float, work: int) -> list[InferredTransducer]:
+    found: list[InferredTransducer] = []
+    for results in kind_by_kind(rows, tolerance, work):
+        found += results
+        if any(inferred.settled for inferred in results):
             break
     return found
 
 
-def kind_by_kind(rows: Sequence[Example], tolerance: float, work: int) -> Iterator[list[Finding]]:
+def kind_by_kind(rows: Sequence[Example], tolerance: float, work: int) -> Iterator[list[InferredTransducer]]:
     tapes = [coded for tape, spaced in find_tapes(rows) if (coded := encode(tape, spaced, rows))]
     whole = [coded for coded in tapes if not coded.tape.separators]
     # Spaces between words are no part of a rule that counts or halves them.
@@ -83,7 +83,7 @@ def _with_brackets(readings: Sequence[Reading], tolerance: float) -> Iterator[Tr
 def _with_counters(readings: Sequence[Reading], tolerance: float, work: int) -> Iterator[Trial]:
     for coded, peeled in readings:
         for one in likely_counters(peeled.pairs, coded.names, ways(coded, peeled), tolerance, work // len(readings)):
-            for store in (one.counter, CounterStore(one.counter.steps, one.counter.signed, keen=True)):
+            for store in (one.counter, CounterStore(one.counter.steps, one.counter.signed, sees_one=True)):
                 yield Trial(coded, peeled, *one.way, tolerance, store=store)
 
 

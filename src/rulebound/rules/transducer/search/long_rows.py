@@ -8,12 +8,12 @@ from rulebound.rules.transducer.search.acceptors import infer_acceptor, with_sin
 from rulebound.rules.transducer.search.arrays import Labelled
 from rulebound.rules.transducer.search.coding import Pair, Table
 from rulebound.rules.transducer.search.cycles import find_cycle
-from rulebound.rules.transducer.search.finding import Finding
-from rulebound.rules.transducer.search.merging import Merger
+from rulebound.rules.transducer.search.inferred import InferredTransducer
+from rulebound.rules.transducer.search.merging import StateMerger
 from rulebound.rules.transducer.search.onward import CAUTIONS, infer_onward
 from rulebound.rules.transducer.search.relaxation import relax
+from rulebound.rules.transducer.search.support import Vouched
 from rulebound.rules.transducer.search.trial import Trial
-from rulebound.rules.transducer.search.weighing import Vouched
 
 LONG = 10
 """If most rows are shorter, merging had what it needs."""
@@ -24,13 +24,13 @@ _LONGEST_TAPE = 300
 _SYMBOLS = 60_000  # of rows that a learner reads
 _READINGS = 4  # of each kind that are tried
 _LEAST_ROWS = 20
-_CONCISE = 0.25  # a machine with this share of its labels' bits cannot have learned them by heart
+_CONCISE = 0.25  # a transducer with this share of its labels' bits cannot have learned them by heart
 _COMPLETING_WORK = 200_000
 
 
-def search_long_rows(trials: Sequence[Trial]) -> list[Finding]:
-    """What these learners find for the trials' readings, up to the first machine that the rows settle."""
-    # Words and sorts make for shorter tapes and fewer columns. A constant that was peeled off is no help here.
+def search_long_rows(trials: Sequence[Trial]) -> list[InferredTransducer]:
+    """What these learners find for the trials' readings, up to the first transducer that the rows settle."""
+    # Words and symbol classes make for shorter tapes and fewer columns. A constant that was peeled off is no help here.
     ordered = sorted(trials, key=lambda trial: (not trial.coded.tape.spaced, trial.peeled.pairs != trial.coded.pairs))
     labelled: dict[tuple[str, ...], tuple[Trial, list[Pair]]] = {}
     written = []
@@ -42,10 +42,10 @@ def search_long_rows(trials: Sequence[Trial]) -> list[Finding]:
         elif len({output for _, output in pairs}) > 1 and len(dict(pairs)) == len(set(pairs)):
             labelled.setdefault(tuple(tape for tape, _ in pairs), (trial, pairs))
     found = []
-    for finding in chain(_of_labels(list(labelled.values())[:_READINGS]), _of_texts(written[: 2 * _READINGS])):
-        if finding:
-            found.append(finding._replace(from_long_rows=True))
-            if finding.settled:
+    for inferred in chain(_of_labels(list(labelled.values())[:_READINGS]), _of_texts(written[: 2 * _READINGS])):
+        if inferred:
+            found.append(inferred._replace(from_long_rows=True))
+            if inferred.settled:
                 break
     return found
 
@@ -64,7 +64,7 @@ def _readable(trial: Trial) -> list[Pair]:
     return pairs[: _SYMBOLS * len(pairs) // sum(len(tape) for tape, _ in pairs)]
 
 
-def _of_labels(readings: Sequence[tuple[Trial, list[Pair]]]) -> Iterator[Finding | None]:
+def _of_labels(readings: Sequence[tuple[Trial, list[Pair]]]) -> Iterator[InferredTransducer | None]:
     """The acceptor comes first, since a mere count may fit too if each other row is one edit from a well-formed one."""
     arrays = [(trial, Labelled(pairs, trial.coded.names)) for trial, pairs in readings]
     for trial, rows in arrays:
@@ -74,7 +74,7 @@ def _of_labels(readings: Sequence[tuple[Trial, list[Pair]]]) -> Iterator[Finding
             if acceptor := infer_acceptor([tape for tape, output in pairs if output == label]):
                 table, closed = with_sink(acceptor, pairs, label, other)
                 if rows.share_of_bits(table) < 1:
-                    yield trial.finding(table, Vouched(closed=closed))
+                    yield trial.assess(table, Vouched(closed=closed))
     cycles = ((index, find_cycle(rows)) for index, (_, rows) in enumerate(arrays))
     for index, targets in chain(cycles, relax([rows for _, rows in arrays])):
         trial, rows = arrays[index]
@@ -82,24 +82,24 @@ def _of_labels(readings: Sequence[tuple[Trial, list[Pair]]]) -> Iterator[Finding
             yield _completed(trial, table, Vouched(concise=share <= _CONCISE))
 
 
-def _of_texts(readings: Sequence[tuple[Trial, list[Pair]]]) -> Iterator[Finding | None]:
+def _of_texts(readings: Sequence[tuple[Trial, list[Pair]]]) -> Iterator[InferredTransducer | None]:
     for caution in CAUTIONS:
         for trial, pairs in readings:
             if table := infer_onward(pairs, caution):
                 yield _completed(trial, table, Vouched())
 
 
-def _completed(trial: Trial, table: Table, vouched: Vouched) -> Finding | None:
+def _completed(trial: Trial, table: Table, vouched: Vouched) -> InferredTransducer | None:
     """State merging adds what all rows need beyond a table: what is written at the end, and rare edges."""
-    merger = Merger(trial.seen(trial.pairs), edges=table)
+    merger = StateMerger(trial.seen(trial.pairs), edges=table)
     most = merger.work + _COMPLETING_WORK
     while not merger.done and not merger.failed and merger.work < most:
         merger.advance()
-    return trial.finding(_minimal(merger.table()), vouched) if merger.done else None
+    return trial.assess(_minimal(merger.table()), vouched) if merger.done else None
 
 
 def _minimal(table: Table) -> Table:
-    """The machine with one state for all that act alike (Moore's algorithm)."""
+    """The transducer with one state for all that act alike (Moore's algorithm)."""
     classes = [0] * len(table)
     while True:
         acts = [sorted((column, text, classes[target]) for column, (text, target) in own.items()) for own in table]

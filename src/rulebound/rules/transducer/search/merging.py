@@ -1,4 +1,4 @@
-"""Inferring one machine from rows, edge by edge.
+"""Inferring one transducer from rows, edge by edge.
 
 This is evidence-driven state merging (Lang, Pearlmutter and Price 1998) for the transducers of OSTIA (Oncina, García
 and Vidal 1993). Each state remembers what rows still had to write from there. A missing edge leads to the state whose
@@ -38,7 +38,7 @@ def up_to_the_copy(column: str, common: str) -> int:
     return common.find(column) + 1
 
 
-class Merger:
+class StateMerger:
     """Call `advance` until it is `done` or has `failed`. `work` counts the steps that rows have taken.
 
     With a `tolerance`, about that share of the rows may contradict an edge, and is then left behind as wrong. The
@@ -140,7 +140,7 @@ class Merger:
         return common
 
     def _evidence(self, state: int, column: str, written: str, target: int, pairs: Sequence[Pair]) -> int:
-        """How much of the rows' outputs the machine would foretell with this edge, or -1 if they contradict it."""
+        """How much of the rows' outputs the transducer would foretell with this edge, or -1 if they contradict it."""
         edges, memory, tolerance = self.edges, self._memory, self.tolerance
         opens = self.store.opens
         edges[state][column] = (written, target)
@@ -209,7 +209,7 @@ class Merger:
 
 
 def run_table(table: Table, state: int, rest: str, store: Store = NO_STORE) -> str | None:
-    """What a machine writes from a state on, or None if an edge is missing."""
+    """What a transducer writes from a state on, or None if an edge is missing."""
     written = []
     for column in store.columns(table, state, rest):
         if (edge := table[state].get(column)) is None:

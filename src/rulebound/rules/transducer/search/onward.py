@@ -1,4 +1,4 @@
-"""Inferring a machine that writes as it reads, from long rows.
+"""Inferring a transducer that writes as it reads, from long rows.
 
 No two long rows have the same rest, so states are compared on what they promise: what all rows write next when they go
 on with the same few symbols. Each edge writes as early as it can, as in OSTIA's onward form. What that writes too early
@@ -56,7 +56,7 @@ class _Inference:
         return True
 
     def advance(self) -> bool:
-        """Settle the busiest missing edge. False if the rows then contradict the machine."""
+        """Settle the busiest missing edge. False if the rows then contradict the transducer."""
         state, column = max(self.waiting, key=lambda key: len(self.waiting[key]))
         pairs = self.waiting.pop((state, column))
         own: Promises = {}
@@ -107,7 +107,7 @@ class _Inference:
 
 
 def infer_onward(pairs: Sequence[Pair], caution: Caution) -> Table | None:
-    """A machine for these rows, which may lack edges that only their last steps take. It has yet to be checked."""
+    """A transducer for these rows, which may lack edges that only their last steps take. It has yet to be checked."""
     inference = _Inference(caution)
     for pair in pairs:
         inference.push(0, *pair)
@@ -146,7 +146,7 @@ def _too_early(edges: Table, pairs: Sequence[Pair]) -> list[int]:
 
 
 def _held_back(edges: Table, early: Sequence[int]) -> Table | None:
-    """The machine whose states also hold the symbols that they may not write yet."""
+    """The transducer whose states also hold the symbols that they may not write yet."""
     states = [(0, "")]
     table: Table = []
     for state, held in states:

@@ -18,7 +18,7 @@ _ORDINALS = ("first", "second", "third", "fourth")
 
 
 class Pick(NamedTuple):
-    """A pass, as a quick function on coded tapes and as a machine. It tells no places apart beyond `reach`."""
+    """A pass, as a quick function on coded tapes and as a transducer. It tells no places apart beyond `reach`."""
 
     take: Callable[[str], str]
     build: Callable[[], Pass]

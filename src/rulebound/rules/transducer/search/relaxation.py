@@ -1,4 +1,4 @@
-"""Finding a small machine from labels alone, by gradient descent on one whose edges are probabilities.
+"""Finding a small transducer from labels alone, by gradient descent on one whose edges are probabilities.
 
 State merging compares rows that have the same rest, and long rows have none. Here every row pulls on every edge that
 it might take. The likeliest edges are then read off, and kept only if they fit all rows.
@@ -22,13 +22,13 @@ _BATCH = 48
 _ROUND = 30  # steps
 _ROUNDS = 16
 _PATIENCE = 4  # rounds in which the loss may fail to fall by a tenth
-_NEARLY = 0.15  # a machine is worth repairing if it makes this share of a constant's errors
+_NEARLY = 0.15  # a transducer is worth repairing if it makes this share of a constant's errors
 _REPAIRS = 8
 _SUSPECTS = 8  # edges that one repair tries to move
 
 
 def relax(readings: Sequence[Labelled]) -> Iterator[tuple[int, np.ndarray]]:
-    """Each machine that is found to fit all rows, as the index of its reading and its targets."""
+    """Each transducer that is found to fit all rows, as the index of its reading and its targets."""
     closest = [1.0] * len(readings)
     for seed, stay in enumerate(_STAYS):
         for index, rows in enumerate(readings):
@@ -40,7 +40,7 @@ def relax(readings: Sequence[Labelled]) -> Iterator[tuple[int, np.ndarray]]:
 
 
 def _closest(rows: Labelled, stay: float, seed: int) -> tuple[np.ndarray, float]:
-    """The best machine of one descent, and its errors as a share of a constant's."""
+    """The best transducer of one descent, and its errors as a share of a constant's."""
     closest = np.zeros((1, rows.blank), dtype=np.int64)
     fewest = constant_errors = rows.errors(closest)
     least_loss, waited = float("inf"), 0

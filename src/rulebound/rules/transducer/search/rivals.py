@@ -1,4 +1,4 @@
-"""Further rules that a file of two labels settles, beside the plain machine that was found.
+"""Further rules that a file of two labels settles, beside the plain transducer that was found.
 
 Such files often make each "no" by one edit of a "yes". A checksum then fits every row, and is smaller than the stack
 that was meant.
@@ -7,7 +7,7 @@ that was meant.
 from collections.abc import Sequence
 from random import Random
 
-from rulebound.rules.transducer.search.finding import Finding
+from rulebound.rules.transducer.search.inferred import InferredTransducer
 from rulebound.rules.transducer.search.search import WORK, settled_further
 from rulebound.rules.transducer.transducer import Transducer
 from rulebound.structure.example import Example
@@ -15,7 +15,7 @@ from rulebound.structure.example import Example
 _PROBES = 2000  # shuffled rows, on which two different rules are all but sure to part
 
 
-def find_rivals(found: Finding, rows: Sequence[Example]) -> list[Transducer]:
+def find_rivals(found: InferredTransducer, rows: Sequence[Example]) -> list[Transducer]:
     """The first rule with a store or parts that fits all rows, and answers some shuffled row otherwise."""
     rule, random = found.rule, Random(0)
     if found.wrong or rule.needs or len({row.output for row in rows}) != 2:

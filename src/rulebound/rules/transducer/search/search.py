@@ -1,21 +1,21 @@
-"""The search for the simplest passes and machine that explain a file. Counts bound its work, so results repeat."""
+"""The search for the simplest passes and transducer that explain a file. Counts bound its work, so results repeat."""
 
 from collections.abc import Callable, Iterator, Sequence
 
 from rulebound.rules.transducer.search.checksums import solve_checksum
 from rulebound.rules.transducer.search.coding import encode, find_tapes
-from rulebound.rules.transducer.search.finding import Finding, can_read, could_be_noise, finding_of
 from rulebound.rules.transducer.search.further import kind_by_kind, search_further
+from rulebound.rules.transducer.search.inferred import InferredTransducer, assemble, can_read, could_be_noise
 from rulebound.rules.transducer.search.long_rows import has_labels, search_long_rows
 from rulebound.rules.transducer.search.picks import Peeled, peel
-from rulebound.rules.transducer.search.sorts import sort_codes
+from rulebound.rules.transducer.search.support import Support
+from rulebound.rules.transducer.search.symbol_classes import class_codes
 from rulebound.rules.transducer.search.trial import Trial, race, ways
-from rulebound.rules.transducer.search.weighing import Weight
 from rulebound.rules.transducer.transducer import Transducer
 from rulebound.structure.example import Example
 
 WORK = 12_000_000
-"""How many steps rows may take in one search, through all the machines that are tried. Few rows get a share of it."""
+"""How many steps rows may take in one search, through all transducers that are tried. Few rows get a share of it."""
 
 _SEARCHED_ROWS = 20_000
 _SEARCHED_SYMBOLS = 200_000
@@ -27,9 +27,9 @@ _LEAST_PACED_WORK = 100_000
 _WORK_FOR_OTHER_LEARNERS = 1_000_000  # they take about as long as merging takes for so many steps
 
 
-def find_machine(
+def find_transducer(
     rows: Sequence[Example], tolerance: float = 0.0, work: int = WORK, further: bool = False
-) -> Finding | None:
+) -> InferredTransducer | None:
     """The best rule for these distinct rows, which are in random order. It may be one that they do not settle.
 
     With a `tolerance`, about that share of the rows may have wrong labels. If `further`, the rule must strip zeros, cut
@@ -52,8 +52,8 @@ def find_machine(
 def settled_further(rows: Sequence[Example], work: int) -> Iterator[Transducer]:
     """Every rule with a stack, a counter or parts that all these rows settle, and not only the first."""
     searched, work = _budget(rows, work)
-    for findings in kind_by_kind(searched, 0.0, work):
-        yield from (one.rule for one in findings if one.settled and one.rule.needs and not _unexplained(one.rule, rows))
+    for results in kind_by_kind(searched, 0.0, work):
+        yield from (one.rule for one in results if one.settled and one.rule.needs and not _unexplained(one.rule, rows))
 
 
 def _unexplained(rule: Transducer, rows: Sequence[Example]) -> list[Example]:
@@ -66,13 +66,13 @@ def _unexplained(rule: Transducer, rows: Sequence[Example]) -> list[Example]:
 
 
 def _bounded(
-    search: Callable[[Sequence[Example], float, int], list[Finding]],
+    search: Callable[[Sequence[Example], float, int], list[InferredTransducer]],
     rows: Sequence[Example],
     tolerance: float,
     work: int,
-) -> Finding | None:
+) -> InferredTransducer | None:
     rows, work = _budget(rows, work)
-    return min(search(rows, tolerance, work), key=lambda finding: finding.rank, default=None)
+    return min(search(rows, tolerance, work), key=lambda inferred: inferred.rank, default=None)
 
 
 def _budget(rows: Sequence[Example], work: int) -> tuple[Sequence[Example], int]:
@@ -81,8 +81,8 @@ def _budget(rows: Sequence[Example], work: int) -> tuple[Sequence[Example], int]
     return rows[: max(200, _SEARCHED_SYMBOLS * len(rows) // sum(len(row.input) + 1 for row in rows))], work
 
 
-def _search(rows: Sequence[Example], tolerance: float, work: int) -> list[Finding]:
-    found: list[Finding] = []
+def _search(rows: Sequence[Example], tolerance: float, work: int) -> list[InferredTransducer]:
+    found: list[InferredTransducer] = []
     trials: list[Trial] = []
     for tape, spaced in find_tapes(rows):
         if (coded := encode(tape, spaced, rows)) is None:
@@ -94,35 +94,35 @@ def _search(rows: Sequence[Example], tolerance: float, work: int) -> list[Findin
             peeled = peel(coded, tolerance)
             if not any(output for _, output in peeled.pairs) and (peeled.front or peeled.back):
                 if could_be_noise(coded.pairs, peeled.pairs, tolerance):
-                    found.append(finding_of(coded, peeled, None, Weight()))
+                    found.append(assemble(coded, peeled, None, Support()))
                     if found[-1].settled:
                         return found
             elif peeled.pairs != peelings[0].pairs:
                 peelings.append(peeled)
-        has_sorts = not tape.separators and len(set(sort_codes(coded.names).values())) < len(coded.names) - 1
+        has_classes = not tape.separators and len(set(class_codes(coded.names).values())) < len(coded.names) - 1
         trials += [
-            Trial(coded, one, *way, tolerance, by_sorts)
-            for by_sorts in (True, False)[not has_sorts :]
+            Trial(coded, one, *way, tolerance, by_classes)
+            for by_classes in (True, False)[not has_classes :]
             for one in peelings
             for way in ways(coded, one)
         ]
     sums = [] if tolerance else list(_checksums(trials))
     found += sums
-    work //= 4 if any(finding.settled for finding in sums) else 1
+    work //= 4 if any(inferred.settled for inferred in sums) else 1
     # A rule on letters also explains the words that they spell, and goes on to words that the file lacks.
     letters, words = ([trial for trial in trials if trial.coded.tape.spaced == spaced] for spaced in (False, True))
     found += race(letters, work // 2 if words else work)
-    if not tolerance and not any(finding.settled for finding in found):
+    if not tolerance and not any(inferred.settled for inferred in found):
         texts = (trial for trial in letters if not trial.coded.tape.separators and not has_labels(trial))
         found += race([one for trial in texts for one in trial.paced()], max(work // _PACED_SHARE, _LEAST_PACED_WORK))
-    if not any(finding.settled for finding in found):
+    if not any(inferred.settled for inferred in found):
         found += race(words, work // 2)
-    if not tolerance and work >= _WORK_FOR_OTHER_LEARNERS and not any(finding.settled for finding in found):
+    if not tolerance and work >= _WORK_FOR_OTHER_LEARNERS and not any(inferred.settled for inferred in found):
         found += search_long_rows(trials)
     return found
 
 
-def _checksums(trials: Sequence[Trial]) -> Iterator[Finding]:
-    for trial in (trial for trial in trials if not trial.sorts and not trial.coded.tape.separators):
-        if (table := solve_checksum(trial.pairs, trial.coded.names)) and (finding := trial.finding(table)):
-            yield finding
+def _checksums(trials: Sequence[Trial]) -> Iterator[InferredTransducer]:
+    for trial in (trial for trial in trials if not trial.classes and not trial.coded.tape.separators):
+        if (table := solve_checksum(trial.pairs, trial.coded.names)) and (inferred := trial.assess(table)):
+            yield inferred

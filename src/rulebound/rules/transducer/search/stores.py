@@ -1,6 +1,6 @@
-"""A counter or a stack beside a machine's state, in a form that state merging takes unchanged.
+"""A counter or a stack beside a transducer's state, in a form that state merging takes unchanged.
 
-The input says when a store is pushed and popped. So what the machine would find on top can be marked on the tape: a
+The input says when a store is pushed and popped. So what the transducer would find on top can be marked on the tape: a
 marked column is just another column, whose character is that of the plain one plus a multiple of `MARK`.
 """
 
@@ -17,7 +17,7 @@ MAX_COLUMNS = MARK - 1
 """A tape with a store has at most so many different symbols. The last code stands for its end."""
 
 _TOPS = (EMPTY, "> 0", "< 0")
-_KEEN_TOPS = (EMPTY, "1", "> 1", "< -1", "-1")
+_TOPS_WITH_ONE = (EMPTY, "1", "> 1", "< -1", "-1")
 """The name of each count, by that count as an index."""
 
 
@@ -33,7 +33,7 @@ class Store:
     restarts: frozenset[str] = frozenset()
 
     def marked(self, tape: str) -> str:
-        """A tape with the marks that do not depend on the machine."""
+        """A tape with the marks that do not depend on the transducer."""
         return tape
 
     def opened(self, state: int, rest: str) -> str:
@@ -41,7 +41,7 @@ class Store:
         return rest
 
     def columns(self, table: Table, state: int, rest: str) -> Sequence[str]:
-        """What a machine reads of a marked tape from a state on, with the end."""
+        """What a transducer reads of a marked tape from a state on, with the end."""
         return (*rest, "")
 
     def plain(self, column: str) -> str:
@@ -65,15 +65,15 @@ NO_STORE = Store()
 class CounterStore(Store):
     """Each symbol adds its number among the `steps`. Unless it is `signed`, the count never falls below zero.
 
-    At every step the machine sees the sign of the count so far, and if it is `keen` also whether that is 1 or -1.
+    At every step the transducer sees the sign of the count so far, and if it `sees_one` also whether that is 1 or -1.
     """
 
     kind = "counter"
 
-    def __init__(self, steps: Mapping[str, int], signed: bool, keen: bool = False) -> None:
+    def __init__(self, steps: Mapping[str, int], signed: bool, sees_one: bool = False) -> None:
         self.steps, self.signed = steps, signed
-        self._reach = 1 + keen
-        self._tops = _KEEN_TOPS if keen else _TOPS
+        self._reach = 1 + sees_one
+        self._tops = _TOPS_WITH_ONE if sees_one else _TOPS
         self.ends = "".join(chr(MAX_COLUMNS + MARK * mark) for mark in range(1, len(self._tops)))
 
     def _counts(self, tape: str) -> list[int]:
@@ -114,7 +114,7 @@ class StackStore(Store):
     """An opening symbol pushes itself with the state that read it, and a closing one sees that and pops it.
 
     What stands between them may be read `afresh`, as if it were a whole input. This is the visibly
-    pushdown machine of Alur and Madhusudan (2004).
+    pushdown transducer of Alur and Madhusudan (2004).
     """
 
     kind = "stack"

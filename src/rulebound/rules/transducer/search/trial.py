@@ -1,4 +1,4 @@
-"""One way to read a file's rows, the machine being built for it, and a race of many such trials."""
+"""One way to read a file's rows, the transducer being built for it, and a race of many such trials."""
 
 import heapq
 from collections import defaultdict
@@ -9,26 +9,39 @@ from typing import Literal, NamedTuple
 
 from rulebound.progress import track
 from rulebound.rules.transducer.search.coding import Coded, Pair, Table
-from rulebound.rules.transducer.search.finding import SPARE_LENGTH, Finding, could_be_noise, finding_of, longest_of
+from rulebound.rules.transducer.search.inferred import (
+    SPARE_LENGTH,
+    InferredTransducer,
+    assemble,
+    could_be_noise,
+    longest_of,
+)
 from rulebound.rules.transducer.search.merging import (
     MAX_WRITTEN,
-    Merger,
     Pace,
+    StateMerger,
     as_early_as_it_can,
     in_lockstep,
     run_table,
     up_to_the_copy,
 )
 from rulebound.rules.transducer.search.picks import Peeled
-from rulebound.rules.transducer.search.sorts import (
+from rulebound.rules.transducer.search.stores import NO_STORE, Store
+from rulebound.rules.transducer.search.support import (
+    MIN_SUPPORT,
+    NOTHING_VOUCHED,
+    Vouched,
+    edge_support,
+    well_supported,
+    with_guesses,
+)
+from rulebound.rules.transducer.search.symbol_classes import (
     by_majority,
-    sort_codes,
-    treats_sorts_alike,
+    class_codes,
+    treats_classes_alike,
     with_other_cases,
     with_symbols,
 )
-from rulebound.rules.transducer.search.stores import NO_STORE, Store
-from rulebound.rules.transducer.search.weighing import FIRM, NOTHING_VOUCHED, Vouched, weigh, well_trodden, with_guesses
 from rulebound.rules.transducer.transducer import Pass
 
 MAX_EDGES = 8000
@@ -41,14 +54,14 @@ _LEAST_WORK = 200_000
 
 
 class Zeros(NamedTuple):
-    """The machine writes `extra` symbols more than it reads, and the zeros that it wrote last are then dropped."""
+    """The transducer writes `extra` symbols more than it reads, and the zeros that it wrote last are then dropped."""
 
     code: str
     extra: int
 
 
 class Trial:
-    """One way to read the rows and what peeling left of their outputs, and the machine being built for that."""
+    """One way to read the rows and what peeling left of their outputs, and the transducer being built for that."""
 
     def __init__(
         self,
@@ -57,7 +70,7 @@ class Trial:
         backwards: bool,
         turned: bool,
         tolerance: float,
-        by_sorts: bool = False,
+        by_classes: bool = False,
         store: Store = NO_STORE,
         zeros: Zeros | None = None,
         pace: Pace | None = None,
@@ -69,24 +82,24 @@ class Trial:
         self.pairs = [(store.marked(tape), output) for tape, output in self._plain]
         if zeros:
             self.pairs = [(tape, output.ljust(len(tape) + zeros.extra, zeros.code)) for tape, output in self.pairs]
-        self.sorts = sort_codes(coded.names) if by_sorts else {}
+        self.classes = class_codes(coded.names) if by_classes else {}
         seen = self.seen(self.pairs)
-        # So many rows have the same sorts that they outvote a wrong label.
-        first, self._later = _shortest_first(by_majority(seen) if by_sorts and tolerance else seen)
+        # So many rows have the same symbol classes that they outvote a wrong label.
+        first, self._later = _shortest_first(by_majority(seen) if by_classes and tolerance else seen)
         # A label that is written early leaves a stack's further states idle, so that no row can vouch for them.
         labels = store.kind == "stack" and len({output for _, output in self.pairs}) <= _FEW_LABELS
-        self._merger = partial(Merger, store=store, labels=labels, pace=pace)
-        self.merger = self._merger(first, 0.0 if by_sorts else tolerance)
+        self._merger = partial(StateMerger, store=store, labels=labels, pace=pace)
+        self.merger = self._merger(first, 0.0 if by_classes else tolerance)
 
     def seen(self, pairs: Sequence[Pair]) -> Sequence[Pair]:
         """The rows as the merger sees them."""
-        return [(tape.translate(self.sorts), output.translate(self.sorts)) for tape, output in pairs]
+        return [(tape.translate(self.classes), output.translate(self.classes)) for tape, output in pairs]
 
     def paced(self) -> list["Trial"]:
         """The same reading under each pace that its outputs' lengths allow."""
         own = in_lockstep if all(len(tape) == len(output) for tape, output in self.pairs) else up_to_the_copy
         reading = self.coded, self.peeled, self.direction == "backwards", self.turned
-        return [Trial(*reading, self.tolerance, bool(self.sorts), pace=pace) for pace in (own, as_early_as_it_can)]
+        return [Trial(*reading, self.tolerance, bool(self.classes), pace=pace) for pace in (own, as_early_as_it_can)]
 
     @property
     def cost(self) -> int:
@@ -104,41 +117,48 @@ class Trial:
         """Wrong labels can split a state in two. So infer once more, exactly, from the rows that it bears out."""
         if not self.merger.tolerance:
             return False
-        first, self._later = _shortest_first(well_trodden(self.merger.table(), self.pairs, self.store))
+        first, self._later = _shortest_first(well_supported(self.merger.table(), self.pairs, self.store))
         self.merger = self._merger(first)
         return True
 
-    def finding(self, table: Table, vouched: Vouched = NOTHING_VOUCHED) -> Finding | None:
+    def assess(self, table: Table, vouched: Vouched = NOTHING_VOUCHED) -> InferredTransducer | None:
         """The evidence for a table, which any learner may have made for the rows as they are `seen`."""
-        of_sorts, table = table, with_symbols(table, self.pairs, self.sorts) if self.sorts else table
+        of_classes, table = table, with_symbols(table, self.pairs, self.classes) if self.classes else table
         right = [run_table(table, 0, tape, self.store) == output for tape, output in self.pairs]
         pairs, plain = list(compress(self.pairs, right)), list(compress(self._plain, right))
         if not could_be_noise(self.coded.pairs, plain, self.tolerance):
             return None
         least = 1 + bool(self.tolerance)
-        edges, weight = weigh(
-            table, pairs, self.coded.names, least, self.store, NOTHING_VOUCHED if self.sorts else vouched
+        edges, support = edge_support(
+            table, pairs, self.coded.names, least, self.store, NOTHING_VOUCHED if self.classes else vouched
         )
-        if self.sorts and treats_sorts_alike(edges):
-            weight = weigh(of_sorts, self.seen(pairs), self.coded.names, least, vouched=vouched)[1]
-        if not self.tolerance and weight.reach and self.merger.done and of_sorts == self.merger.table():
-            weight = weight._replace(late=self._late_states(pairs, 1 + max(edge.state for edge in edges)))
+        if self.classes and treats_classes_alike(edges):
+            support = edge_support(of_classes, self.seen(pairs), self.coded.names, least, vouched=vouched)[1]
+        if (
+            not self.tolerance
+            and support.distinguishing_length
+            and self.merger.done
+            and of_classes == self.merger.table()
+        ):
+            support = support._replace(late_states=self._late_states(pairs, 1 + max(edge.state for edge in edges)))
         if self.store.kind:
-            weight = weight._replace(depth=min(heapq.nlargest(FIRM, (self.store.depth(tape) for tape, _ in plain))))
+            support = support._replace(
+                depth=min(heapq.nlargest(MIN_SUPPORT, (self.store.depth(tape) for tape, _ in plain)))
+            )
         else:
             edges = with_guesses(with_other_cases(edges))
         if len(edges) > MAX_EDGES or any(len(edge.writes) > MAX_WRITTEN for edge in edges):
             return None
-        machine = Pass(direction=self.direction, turned=self.turned, edges=tuple(edges), store=self.store.kind)
+        transducer = Pass(direction=self.direction, turned=self.turned, edges=tuple(edges), store=self.store.kind)
         if self.zeros:
             drops, least = self.coded.names[ord(self.zeros.code)][0], int(all(output for _, output in plain))
-            machine = machine.model_copy(update={"drops": drops, "least": least})
+            transducer = transducer.model_copy(update={"drops": drops, "least": least})
         kept = {tape[:: -1 if self.direction == "backwards" else 1] for tape, _ in plain}
         peeled = self.peeled._replace(pairs=[pair for pair in self.peeled.pairs if pair[0] in kept])
-        return finding_of(self.coded, peeled, machine, weight)
+        return assemble(self.coded, peeled, transducer, support)
 
     def _late_states(self, pairs: Sequence[Pair], states: int) -> int:
-        """How many states fewer the machine has when it is inferred without the longest rows."""
+        """How many states fewer the transducer has when it is inferred without the longest rows."""
         most = longest_of(pairs) - SPARE_LENGTH
         short, later = _shortest_first(self.seen([pair for pair in pairs if len(pair[0]) <= most]))
         if not short or states > len(self.merger.edges):
@@ -161,9 +181,9 @@ def ways(coded: Coded, peeled: Peeled) -> list[tuple[bool, bool]]:
     return [(False, False), (True, True), *[(True, False)] * any(len(output) > 1 for _, output in peeled.pairs)]
 
 
-def race(trials: Sequence[Trial], work: int) -> list[Finding]:
-    """Build all machines side by side. Once one is settled, the others share as much work again to end smaller."""
-    found: list[Finding] = []
+def race(trials: Sequence[Trial], work: int) -> list[InferredTransducer]:
+    """Build all transducers side by side. Once one is settled, the others share as much work again to end smaller."""
+    found: list[InferredTransducer] = []
     running = [trial for trial in trials if not trial.merger.failed and trial.pairs]
     spent, size = 0, MAX_EDGES
     with track("Finding a machine", work) as advance:
@@ -175,10 +195,10 @@ def race(trials: Sequence[Trial], work: int) -> list[Finding]:
             advance(merger.work - before)
             if merger.done or merger.failed or merger.size > min(size, len(trial.pairs)):
                 running.remove(trial)
-            if merger.done and (finding := trial.finding(merger.table())):
-                found.append(finding)
-                if finding.settled:
-                    work, size = min(work, spent + merger.work + _LEAST_WORK), min(size, finding.size)
+            if merger.done and (inferred := trial.assess(merger.table())):
+                found.append(inferred)
+                if inferred.settled:
+                    work, size = min(work, spent + merger.work + _LEAST_WORK), min(size, inferred.size)
                 elif trial.start_again():
                     running.append(trial)
                     work += merger.work
@@ -186,7 +206,7 @@ def race(trials: Sequence[Trial], work: int) -> list[Finding]:
 
 
 def _shortest_first(pairs: Sequence[Pair]) -> tuple[list[Pair], list[Pair]]:
-    """The rows to infer a machine from, evenly of the shortest lengths; and the others, which only complete it."""
+    """The rows to infer a transducer from, evenly of the shortest lengths; and the others, which only complete it."""
     by_length = defaultdict(list)
     for pair in pairs:
         by_length[len(pair[0])].append(pair)

@@ -1,4 +1,4 @@
-"""Inferring a machine on the sorts of symbols first, which takes fewer rows where digits or letters act alike."""
+"""Inferring a transducer on the symbol classes first, which takes fewer rows where digits or letters act alike."""
 
 import string
 from collections import Counter, defaultdict
@@ -12,30 +12,30 @@ _LEAST_VOTES = 3
 _OTHER_CASE = "the other case"  # no symbol has a space inside it
 
 
-def sort_codes(names: Sequence[Column]) -> dict[int, int]:
-    """For `str.translate`: each digit, small letter and capital becomes the first of its sort."""
+def class_codes(names: Sequence[Column]) -> dict[int, int]:
+    """For `str.translate`: each digit, small letter and capital becomes the first of its class."""
     firsts: dict[object, int] = {}
-    return {code: firsts.setdefault(_sort(name), code) for code, name in enumerate(names)}
+    return {code: firsts.setdefault(_class_of(name), code) for code, name in enumerate(names)}
 
 
-def _sort(name: Column) -> object:
+def _class_of(name: Column) -> object:
     symbol = name[0]
     return (symbol.isdigit(), symbol.isupper()) if len(name) == len(symbol) == 1 and symbol.isalnum() else name
 
 
-def with_symbols(table: Table, pairs: Sequence[Pair], sorts: dict[int, int]) -> Table:
-    """The machine with the states of one on sorts, in which each symbol writes what most rows have at that step."""
+def with_symbols(table: Table, pairs: Sequence[Pair], classes: dict[int, int]) -> Table:
+    """From a transducer on classes to one on symbols, each of which writes what most rows have at that step."""
     votes: dict[tuple[int, str], Counter[str]] = defaultdict(Counter)
     for tape, output in pairs:
-        if run_table(table, 0, tape.translate(sorts)) == output.translate(sorts):
+        if run_table(table, 0, tape.translate(classes)) == output.translate(classes):
             state = 0
             for column in (*tape, ""):
-                written, target = table[state][column.translate(sorts)]
+                written, target = table[state][column.translate(classes)]
                 votes[state, column][output[: len(written)]] += 1
                 state, output = target, output[len(written) :]
     own: Table = [{} for _ in table]
     for (state, column), counts in votes.items():
-        own[state][column] = (counts.most_common(1)[0][0], table[state][column.translate(sorts)][1])
+        own[state][column] = (counts.most_common(1)[0][0], table[state][column.translate(classes)][1])
     return own
 
 
@@ -45,24 +45,28 @@ def by_majority(pairs: Sequence[Pair]) -> list[Pair]:
     return [pair for pair, count in Counter(pairs).items() if count >= _LEAST_VOTES and 2 * count > tapes[pair[0]]]
 
 
-def treats_sorts_alike(edges: Sequence[Edge]) -> bool:
-    """Whether in each state all symbols of a sort do the same, such as being copied. The rule is then that small."""
-    acts = {(edge.state, edge.reads and _sort(edge.reads), _deeds(edge), edge.target) for edge in edges}
+def treats_classes_alike(edges: Sequence[Edge]) -> bool:
+    """Whether in each state all symbols of a class do the same, such as being copied. The rule is then that small."""
+    acts = {(edge.state, edge.reads and _class_of(edge.reads), _deeds(edge), edge.target) for edge in edges}
     return len(acts) == len({act[:2] for act in acts})
 
 
 def with_other_cases(edges: Sequence[Edge]) -> list[Edge]:
-    """The edges, and where all letters of a sort change their case alike, a guess that the missing ones do too."""
-    by_sort: dict[tuple[int, object], list[Edge]] = defaultdict(list)
+    """The edges, and where all letters of a class change their case alike, a guess that the missing ones do too."""
+    by_class: dict[tuple[int, object], list[Edge]] = defaultdict(list)
     for edge in edges:
         if edge.reads:
-            by_sort[edge.state, _sort(edge.reads)].append(edge)
+            by_class[edge.state, _class_of(edge.reads)].append(edge)
     letters = sorted({*string.ascii_letters, *(edge.reads[0] for edge in edges if edge.reads)})
     guesses = []
-    for (state, sort), own in by_sort.items():
+    for (state, symbol_class), own in by_class.items():
         (deeds, target), *others = {(_deeds(edge), edge.target) for edge in own}
         if _OTHER_CASE in deeds and not others and len(own) >= _LEAST_VOTES:
-            missing = [one for one in letters if _sort((one,)) == sort and all(edge.reads != (one,) for edge in own)]
+            missing = [
+                one
+                for one in letters
+                if _class_of((one,)) == symbol_class and all(edge.reads != (one,) for edge in own)
+            ]
             for letter in (letter for letter in missing if len(letter.swapcase()) == 1):
                 writes = tuple(letter.swapcase() if deed == _OTHER_CASE else deed for deed in deeds)
                 guesses.append(Edge(state, (letter,), writes, target))

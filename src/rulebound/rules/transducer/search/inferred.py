@@ -1,4 +1,4 @@
-"""What a search for a machine finds: a rule, and whether the rows settle it."""
+"""What a search for a transducer finds: a rule, and whether the rows settle it."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,18 +7,18 @@ from typing import NamedTuple
 from rulebound.rules.shared.forms import GROWING_WIDTHS
 from rulebound.rules.transducer.search.coding import Coded, Pair
 from rulebound.rules.transducer.search.picks import Peeled, Pick, in_open_order
-from rulebound.rules.transducer.search.weighing import Weight
+from rulebound.rules.transducer.search.support import Support
 from rulebound.rules.transducer.transducer import Edge, Pass, Transducer
 from rulebound.structure.example import Example
 
-MAX_THIN = 0.03
+MAX_WEAK_ROW_SHARE = 0.03
 SPARE_LENGTH = 3
 LEAST_DEPTH = 3
 _RARE_STATE = 0.01
 _LONG_ROWS = 20
 
 
-class Finding(NamedTuple):
+class InferredTransducer(NamedTuple):
     """A rule, the evidence for it, and the share of the rows that it takes for `wrong`.
 
     Many rows are as long as `longest`. If they have only a few lengths, the rule is `bounded` to those. The
@@ -26,7 +26,7 @@ class Finding(NamedTuple):
     """
 
     rule: Transducer
-    weight: Weight
+    support: Support
     longest: int
     bounded: bool
     wrong: float
@@ -39,8 +39,10 @@ class Finding(NamedTuple):
 
         With a store or parts, a few states can hide that a rule also counts in another way. So none may be rare.
         """
-        late = self.weight.late > 0 or self.weight.reach > self.longest - SPARE_LENGTH
-        return not self.bounded and (late or (self.weight.rarest < _RARE_STATE and self.rule.needs is not None))
+        late = self.support.late_states > 0 or self.support.distinguishing_length > self.longest - SPARE_LENGTH
+        return not self.bounded and (
+            late or (self.support.rarest_state_share < _RARE_STATE and self.rule.needs is not None)
+        )
 
     @property
     def thins_out(self) -> bool:
@@ -48,16 +50,21 @@ class Finding(NamedTuple):
 
         Their share says nothing, since it is large wherever the symbols that count up are common.
         """
-        return self.weight.rarest < 1
+        return self.support.rarest_state_share < 1
 
     @property
     def shallow(self) -> bool:
         """Whether the rows fill a store too little to show that one depth is like another."""
-        return self.rule.store is not None and self.weight.depth < LEAST_DEPTH
+        return self.rule.store is not None and self.support.depth < LEAST_DEPTH
 
     @property
     def settled(self) -> bool:
-        return not self.grows and not self.shallow and not self.weight.frail and self.weight.thin <= MAX_THIN
+        return (
+            not self.grows
+            and not self.shallow
+            and not self.support.unsupported_states
+            and self.support.weak_row_share <= MAX_WEAK_ROW_SHARE
+        )
 
     @property
     def size(self) -> int:
@@ -86,7 +93,7 @@ def can_read(rule: Transducer, row: Example) -> bool:
 def could_be_noise(pairs: Sequence[Pair], right: Sequence[Pair], tolerance: float) -> bool:
     """Whether the rows that a rule gets wrong are few, and as common among short rows as among long ones.
 
-    A machine that stands in for a counter is wrong on the long ones.
+    A transducer that stands in for a counter is wrong on the long ones.
     """
     wrong = Counter(len(tape) for tape, _ in pairs) - Counter(len(tape) for tape, _ in right)
     if not right or wrong.total() > (tolerance and 1 + tolerance * len(pairs)):
@@ -101,17 +108,17 @@ def could_be_noise(pairs: Sequence[Pair], right: Sequence[Pair], tolerance: floa
     return True
 
 
-def finding_of(coded: Coded, peeled: Peeled, machine: Pass | None, weight: Weight) -> Finding:
+def assemble(coded: Coded, peeled: Peeled, transducer: Pass | None, support: Support) -> InferredTransducer:
     front, back, pairs = peeled
-    passes = [*(_counted(pick, coded, pairs) for pick in front), *([machine] if machine else [])]
+    passes = [*(_counted(pick, coded, pairs) for pick in front), *([transducer] if transducer else [])]
     passes += [_counted(pick, coded, pairs) for pick in back]
-    weight = weight._replace(
-        reach=max([weight.reach, *(pick.reach for pick in front + back)]),
-        frail=weight.frail + in_open_order(front, pairs) + in_open_order(back, pairs),
+    support = support._replace(
+        distinguishing_length=max([support.distinguishing_length, *(pick.reach for pick in front + back)]),
+        unsupported_states=support.unsupported_states + in_open_order(front, pairs) + in_open_order(back, pairs),
     )
     bounded = len({len(tape) for tape, _ in pairs}) < GROWING_WIDTHS
     rule = Transducer(tape=coded.tape, passes=tuple(passes), spaced=coded.spaced)
-    return Finding(rule, weight, longest_of(pairs), bounded, 1 - len(pairs) / len(coded.pairs))
+    return InferredTransducer(rule, support, longest_of(pairs), bounded, 1 - len(pairs) / len(coded.pairs))
 
 
 def longest_of(pairs: Sequence[Pair]) -> int:

@@ -1,4 +1,4 @@
-"""How well a file's rows vouch for each edge and state of a machine, and guesses for the edges that they lack."""
+"""How well a file's rows vouch for each edge and state of a transducer, and guesses for the edges that they lack."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
@@ -10,7 +10,7 @@ from rulebound.rules.transducer.search.merging import run_table
 from rulebound.rules.transducer.search.stores import NO_STORE, Store
 from rulebound.rules.transducer.transducer import COPY, END, OTHER, Column, Edge
 
-FIRM = 3
+MIN_SUPPORT = 3
 """So many rows against every other target make an edge firm. One or two could be wrong labels that were memorised."""
 
 _WITNESSES, _OF_ONE_LENGTH = 600, 100
@@ -22,25 +22,19 @@ _ROWS_FOR_EQUALS = 40
 Behaviour = tuple[tuple[str | None, ...], int]
 
 
-class Weight(NamedTuple):
-    """The evidence for a machine.
+class Support(NamedTuple):
+    """How well the examples determine a transducer."""
 
-    `reach` is the length of row from which all its states can be told apart, and `frail` counts the states that no
-    firm edge leads to. `thin` is the share of rows that take an edge which is not sure, or which no other row takes.
-    `late` states are not inferred without the longest rows. The `rarest` state that lies far from the start is reached
-    by this share of the rows. Several rows fill a store to this `depth` and empty it as far.
-    """
-
-    reach: int = 0
-    frail: int = 0
-    thin: float = 0.0
-    late: int = 0
-    rarest: float = 1.0
-    depth: int = 0
+    distinguishing_length: int = 0  # rows this long tell all states apart
+    unsupported_states: int = 0  # no incoming edge has MIN_SUPPORT rows
+    weak_row_share: float = 0.0  # rows that take an unsure edge, or one that no other row takes
+    late_states: int = 0  # are not inferred without the longest rows
+    rarest_state_share: float = 1.0  # rows that reach the rarest state far from the start
+    depth: int = 0  # several rows fill a store so far, and empty it again
 
 
 class Vouched(NamedTuple):
-    """What a learner knows of its machine, beyond the rows that contradict each other target."""
+    """What a learner knows of its transducer, beyond the rows that contradict each other target."""
 
     closed: Collection[tuple[int, str]] = ()  # edges that are known to lead to the sink, and so have no rivals
     concise: bool = False  # it is too small to hold rows by heart, so a busy edge is not thin, though it may be unsure
@@ -49,15 +43,15 @@ class Vouched(NamedTuple):
 NOTHING_VOUCHED = Vouched()
 
 
-def weigh(
+def edge_support(
     table: Table,
     pairs: Sequence[Pair],
     names: Sequence[Column],
     least: int,
     store: Store = NO_STORE,
     vouched: Vouched = NOTHING_VOUCHED,
-) -> tuple[list[Edge], Weight]:
-    """The edges that these rows take, all of which the machine must get right, and the evidence for them.
+) -> tuple[list[Edge], Support]:
+    """The edges that these rows take, all of which the transducer must get right, and the evidence for them.
 
     An edge is sure if at least `least` rows contradict every other state as its target.
     """
@@ -80,7 +74,7 @@ def weigh(
         paths.append(path)
     states = sorted({state for state, _ in counts})
     used = [{column: edge for column, edge in own.items() if counts[state, column]} for state, own in enumerate(table)]
-    support, rivals = {}, {}
+    counts_against, rivals = {}, {}
     shown: dict[int, int] = {}
     for (state, column), rows in visits.items():
         target = table[state][column][1]
@@ -92,18 +86,18 @@ def weigh(
         if store.kind == "stack" and len(rows) >= _ROWS_FOR_EQUALS:
             # States that differ under one stack can be equal under another, and then either is right.
             refutations = list(filter(None, refutations))
-        support[state, column] = min([len(rows), *map(len, refutations)])
-        if column not in store.ends and support[state, column] >= FIRM:
+        counts_against[state, column] = min([len(rows), *map(len, refutations)])
+        if column not in store.ends and counts_against[state, column] >= MIN_SUPPORT:
             length = max((lengths[0] for lengths in refutations), default=0)
             shown[target] = min(length, shown.get(target, length))
-    weak = {key for key, count in counts.items() if count == 1 or support[key] < least}
+    weak = {key for key, count in counts.items() if count == 1 or counts_against[key] < least}
     if vouched.concise:
         weak = {key for key in weak if counts[key] < _BUSY}
-    weight = Weight(
-        reach=max((length for state, length in shown.items() if state), default=0),
-        frail=len(set(states[1:]) - shown.keys()),
-        thin=sum(not weak.isdisjoint(path) for path in paths) / len(paths),
-        rarest=_rarest(used, paths),
+    support = Support(
+        distinguishing_length=max((length for state, length in shown.items() if state), default=0),
+        unsupported_states=len(set(states[1:]) - shown.keys()),
+        weak_row_share=sum(not weak.isdisjoint(path) for path in paths) / len(paths),
+        rarest_state_share=_rarest(used, paths),
     )
     if store is NO_STORE:
         _prefer_shuffles(used, rivals, visits)
@@ -113,9 +107,11 @@ def weigh(
         plain = store.plain(column)
         writes = tuple(COPY if code == plain else names[ord(code)][0] for code in written)
         reads = names[ord(plain)] if plain else END
-        edge = Edge(states.index(state), reads, writes, states.index(target), count, support[state, column] >= least)
+        edge = Edge(
+            states.index(state), reads, writes, states.index(target), count, counts_against[state, column] >= least
+        )
         edges.append(store.completed(edge, column, states))
-    return edges, weight
+    return edges, support
 
 
 def _rarest(table: Table, paths: Sequence[set[tuple[int, str]]]) -> float:
@@ -162,20 +158,20 @@ def _refuting(
         if tail is None:
             # The rival would need further edges. That tells against it only when it keeps happening.
             gaps += 1
-            refutes = gaps >= FIRM
+            refutes = gaps >= MIN_SUPPORT
         else:
             head = output.removesuffix(tail)
             refutes = not output.endswith(tail) or agreed not in (None, head)
             agreed = agreed if refutes else head
         lengths += [length] * refutes
-        if len(lengths) == FIRM:
+        if len(lengths) == MIN_SUPPORT:
             break
     table[state][column] = own
     return lengths
 
 
-def well_trodden(table: Table, pairs: Sequence[Pair], store: Store) -> list[Pair]:
-    """The rows that a machine gets right by edges which other such rows take too."""
+def well_supported(table: Table, pairs: Sequence[Pair], store: Store) -> list[Pair]:
+    """The rows that a transducer gets right by edges which other such rows take too."""
     paths = {}
     for tape, output in pairs:
         if run_table(table, 0, tape, store) == output:
@@ -183,7 +179,7 @@ def well_trodden(table: Table, pairs: Sequence[Pair], store: Store) -> list[Pair
             states = accumulate(columns[:-1], lambda state, column: table[state][column][1], initial=0)
             paths[tape, output] = set(zip(states, columns, strict=True))
     counts = Counter(chain(*paths.values()))
-    return [pair for pair, path in paths.items() if all(counts[edge] >= FIRM for edge in path)]
+    return [pair for pair, path in paths.items() if all(counts[edge] >= MIN_SUPPORT for edge in path)]
 
 
 def with_guesses(edges: Sequence[Edge]) -> list[Edge]:
