@@ -94,8 +94,7 @@ def test_every_picture_is_shown_with_alt_text():
 
 
 def test_the_reference_lists_each_public_name_once():
-    lazy = {name for names in rulebound._HOMES.values() for name in names}  # those of the extra hf among them
-    public = {*rulebound.__all__, *lazy, *(f"psl.{name}" for name in psl.__all__)}
+    public = {*rulebound._HOMES, *(f"psl.{name}" for name in psl.__all__)}  # those of the extra hf among them
     assert sorted(row["name"] for _, row in REFERENCE) == sorted(public)
 
 

@@ -1,40 +1,47 @@
 """Transformers that follow rules beyond their training data, with evidence.
 
-The public API is the names in `__all__`, and those from `pretrained` below, which need the extra hf and so stay out of
-`import *`. They load on first use, so importing the package does not import torch.
+The imports below are the one list of public names. Type checkers read them as they stand. At run time each name loads
+on first use, so importing the package does not import torch. Those from `pretrained` need the extra hf, and so stay
+out of `import *`.
 """
 
+import ast
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rulebound.errors import DoubtError, InputError, NoRuleError, RuleboundError, RuleboundWarning, UnsafeRepairError
-from rulebound.version import __version__
-
 if TYPE_CHECKING:
-    from rulebound.analysis.collapse import measure_collapse
-    from rulebound.analysis.inspection import Inspection
-    from rulebound.api import (
-        bench,
-        data,
-        evaluate,
-        explain,
-        export,
-        list_tasks,
-        load,
-        records,
-        report,
-        reproduce,
-        sweep,
-        train,
-    )
-    from rulebound.certificate.certifier import Certificate
-    from rulebound.nn.attention import Attention
-    from rulebound.nn.positions.schemes import PositionScheme, PositionSettings
-    from rulebound.nn.prior import MaskPrior, Prior
-    from rulebound.nn.readouts import Readout
-    from rulebound.nn.symbols import SymbolRows
-    from rulebound.nn.transformer import ModelSettings, Transformer
-    from rulebound.plugins import register
+    from rulebound.analysis.collapse import measure_collapse as measure_collapse
+    from rulebound.analysis.inspection import Inspection as Inspection
+    from rulebound.api import bench as bench
+    from rulebound.api import data as data
+    from rulebound.api import evaluate as evaluate
+    from rulebound.api import explain as explain
+    from rulebound.api import export as export
+    from rulebound.api import list_tasks as list_tasks
+    from rulebound.api import load as load
+    from rulebound.api import records as records
+    from rulebound.api import report as report
+    from rulebound.api import reproduce as reproduce
+    from rulebound.api import sweep as sweep
+    from rulebound.api import train as train
+    from rulebound.certificate.certifier import Certificate as Certificate
+    from rulebound.errors import DoubtError as DoubtError
+    from rulebound.errors import InputError as InputError
+    from rulebound.errors import NoRuleError as NoRuleError
+    from rulebound.errors import RuleboundError as RuleboundError
+    from rulebound.errors import RuleboundWarning as RuleboundWarning
+    from rulebound.errors import UnsafeRepairError as UnsafeRepairError
+    from rulebound.nn.attention import Attention as Attention
+    from rulebound.nn.positions.schemes import PositionScheme as PositionScheme
+    from rulebound.nn.positions.schemes import PositionSettings as PositionSettings
+    from rulebound.nn.prior import MaskPrior as MaskPrior
+    from rulebound.nn.prior import Prior as Prior
+    from rulebound.nn.readouts import Readout as Readout
+    from rulebound.nn.symbols import SymbolRows as SymbolRows
+    from rulebound.nn.transformer import ModelSettings as ModelSettings
+    from rulebound.nn.transformer import Transformer as Transformer
+    from rulebound.plugins import register as register
     from rulebound.pretrained.adapters import load_adapter as load_adapter
     from rulebound.pretrained.adapters import save_adapter as save_adapter
     from rulebound.pretrained.attaching import attach as attach
@@ -42,146 +49,59 @@ if TYPE_CHECKING:
     from rulebound.pretrained.callbacks import SymbolCallback as SymbolCallback
     from rulebound.pretrained.collating import Collator as Collator
     from rulebound.pretrained.new_symbols import add_symbols as add_symbols
-    from rulebound.pretrained_api import audit, repair
-    from rulebound.progress import show_progress
-    from rulebound.reporting.explorer import explore
-    from rulebound.rules.shared.rule import Prediction
-    from rulebound.runs.run import Run
-    from rulebound.structure.coordinates import Coordinates, Points
-    from rulebound.structure.example import Example
-    from rulebound.structure.format import Answer, Field, Format
-    from rulebound.structure.layout import Layout
-    from rulebound.structure.layouts.columns import ColumnLayout
-    from rulebound.structure.layouts.pointer import PointerLayout
-    from rulebound.structure.layouts.text import TextLayout
-    from rulebound.structure.masks import column_mask, draw_mask, neighbour_mask, partner_mask, slot_mask, window_mask
-    from rulebound.structure.relation import AfterSameSymbol, KeyAt, KeyIn, Offset, Other, QueryIn, Relation, SameSymbol
-    from rulebound.tasks.bases.columns import ColumnTask
-    from rulebound.tasks.bases.text import TextTask
-    from rulebound.tasks.machine import Machine
-    from rulebound.tasks.task import Task
-    from rulebound.training.callbacks import TrainingState
-
-__all__ = [
-    "AfterSameSymbol",
-    "Answer",
-    "Attention",
-    "Certificate",
-    "ColumnLayout",
-    "ColumnTask",
-    "Coordinates",
-    "DoubtError",
-    "Example",
-    "Field",
-    "Format",
-    "InputError",
-    "Inspection",
-    "KeyAt",
-    "KeyIn",
-    "Layout",
-    "Machine",
-    "MaskPrior",
-    "ModelSettings",
-    "NoRuleError",
-    "Offset",
-    "Other",
-    "PointerLayout",
-    "Points",
-    "PositionScheme",
-    "PositionSettings",
-    "Prediction",
-    "Prior",
-    "QueryIn",
-    "Readout",
-    "Relation",
-    "RuleboundError",
-    "RuleboundWarning",
-    "Run",
-    "SameSymbol",
-    "SymbolRows",
-    "Task",
-    "TextLayout",
-    "TextTask",
-    "TrainingState",
-    "Transformer",
-    "UnsafeRepairError",
-    "__version__",
-    "audit",
-    "bench",
-    "column_mask",
-    "data",
-    "draw_mask",
-    "evaluate",
-    "explain",
-    "explore",
-    "export",
-    "list_tasks",
-    "load",
-    "measure_collapse",
-    "neighbour_mask",
-    "partner_mask",
-    "records",
-    "register",
-    "repair",
-    "report",
-    "reproduce",
-    "show_progress",
-    "slot_mask",
-    "sweep",
-    "train",
-    "window_mask",
-]
+    from rulebound.pretrained_api import audit as audit
+    from rulebound.pretrained_api import repair as repair
+    from rulebound.progress import show_progress as show_progress
+    from rulebound.reporting.explorer import explore as explore
+    from rulebound.rules.shared.rule import Prediction as Prediction
+    from rulebound.runs.run import Run as Run
+    from rulebound.structure.coordinates import Coordinates as Coordinates
+    from rulebound.structure.coordinates import Points as Points
+    from rulebound.structure.example import Example as Example
+    from rulebound.structure.format import Answer as Answer
+    from rulebound.structure.format import Field as Field
+    from rulebound.structure.format import Format as Format
+    from rulebound.structure.layout import Layout as Layout
+    from rulebound.structure.layouts.columns import ColumnLayout as ColumnLayout
+    from rulebound.structure.layouts.pointer import PointerLayout as PointerLayout
+    from rulebound.structure.layouts.text import TextLayout as TextLayout
+    from rulebound.structure.masks import column_mask as column_mask
+    from rulebound.structure.masks import draw_mask as draw_mask
+    from rulebound.structure.masks import neighbour_mask as neighbour_mask
+    from rulebound.structure.masks import partner_mask as partner_mask
+    from rulebound.structure.masks import slot_mask as slot_mask
+    from rulebound.structure.masks import window_mask as window_mask
+    from rulebound.structure.relation import AfterSameSymbol as AfterSameSymbol
+    from rulebound.structure.relation import KeyAt as KeyAt
+    from rulebound.structure.relation import KeyIn as KeyIn
+    from rulebound.structure.relation import Offset as Offset
+    from rulebound.structure.relation import Other as Other
+    from rulebound.structure.relation import QueryIn as QueryIn
+    from rulebound.structure.relation import Relation as Relation
+    from rulebound.structure.relation import SameSymbol as SameSymbol
+    from rulebound.tasks.bases.columns import ColumnTask as ColumnTask
+    from rulebound.tasks.bases.text import TextTask as TextTask
+    from rulebound.tasks.machine import Machine as Machine
+    from rulebound.tasks.task import Task as Task
+    from rulebound.training.callbacks import TrainingState as TrainingState
+    from rulebound.version import __version__ as __version__
 
 _HOMES = {
-    "certificate.certifier": ("Certificate",),
-    "analysis.collapse": ("measure_collapse",),
-    "analysis.inspection": ("Inspection",),
-    "training.callbacks": ("TrainingState",),
-    "api": (
-        *("bench", "data", "evaluate", "explain", "export", "list_tasks"),
-        *("load", "records", "report", "reproduce", "sweep", "train"),
-    ),
-    "nn.attention": ("Attention",),
-    "nn.prior": ("MaskPrior", "Prior"),
-    "nn.symbols": ("SymbolRows",),
-    "nn.transformer": ("ModelSettings", "Transformer"),
-    "pretrained_api": ("audit", "repair"),
-    "pretrained.adapters": ("load_adapter", "save_adapter"),
-    "pretrained.attaching": ("attach", "detach"),
-    "pretrained.callbacks": ("SymbolCallback",),
-    "pretrained.collating": ("Collator",),
-    "pretrained.new_symbols": ("add_symbols",),
-    "progress": ("show_progress",),
-    "reporting.explorer": ("explore",),
-    "structure.coordinates": ("Coordinates", "Points"),
-    "plugins": ("register",),
-    "nn.positions.schemes": ("PositionScheme", "PositionSettings"),
-    "nn.readouts": ("Readout",),
-    "structure.layouts.pointer": ("PointerLayout",),
-    "structure.layouts.text": ("TextLayout",),
-    "tasks.bases.text": ("TextTask",),
-    "structure.format": ("Answer", "Field", "Format"),
-    "structure.example": ("Example",),
-    "structure.layout": ("Layout",),
-    "structure.layouts.columns": ("ColumnLayout",),
-    "structure.masks": ("column_mask", "draw_mask", "neighbour_mask", "partner_mask", "slot_mask", "window_mask"),
-    "structure.relation": ("AfterSameSymbol", "KeyAt", "KeyIn", "Offset", "Other", "QueryIn", "Relation", "SameSymbol"),
-    "tasks.bases.columns": ("ColumnTask",),
-    "tasks.machine": ("Machine",),
-    "tasks.task": ("Task",),
-    "runs.run": ("Run",),
-    "rules.shared.rule": ("Prediction",),
+    node.names[0].name: node.module
+    for node in ast.walk(ast.parse(Path(__file__).read_bytes()))
+    if isinstance(node, ast.ImportFrom) and node.module and node.module.startswith("rulebound.")
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__all__":
+        return __dir__()
     if name == "psl":
         return import_module("rulebound.psl")
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"rulebound.{home}"), name)
-    raise AttributeError(f"module 'rulebound' has no attribute {name!r}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'rulebound' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted(name for name, home in _HOMES.items() if not home.startswith("rulebound.pretrained."))

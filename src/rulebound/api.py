@@ -409,6 +409,6 @@ def bench(name: str | None = None, *, data: PathLike | None = None, device: str 
     if data is not None and name != "psl":
         raise RuleboundError("--data is for the benchmark psl.")
     if device != "cpu":
-        return benchmarks.run_on_card(name, device)
+        return benchmarks.run_on_gpu(name, device)
     path = None if data is None else as_path(data, "data")
     return benchmarks.run_benchmarks() if name is None else {name: benchmarks.run_benchmark(name, path)}

@@ -23,10 +23,8 @@ from rulebound.version import __version__
 
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?")
-PARTIAL_SUFFIX = ".partial"
 _PARTIAL = re.compile(r"\.(?P<name>.*)\.(?P<machine>[0-9a-f]{8})-(?P<process>\d{1,9})-[0-9a-f]{8}\.partial", re.DOTALL)
-_EARLIER_PARTIAL = re.compile(r"\.(?P<name>.+)\.(?P<process>\d{1,9})(\.new|\.old)?\.partial")
-_ABANDONED_AFTER_SECONDS = 24 * 3600
+_ABANDONED_AFTER_SECONDS = 24 * 3600  # far longer than any write takes, so a live writer's file is safe
 
 # Every page of ours opens with its content security policy, and is signed in its footer.
 _PAGE_START = re.compile(rb'<!DOCTYPE html>\s*<html lang="en">\s*<head>(?s:.*)"Content-Security-Policy"')
@@ -45,31 +43,26 @@ def partial_beside(path: Path) -> Iterator[Path]:
     A killed process removes nothing, so the name says who is writing, and the next writer in the folder clears up.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    clear_partials(path.parent, earlier=[path.name])
-    partial = path.with_name(f".{path.name[:40]}.{_machine()}-{os.getpid()}-{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+    clear_partials(path.parent)
+    partial = path.with_name(f".{path.name[:40]}.{_machine()}-{os.getpid()}-{secrets.token_hex(4)}.partial")
     try:
         yield partial
     finally:
         _remove(partial)
 
 
-def clear_partials(folder: Path, *, locked: Collection[str] = (), earlier: Collection[str] = ()) -> None:
+def clear_partials(folder: Path, *, locked: Collection[str] = ()) -> None:
     """Remove what killed writers left in a folder, and nothing of a writer that may be alive.
 
     Whether a process on another machine lives cannot be asked, so its files stay for a day, unless they are for one
-    of the names that the caller has `locked`. The first release named its partial files as another program might,
-    so those are removed only for the names in `earlier` and `locked`.
+    of the names that the caller has `locked`.
     """
     with suppress(OSError):
-        for entry in list(folder.glob(f".*{PARTIAL_SUFFIX}")):
+        for entry in list(folder.glob(".*.partial")):
             if found := _PARTIAL.fullmatch(entry.name):
-                local = found["machine"] == _machine()
-            elif (found := _EARLIER_PARTIAL.fullmatch(entry.name)) and found["name"] in {*earlier, *locked}:
-                local = True
-            else:
-                continue
-            if found["name"] in locked or _is_abandoned(entry, int(found["process"]) if local else None):
-                _remove(entry)
+                process = int(found["process"]) if found["machine"] == _machine() else None
+                if found["name"] in locked or _is_abandoned(entry, process):
+                    _remove(entry)
 
 
 def _machine() -> str:

@@ -199,9 +199,9 @@ def test_a_kill_at_each_write_of_a_compiled_program(tmp_path):
 
 def test_only_partial_files_of_dead_writers_are_cleared(tmp_path, monkeypatch):
     dead = 2**22 + 1  # above Linux's highest process number
-    elsewhere, earlier = f".a.{'0' * 8}-{dead}-{'0' * 8}.partial", f".b.{dead}.partial"
+    elsewhere, here = (f".a.{machine}-{dead}-{'0' * 8}.partial" for machine in ("0" * 8, files._machine()))
     kept = {".notes.partial", f".film.{dead}.partial", f".b.{os.getpid()}.partial"}
-    for name in (elsewhere, earlier, *kept):
+    for name in (elsewhere, here, *kept):
         (tmp_path / name).touch()
     with files.partial_beside(tmp_path / "b") as live:
         live.touch()

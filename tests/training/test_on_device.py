@@ -1,4 +1,4 @@
-"""The tuned path for a card: drawing on the device, fixed shapes, replay and evaluation. None of it needs a card."""
+"""The tuned path for a GPU: drawing on the device, fixed shapes, replay and evaluation. None of it needs a GPU."""
 
 import copy
 import math
@@ -8,12 +8,12 @@ from random import Random
 import pytest
 import torch
 from helpers import train_until_interrupted
-from stand_in_card import CARD, card
+from stand_in_gpu import GPU, stand_in_gpu
 
 import rulebound
 from rulebound import Example, RuleboundError
 from rulebound.analysis.evaluation import evaluate
-from rulebound.experiments.speed import gpu as on_card
+from rulebound.experiments.speed import gpu as on_gpu
 from rulebound.experiments.speed.training import make_trainer
 from rulebound.structure.coordinates import NO_TARGET, PADDING
 from rulebound.tasks.arithmetic.addition import Addition
@@ -120,13 +120,13 @@ def losses(trainer):
 
 @pytest.mark.parametrize("graphs", [False, True])
 @pytest.mark.parametrize("recipe", ["default", "coupled", "coupled-full"])
-def test_a_card_is_read_only_at_log_steps_and_gives_the_losses_of_the_cpu(recipe, graphs, monkeypatch):
+def test_a_gpu_is_read_only_at_log_steps_and_gives_the_losses_of_the_cpu(recipe, graphs, monkeypatch):
     settings = ON_DEVICE | {"training.steps": 40, "training.log_every": 8, "training.tolerance": 0.01}
     settings |= {"prior.harden_at": 0.2, "model.head_width": 8, "training.graphs": graphs}
     plain = make_trainer("addition", recipe, settings)
     plain._train_stage()
-    with card(monkeypatch) as stand_in:
-        trainer = Trainer(plain.recipe, plain.task, plain.seed, CARD, None)
+    with stand_in_gpu(monkeypatch) as stand_in:
+        trainer = Trainer(plain.recipe, plain.task, plain.seed, GPU, None)
         step, read_by = trainer.step, set()
 
         def watched(*arguments):
@@ -193,7 +193,7 @@ def test_a_subclass_does_not_inherit_drawing_on_the_device():
         *((name, "default", {}) for name in ("templatic", "chains", "horn", "gotu-f1", "images", "text")),
     ],
 )
-def test_scores_on_a_card_are_those_of_the_cpu(name, recipe, settings, monkeypatch):
+def test_scores_on_a_gpu_are_those_of_the_cpu(name, recipe, settings, monkeypatch):
     trainer = make_trainer(name, recipe, settings)
     lengths = sorted(trainer.recipe.evaluation.lengths)[:1] if recipe == "default" else [2]
     inputs = [example.input for example in trainer.task.splits(lengths)[0].problems(2, 0)]
@@ -202,27 +202,27 @@ def test_scores_on_a_card_are_those_of_the_cpu(name, recipe, settings, monkeypat
         return evaluate(trainer.model, trainer.task, lengths, 1), trainer.task.predict(trainer.model, inputs)
 
     expected = results()
-    with card(monkeypatch) as stand_in:
-        trainer.model.to(CARD)
+    with stand_in_gpu(monkeypatch) as stand_in:
+        trainer.model.to(GPU)
         assert results() == expected
     assert stand_in.reads
 
 
-def test_the_benchmarks_for_a_card_run_small_on_a_cpu(monkeypatch):
+def test_the_benchmarks_for_a_gpu_run_small_on_a_cpu(monkeypatch):
     pytest.importorskip("x_transformers")
-    monkeypatch.setattr(on_card, "_STEPS", 2)
-    monkeypatch.setattr(on_card, "timed", lambda cases, clock: (dict.fromkeys(cases, 1.0), {}))
+    monkeypatch.setattr(on_gpu, "_STEPS", 2)
+    monkeypatch.setattr(on_gpu, "timed", lambda cases, clock: (dict.fromkeys(cases, 1.0), {}))
     cpu, settings = torch.device("cpu"), SMALL | {"model.head_width": 4, "training.compile": False}
-    (step,) = on_card.step(cpu, settings, side=8).values()
+    (step,) = on_gpu.step(cpu, settings, side=8).values()
     assert len([name for name in step if name.endswith("_ms_per_step")]) == 7
     assert step["share_of_matrix_product_rate"] > 0
-    assert on_card.whole_schedule(cpu, settings | {"training.steps": 3})["coupled-full"]["steps"] == 3
-    assert list(on_card.stack(cpu, seeds=2)) == ["2 seeds"]
+    assert on_gpu.whole_schedule(cpu, settings | {"training.steps": 3})["coupled-full"]["steps"] == 3
+    assert list(on_gpu.stack(cpu, seeds=2)) == ["2 seeds"]
 
 
 @pytest.mark.parametrize(
     ("name", "device", "message"),
-    [("psl", "cuda", "for a card are"), ("schedule", "cpu", "needs --device"), ("stack", "cpu:0", "a CUDA card")],
+    [("psl", "cuda", "for a GPU are"), ("schedule", "cpu", "needs --device"), ("stack", "cpu:0", "a CUDA GPU")],
 )
 def test_a_benchmark_on_the_wrong_device_is_refused(name, device, message):
     with pytest.raises(RuleboundError, match=message):

@@ -27,7 +27,7 @@ def claim(folder: Path, *, may_hold_run: bool) -> Iterator[None]:
         # Another trainer may have come and gone between the first check and the lock.
         check_usable(folder, may_hold_run)
         # Reports and exports are written without the lock.
-        clear_partials(folder, locked=set(RUN_FILES) - {REPORT, EXPORT}, earlier=RUN_FILES)
+        clear_partials(folder, locked=set(RUN_FILES) - {REPORT, EXPORT})
         yield
 
 

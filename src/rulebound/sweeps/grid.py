@@ -25,10 +25,10 @@ from rulebound.training.recipe import DEFAULT, FREE_ON_RESUME, Recipe, bundled_r
 MAX_RUNS = 10_000
 _LATER_SETTINGS = {
     **{"model.attention": "softmax", "model.dropout": 0.0},
-    **{"training.members": 1, "training.patience": 0, "training.average": 0.0},
+    **{"training.members": 1, "training.patience": 0, "training.average": 0.0, "training.rule": ""},
     **{"training.draw": "host", "evaluation.on_device": False},
 }
-"""Settings that the first release lacked. At these values they are left out of a digest, so its sweeps still resume."""
+"""Settings that some release lacked. At these values they are left out of a digest, so its sweeps still resume."""
 
 
 class ExampleOptions(Settings):

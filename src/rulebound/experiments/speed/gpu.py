@@ -1,4 +1,4 @@
-"""Training on a CUDA card, by the wall clock: a step at the coupling paper's size, its whole schedule, and a stack."""
+"""Training on a CUDA GPU, by the wall clock: a step at the coupling paper's size, its whole schedule, and a stack."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -24,7 +24,7 @@ def _tuned(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def step(device: torch.device, settings: Mapping[str, Any] = {}, side: int = 8192) -> dict[str, Any]:
-    """Whole steps of `coupled-full`. The peers run in bfloat16 on batches that are drawn on the card, as ours are."""
+    """Whole steps of `coupled-full`. The peers run in bfloat16 on batches that are drawn on the GPU, as ours are."""
     make = partial(make_trainer, "addition", "coupled-full", device=device)
     eager, fast = make({**_EAGER, **settings}), make(_tuned(settings))
     ours = {OURS: fast, f"{OURS}_eager": eager, f"{OURS}_untuned": make(dict(settings))}
@@ -65,7 +65,7 @@ def whole_schedule(device: torch.device, settings: Mapping[str, Any] = {}) -> di
 
 
 def stack(device: torch.device, settings: Mapping[str, Any] = {}, seeds: int = 64) -> dict[str, Any]:
-    """Steps of the default adder: many seeds in a stack, over one seed alone on the same card."""
+    """Steps of the default adder: many seeds in a stack, over one seed alone on the same GPU."""
     alone, *others = (make_trainer("addition", "default", dict(settings), seed, device) for seed in range(seeds + 1))
     steps: dict[str, Step] = {"one": partial(own_step, alone), "stacked": Stack(others).step}
     with tuned(alone.model, alone.recipe.training):
@@ -86,7 +86,7 @@ def _clock(device: torch.device) -> float:
     return time.perf_counter()
 
 
-ON_A_CARD: dict[str, Callable[[torch.device], dict[str, Any]]] = {
+ON_A_GPU: dict[str, Callable[[torch.device], dict[str, Any]]] = {
     "training": step,
     "schedule": whole_schedule,
     "stack": stack,

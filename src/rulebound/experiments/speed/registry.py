@@ -13,7 +13,7 @@ import torch
 from rulebound.decoding.greedy import decode_cached
 from rulebound.errors import RuleboundError, RuleboundWarning, quote
 from rulebound.experiments.speed.attention import attention, prior
-from rulebound.experiments.speed.gpu import ON_A_CARD
+from rulebound.experiments.speed.gpu import ON_A_GPU
 from rulebound.experiments.speed.pointer import pointer
 from rulebound.experiments.speed.psl import programs
 from rulebound.experiments.speed.stacking import stacking
@@ -94,18 +94,18 @@ def run_benchmarks() -> dict[str, Any]:
     return results
 
 
-def run_on_card(name: str | None, device: str) -> dict[str, Any]:
-    if name is not None and name not in ON_A_CARD:
-        raise RuleboundError(f"--device: the benchmarks for a card are {', '.join(ON_A_CARD)}, and not {quote(name)}.")
-    card = find_device(device)
-    if card.type != "cuda":
-        raise RuleboundError(f"--device: benchmarks run on cpu or on a CUDA card, and not on {quote(device)}.")
-    results = {one: ON_A_CARD[one](card) for one in ([name] if name else ON_A_CARD)}
-    return {"hardware": {"card": {"name": torch.cuda.get_device_name(card), "torch": torch.__version__}}} | results
+def run_on_gpu(name: str | None, device: str) -> dict[str, Any]:
+    if name is not None and name not in ON_A_GPU:
+        raise RuleboundError(f"--device: the benchmarks for a GPU are {', '.join(ON_A_GPU)}, and not {quote(name)}.")
+    gpu = find_device(device)
+    if gpu.type != "cuda":
+        raise RuleboundError(f"--device: benchmarks run on cpu or on a CUDA GPU, and not on {quote(device)}.")
+    results = {one: ON_A_GPU[one](gpu) for one in ([name] if name else ON_A_GPU)}
+    return {"hardware": {"card": {"name": torch.cuda.get_device_name(gpu), "torch": torch.__version__}}} | results
 
 
 def run_benchmark(name: str, data: Path | None = None) -> dict[str, Any]:
-    if name in ON_A_CARD.keys() - BENCHMARKS.keys():
+    if name in ON_A_GPU.keys() - BENCHMARKS.keys():
         raise RuleboundError(f"The benchmark {name} needs --device cuda.")
     if name not in BENCHMARKS:
         raise RuleboundError(f"There is no benchmark named {quote(name)}.{suggest(name, BENCHMARKS)}")

@@ -1,4 +1,4 @@
-"""A stand-in for a CUDA card. Its tensors are CPU tensors with a mark, and it refuses what a card refuses."""
+"""A stand-in for a CUDA GPU. Its tensors are CPU tensors with a mark, and it refuses what a GPU refuses."""
 
 from contextlib import contextmanager, nullcontext
 
@@ -9,28 +9,28 @@ from torch.utils._pytree import tree_leaves
 
 from rulebound.training import fixed_steps, loop
 
-CARD = torch.device("cuda")
+GPU = torch.device("cuda")
 _READS = {"item", "tolist", "__bool__", "__int__", "__float__", "__index__", "equal", "allclose", "nonzero", "cpu"}
 _READS |= {"unique", "unique_consecutive", "masked_select", "repeat_interleave", "bincount"}
 _INDEXING = ("__getitem__", "__setitem__")
 
 
-def on_card(tensor):
-    return getattr(tensor.untyped_storage(), "on_card", False)
+def on_gpu(tensor):
+    return getattr(tensor.untyped_storage(), "on_gpu", False)
 
 
 def _marked(result):
     for tensor in tree_leaves(result):
         if isinstance(tensor, Tensor):
-            tensor.untyped_storage().on_card = True
+            tensor.untyped_storage().on_gpu = True
     return result
 
 
-def _is_card(value):
+def _is_gpu(value):
     return isinstance(value, str | torch.device) and str(value).startswith("cuda")
 
 
-class Card(TorchFunctionMode):
+class StandInGPU(TorchFunctionMode):
     """`reads` names each operation that would have made the host wait."""
 
     def __init__(self):
@@ -39,21 +39,21 @@ class Card(TorchFunctionMode):
 
     def __torch_function__(self, function, types, arguments=(), options=None):
         options, name = options or {}, getattr(function, "__name__", "")
-        if name == "__get__" and function.__self__.__name__ in ("device", "is_cpu") and on_card(arguments[0]):
-            return CARD if function.__self__.__name__ == "device" else False
+        if name == "__get__" and function.__self__.__name__ in ("device", "is_cpu") and on_gpu(arguments[0]):
+            return GPU if function.__self__.__name__ == "device" else False
         if name in ("_parse_to", "device", "__set__", "_has_compatible_shallow_copy_type", "copy_"):
             return function(*arguments, **options)
         if name == "pin_memory":
             return arguments[0]
-        if name == "to" and any(map(_is_card, arguments)):
-            return arguments[0] if on_card(arguments[0]) else _marked(arguments[0].clone())
+        if name == "to" and any(map(_is_gpu, arguments)):
+            return arguments[0] if on_gpu(arguments[0]) else _marked(arguments[0].clone())
         tensors = [one for one in tree_leaves((arguments, options)) if isinstance(one, Tensor)]
         if isinstance(generator := options.get("generator"), torch.Generator):
-            assert _is_card(generator.device) == _is_card(options.get("device")), f"{name}: the generator's device"
-        if _is_card(options.get("device")):
+            assert _is_gpu(generator.device) == _is_gpu(options.get("device")), f"{name}: the generator's device"
+        if _is_gpu(options.get("device")):
             self.reads += [name] * (name == "tensor")
             return _marked(function(*arguments, **options | {"device": "cpu"}))
-        if not any(map(on_card, tensors)):
+        if not any(map(on_gpu, tensors)):
             return function(*arguments, **options)
         masks = name in _INDEXING and any(one.dtype == torch.bool for one in tensors[1:])
         self.reads += [name] * (name in _READS or masks)
@@ -62,9 +62,9 @@ class Card(TorchFunctionMode):
         ):
             return arguments[0].clone()
         if name in _INDEXING:  # an index may be on the CPU
-            tensors = [arguments[0], *(one for one in tensors[1:] if on_card(one))]
-        assert name != "numpy", "a card's tensor has no NumPy view"
-        assert all(on_card(one) or not one.ndim for one in tensors), f"{name} has tensors on two devices"
+            tensors = [arguments[0], *(one for one in tensors[1:] if on_gpu(one))]
+        assert name != "numpy", "a GPU's tensor has no NumPy view"
+        assert all(on_gpu(one) or not one.ndim for one in tensors), f"{name} has tensors on two devices"
         return _marked(function(*arguments, **options))
 
 
@@ -93,9 +93,9 @@ def _capture(work, device, memory):
 
 
 @contextmanager
-def card(monkeypatch):
+def stand_in_gpu(monkeypatch):
     monkeypatch.setattr(torch, "Generator", _Generator)
     monkeypatch.setattr(fixed_steps, "capture", _capture)
     monkeypatch.setattr(loop, "seeded", lambda device, seed: nullcontext())
-    with Card() as mode:
+    with StandInGPU() as mode:
         yield mode
