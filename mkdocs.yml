@@ -53,40 +53,33 @@ plugins:
 
 nav:
   - Home: index.md
-  - Tutorials:
-      - Your own file: tutorials/own-file.md
-      - Your own idea: tutorials/own-idea.md
-      - Your own Hugging Face model: tutorials/own-model.md
+  - Five jobs:
+      - Use a method in your model: own-model.md
+      - Test your own idea: own-idea.md
+      - Learn a rule from your file: own-file.md
+      - Audit your Hugging Face model: pretrained.md
+      - Compile a program: psl-tutorial.md
   - Ideas:
       - Concepts: concepts.md
       - The certificate: certificate.md
       - Glossary: glossary.md
-  - From a file of examples:
-      - Finding the rule: discovery.md
-      - Rules with hidden state: machines.md
-      - Counters, stacks and parts: counters.md
-      - Data with exceptions: approximate.md
-      - File formats: files.md
-  - Your own research:
+  - Research:
       - Your own task: own-tasks.md
       - Extending: extending.md
+      - Sweeps and scale: scale.md
       - Tools for a paper: papers.md
-      - Sweeps, speed and scale: scale.md
-      - Pretrained models: pretrained.md
-  - Bundled tasks and methods:
-      - The Chomsky hierarchy: chomsky.md
+  - Bundled tasks:
       - Position coupling: coupling.md
-      - Unseen symbols: unseen-symbols.md
       - Mask priors: masks.md
+      - Unseen symbols: unseen-symbols.md
       - Templatic generation: templatic.md
-  - Programs as transformers:
-      - PSL tutorial: psl-tutorial.md
-      - Running and compiling: psl.md
-      - The PSL language: psl-language.md
+      - The Chomsky hierarchy: chomsky.md
   - Look-up:
       - Commands: commands.md
       - Recipes and settings: recipes.md
       - Runs: runs.md
+      - PSL commands and back ends: psl.md
+      - The PSL language: psl-language.md
       - Python API:
           - Overview: reference/index.md
           - Training and runs: reference/runs.md

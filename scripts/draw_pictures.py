@@ -23,7 +23,7 @@ COLOURS = {"a": "#cfe6f7", "b": "#d3efdf", "answer": "#fde3cd"}
 
 
 def write_files_of(tutorial: str) -> None:
-    page = (DOCS / "tutorials" / tutorial).read_text()
+    page = (DOCS / tutorial).read_text()
     for name, text in re.findall(r"[Ss]ave this as\s+`([^`]+)`:\s+```\w+\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
         Path(name).write_text(text)
 
