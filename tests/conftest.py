@@ -12,7 +12,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import rulebound
-from rulebound.certificate.certifier import Certifier, supported_window
+from rulebound.certificate.columns import ColumnProof
 from rulebound.cli.main import main
 from rulebound.decoding.contexts import why_no_contexts
 from rulebound.tasks.arithmetic.addition import Addition
@@ -54,23 +54,22 @@ def _share_adder_contexts(request):
     So tests of other things share them among plain adders with equal settings, which decide the sampler. Tests in
     all other folders, those of the certificate above all, meet the certifier as it is.
     """
-    enumerate_anew = Certifier.enumerate
+    enumerate_anew = ColumnProof.cases
 
-    def sharing(self, model):
+    def sharing(self, model, limit):
         task = self.task
         if type(task) is not Addition or why_no_contexts(model) or any(map(callable, vars(task).values())):
-            return enumerate_anew(self, model)
-        supported_window(model, task)
+            return enumerate_anew(self, model, limit)
         sampler = (task.settings, Addition.sample, Addition.draw)
         gates = model.prior.open.any(1).numpy().tobytes()
-        key = (sampler, task.layout, task.machine, self.max_contexts, model.prior.relations, gates)
+        key = (sampler, task.layout, task.machine, limit, model.prior.relations, gates)
         if key not in _adder_contexts:
-            _adder_contexts[key] = enumerate_anew(self, model)
+            _adder_contexts[key] = enumerate_anew(self, model, limit)
         return _adder_contexts[key]
 
     with pytest.MonkeyPatch.context() as patch:
         if request.path.parent.name in _TRAIN_ADDERS_IN_PASSING:
-            patch.setattr(Certifier, "enumerate", sharing)
+            patch.setattr(ColumnProof, "cases", sharing)
         yield
 
 

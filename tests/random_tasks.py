@@ -34,9 +34,9 @@ from rulebound import (
     SameSymbol,
     Transformer,
 )
-from rulebound.certificate.certifier import Certifier
-from rulebound.certificate.coverage import UnsupportedError
-from rulebound.certificate.problem_graph import TooManyError
+from rulebound.certificate.checker import check
+from rulebound.certificate.columns import ColumnProof
+from rulebound.certificate.proof import TooManyError, UnsupportedError
 from rulebound.decoding.contexts import Contexts
 from rulebound.decoding.greedy import decode, decode_cached, decode_plain
 from rulebound.structure.format import BOUNDARY
@@ -251,18 +251,19 @@ def try_task(seed):
         settings = ModelSettings(width=width, feed_forward=width, readout_scale=3.0, **options)
         return Transformer(settings, *task.make_ends(settings), prior=prior).double()
 
-    model, certifier = build(16), Certifier(task, _MAX_CONTEXTS)
+    model, proof = build(16), ColumnProof(task)
     errors = _decoding_errors(model, task, random)
     fault, suspects = random.choice([None] * 6 + list(FAULTS)), []
     with suppress(UnsupportedError, TooManyError):
-        witnesses, _, cases = certifier.enumerate(model)
+        proof.check_covered(model)
+        cases = proof.cases(model, _MAX_CONTEXTS)
         model = build(min(len(cases.rows) + 16, _MAX_WIDTH))
         targets = cases.targets.clone()
         outputs = [task.layout.format.symbol_ids[symbol] for symbol in task.layout.format.answer.symbols]
         if fault == "one context":
             case = random.randrange(len(targets))
             targets[case] = outputs[int(targets[case] == outputs[0])]
-            suspects = [witnesses[cases.sources[case]]]
+            suspects = proof.witnesses(cases, [case])
         fit_readout(model, task, cases, targets)
         weight = model.readout.weight.data
         if fault == "noise":
@@ -272,7 +273,7 @@ def try_task(seed):
         if random.random() < 0.3:
             model.float()
 
-    certificate, _ = certifier.check(model)
+    certificate, _ = check(proof, model, _MAX_CONTEXTS)
     tried = []
     if certificate.certified:
         shapes = [[random.choice([1, 2, 3, 5, 8, 13, 30, 70]) for _ in range(3)] for _ in range(8)]

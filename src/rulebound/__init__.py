@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from rulebound.api import reproduce as reproduce
     from rulebound.api import sweep as sweep
     from rulebound.api import train as train
-    from rulebound.certificate.certifier import Certificate as Certificate
+    from rulebound.certificate.record import Certificate as Certificate
     from rulebound.errors import DoubtError as DoubtError
     from rulebound.errors import InputError as InputError
     from rulebound.errors import NoRuleError as NoRuleError

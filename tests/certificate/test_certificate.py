@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from rulebound import Example, KeyAt, KeyIn, Offset, Other, RuleboundError, SameSymbol
-from rulebound.certificate.certifier import Certifier, collect_cases
-from rulebound.certificate.coverage import UnsupportedError
+from rulebound.certificate.checker import check
+from rulebound.certificate.columns import ColumnProof, collect_cases
 from rulebound.certificate.problem_graph import ProblemGraph
+from rulebound.certificate.proof import UnsupportedError
 from rulebound.decoding.contexts import Contexts, row_bytes
 from rulebound.nn.positions.schemes import Positions, PositionSettings
 from rulebound.structure.format import Answer, Field, Format
@@ -49,8 +50,8 @@ def test_the_default_adder_is_certified(adder):
 
 
 def test_long_sums_meet_only_enumerated_contexts(adder):
-    _, complete, cases = Certifier(adder.task).enumerate(adder.model)
-    assert complete
+    cases = ColumnProof(adder.task).cases(adder.model)
+    assert cases.complete
     random = Random(0)
     examples = [draw(random, length) for length in (300, 1, 2, 3000) for draw in adder.task.families().values()]
     assert_covers(adder.model, adder.task, cases, examples)
@@ -62,11 +63,12 @@ def test_any_format_and_window_is_covered(format, relations, layers, seed):
     task = Scramble(format)
     model = random_model(task, relations, seed, layers=layers, embed_segments=True)
     try:
-        witnesses, complete, cases = Certifier(task, 4000).enumerate(model)
+        ColumnProof(task).check_covered(model)
+        cases = ColumnProof(task).cases(model, 4000)
     except UnsupportedError:
-        complete = False
-    assume(complete)
-    assert all(task.machine.answer(format, witness.input) == witness.output for witness in witnesses[::17])
+        cases = None
+    assume(cases and cases.complete)
+    assert all(task.machine.answer(format, witness.input) == witness.output for witness in cases.origins[::17])
     assert_covers(model, task, cases, task.examples(20, 16) + task.examples(20, 3))
 
 
@@ -92,8 +94,8 @@ def test_what_is_seen_of_a_distant_field_may_depend_on_its_length(relations, clo
     task.sample = lambda random, count: []
     model = random_model(task, relations, 0, hardened=False)
     model.prior.open[..., closed] = False
-    _, complete, cases = Certifier(task).enumerate(model)
-    assert complete
+    cases = ColumnProof(task).cases(model)
+    assert cases.complete
     inputs = [f"{'0' * 40}+{'0' * length}" for length in (1, 2, 3, 4, 20)]
     assert_covers(model, task, cases, [Example(text, task.machine.answer(task.layout.format, text)) for text in inputs])
 
@@ -198,7 +200,7 @@ def test_a_cast_does_not_inherit_the_certificate(adder):
 )
 def test_unbounded_models_are_refused_with_the_reason(relations, settings, reason):
     task = Scramble(Format(fields=(Field(name="a", symbols=("0", "1")),), answer=Answer(symbols=("0", "1"))))
-    certificate, _ = Certifier(task).check(random_model(task, relations, 0, hardened=False, **settings))
+    certificate, _ = check(ColumnProof(task), random_model(task, relations, 0, hardened=False, **settings))
     assert certificate.status == "unsupported"
     assert reason in certificate.reason
 
@@ -207,7 +209,7 @@ def test_a_machine_that_contradicts_its_task_is_an_error(adder):
     task = Addition()
     task.machine = Machine(0, lambda state, column: (0, str(sum(int(cell or 0) for cell in column) % 10)))
     with pytest.raises(RuleboundError, match="its machine gives"):
-        Certifier(task).check(adder.model)
+        check(ColumnProof(task), adder.model)
 
 
 @given(formats())
@@ -225,4 +227,4 @@ def test_a_machine_is_shown_only_columns_that_occur(format):
 def test_a_machine_with_endless_states_is_inconclusive():
     task = Scramble(Format(fields=(Field(name="a", symbols=("0", "1")),), answer=Answer(symbols=("0", "1"))))
     task.machine = Machine(0, lambda count, column: (count + 1, column[0]))
-    assert Certifier(task).check(random_model(task, [Offset(1)], 0))[0].status == "inconclusive"
+    assert check(ColumnProof(task), random_model(task, [Offset(1)], 0))[0].status == "inconclusive"

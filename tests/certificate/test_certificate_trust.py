@@ -29,10 +29,10 @@ from rulebound import (
     QueryIn,
     Transformer,
 )
-from rulebound.certificate import certifier as certificates
-from rulebound.certificate import coverage
+from rulebound.certificate import columns, coverage
 from rulebound.certificate import receptive_field as window
-from rulebound.certificate.certifier import Certifier
+from rulebound.certificate.checker import check
+from rulebound.certificate.columns import ColumnProof
 from rulebound.certificate.fingerprint import machine_fingerprint
 from rulebound.certificate.validity import withdraw_if_contradicted, withdraw_if_stale
 from rulebound.decoding.contexts import Contexts
@@ -57,13 +57,17 @@ class Flip(ColumnTask):
 def fitted(task, **settings):
     """A model that is right in the contexts that the certifier enumerates, and arbitrary in any other."""
     model = random_model(task, task.relations, 0, hardened=False, **WIDE, **settings)
-    cases = Certifier(task).enumerate(model)[2]
+    cases = ColumnProof(task).cases(model)
     fit_readout(model, task, cases, cases.targets)
     return model
 
 
 def certify(task, model):
-    return Certifier(task).check(model)[0]
+    return check(ColumnProof(task), model)[0]
+
+
+def shown_of(stored, model, task):
+    return withdraw_if_stale(stored, [ColumnProof(task)], model, task)
 
 
 @pytest.fixture
@@ -118,7 +122,7 @@ def test_a_users_subclass_is_unsupported_and_inherits_no_certificate(flip, part)
     task, model, stored = flip
     SUBCLASSES[part](task, model)
     assert certify(task, model).status == "unsupported"
-    assert not withdraw_if_stale(stored, model, task).certified
+    assert not shown_of(stored, model, task).certified
 
 
 @pytest.mark.parametrize("step", ["encode", "locate", "batch", "room", "place", "prompts", "write", "read", "predict"])
@@ -201,8 +205,8 @@ def test_columns_beyond_a_sized_field_are_checked():
     assert task.predict(model, ["1" * 20 + "^1"]) == ["1" * 19 + "0"]
 
     # Right wherever the mask reaches, as after training on short numbers, and wrong beyond it.
-    witnesses, _, cases = Certifier(task).enumerate(model)
-    beyond = torch.tensor([witnesses[source].input.index("^") > 16 for source in cases.sources])
+    cases = ColumnProof(task).cases(model)
+    beyond = torch.tensor([cases.origins[source].input.index("^") > 16 for source in cases.sources])
     fit_readout(model, task, cases, cases.targets.masked_fill(beyond, task.vocabulary.index("0")))
     refuted = certify(task, model)
     assert refuted.status == "refuted"
@@ -249,13 +253,13 @@ def test_the_second_check_catches_a_window_that_is_too_small(monkeypatch):
 
 
 def test_the_second_check_catches_a_lost_context_even_if_the_model_is_right(flip, monkeypatch):
-    collect = certificates.collect_cases
+    collect = columns.collect_cases
 
     def losing_one(*arguments):
-        rows, targets, sources, widths = collect(*arguments)
-        return certificates.Cases(rows[:-1], targets[:-1], sources[:-1], widths)
+        cases = collect(*arguments)
+        return replace(cases, rows=cases.rows[:-1], targets=cases.targets[:-1], sources=cases.sources[:-1])
 
-    monkeypatch.setattr(certificates, "collect_cases", losing_one)
+    monkeypatch.setattr(columns, "collect_cases", losing_one)
     certificate = certify(*flip[:2])
     assert certificate.status == "inconclusive"
     assert "was not enumerated" in certificate.reason
@@ -273,7 +277,7 @@ def test_the_second_check_finds_long_inputs_for_a_machine_that_refuses_most():
     task = Flip()
     task.machine = Machine("1", lambda last, column: None if column[0] == last else (column[0], last))
     task.sample = lambda random, count: []
-    lengths = {len(example.input) for trial in certificates.column_trials(task) for example in trial.examples}
+    lengths = {len(example.input) for trial in columns.column_trials(task) for example in trial.examples}
     assert {1, 40, 120} <= lengths
 
 
@@ -300,9 +304,9 @@ CHANGES = {
 def test_a_stored_certificate_is_shown_only_for_what_it_was_made_for(flip, change):
     task, model, certificate = flip
     stored = Certificate.model_validate_json(certificate.model_dump_json())
-    assert withdraw_if_stale(stored, copy.deepcopy(model), Flip()) is stored
+    assert shown_of(stored, copy.deepcopy(model), Flip()) is stored
     CHANGES[change](task, model)
-    shown = withdraw_if_stale(stored, model, task)
+    shown = shown_of(stored, model, task)
     assert not shown.certified
     assert change in shown.reason
     assert "rulebound certify" in shown.reason
@@ -312,7 +316,7 @@ def test_a_certificate_that_names_no_machine_is_still_shown():
     run = rulebound.load(ROOT / "tests" / "stored" / "run-1")
     stored = Certificate.model_validate({k: v for k, v in run.results["certificate"].items() if k != "certified"})
     assert (stored.certified, stored.machine_sha256) == (True, None)
-    assert withdraw_if_stale(stored, run.model, run.task) is stored
+    assert shown_of(stored, run.model, run.task) is stored
 
 
 def test_an_early_certificate_of_a_sized_field_is_not_trusted():
@@ -320,7 +324,7 @@ def test_an_early_certificate_of_a_sized_field_is_not_trusted():
     model = fitted(task)
     early = certify(task, model).model_copy(update={"machine_sha256": None})
     assert early.certified
-    assert not withdraw_if_stale(early, model, task).certified
+    assert not shown_of(early, model, task).certified
 
 
 def fingerprint(machine):

@@ -13,17 +13,22 @@ from example_rows import write_rows
 
 import rulebound
 from rulebound import Example, RuleboundError
+from rulebound.certificate.checker import certify
+from rulebound.certificate.trials import as_trials
 from rulebound.rules.shared.file_task import FileSettings
 from rulebound.rules.window import twin_inputs
 from rulebound.rules.window.as_transducer import window_as_transducer
 from rulebound.rules.window.contexts import Contexts
-from rulebound.rules.window.inferred import as_machine, certify_inferred
+from rulebound.rules.window.inferred import as_machine
+from rulebound.rules.window.placements import is_blind
 from rulebound.rules.window.plan import Plan, read_plan
-from rulebound.rules.window.proof import TableCertifier
+from rulebound.rules.window.proof import TableProof
+from rulebound.rules.window.rule import WindowRule
 from rulebound.rules.window.search import plan_taps
 from rulebound.rules.window.table import Entry, WindowTable
 from rulebound.rules.window.table_inputs import InputSearch
 from rulebound.rules.window.task import WindowTask
+from rulebound.runs.stored_rule import rule_bytes
 from rulebound.training.build_model import build_model
 
 
@@ -54,8 +59,8 @@ def run(folder):
     return rulebound.load(folder)
 
 
-def against(run, table, is_usual=lambda row: True):
-    return certify_inferred(run.model, run.task, table, 10**6, is_usual)
+def against(run, table):
+    return certify(replace(run.rule, table=table).proofs(run.model, None), run.model, run.task)
 
 
 def test_the_table_is_that_of_the_rows(run):
@@ -105,12 +110,14 @@ def test_one_rare_context_is_enough_to_refute(run):
     assert run.answers(certificate.counterexample)[0].answer != table.answer(certificate.counterexample)
 
 
-def test_only_a_usual_input_refutes_against_the_machine(run):
+def test_only_a_usual_input_refutes_against_the_machine(run, monkeypatch):
     machine = run.rule.table.machine
     edges = [edge._replace(writes=("0",)) if edge[:2] == (1, ("1", "1")) else edge for edge in machine.edges]
     table = replace(run.rule.table, machine=type(machine)(direction=machine.direction, edges=tuple(edges)))
+    monkeypatch.setattr(WindowRule, "is_usual", lambda rule, row: True)
     assert against(run, table).status == "refuted"
-    certificate = against(run, table, lambda row: False)
+    monkeypatch.setattr(WindowRule, "is_usual", lambda rule, row: False)
+    certificate = against(run, table)
     assert certificate.certified
     assert "in that table" in certificate.reason
     assert "is not proved" in certificate.reason
@@ -125,13 +132,16 @@ def test_a_machine_is_kept_only_if_the_rows_settle_it(run):
     assert window_as_transducer(plan, [*sums(7000), Example("123+321", "1111")], 0) is None
 
 
-def test_a_stored_certificate_is_that_of_its_table(run, tmp_path):
+def test_a_stored_certificate_is_that_of_its_table(run, tmp_path, monkeypatch):
     assert run.results["certificate"]["certified"]
     path = shutil.copytree(run.path, tmp_path / "run") / "evidence.safetensors"
-    evidence = Evidence.read(path, run.model, run.task)
-    path.write_bytes(replace(evidence, table=evidence.table[1:], counts=evidence.counts[1:]).to_bytes())
+    shorter = replace(run.rule.table, entries=dict(list(run.rule.table.entries.items())[1:]))
+    path.write_bytes(rule_bytes(replace(run.rule, table=shorter)))
     assert "the table of the inferred rule has changed" in rulebound.load(path.parent).results["certificate"]["reason"]
-    path.write_bytes(replace(evidence, table=evidence.table + 9).to_bytes())
+    stored = run.rule.save()
+    stored.tensors["table"] += 9
+    monkeypatch.setattr(WindowRule, "save", lambda rule: stored)
+    path.write_bytes(rule_bytes(run.rule))
     with pytest.raises(RuleboundError, match="damaged"):
         rulebound.load(path.parent)
 
@@ -191,6 +201,8 @@ def test_every_context_of_a_covered_input_is_enumerated(run, seed):
     found = list(filter(None, (search.find(list(map(len, plan.split(row.input)))) for row in rows[:30])))
     assert found
     assert all(map(table.answer, found))
-    certifier = TableCertifier(task, table, 10**6)
-    trials, fault, _ = certifier.check_inputs(model, certifier.cases(model)[0], found, 1e-3)
-    assert (trials, fault) == (len(set(found)), "")
+    proof = TableProof(task, table)
+    proof.check_covered(model)
+    trials = as_trials(task, found, lambda text: table.written(format.split(text)))
+    checked = proof.compare(model, proof.cases(model), trials, 1e-3, is_blind(model))
+    assert (checked.trials, checked.fault) == (len(set(found)), None)

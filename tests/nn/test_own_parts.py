@@ -3,7 +3,8 @@ import torch
 from helpers import random_model
 
 from rulebound import Attention, Example, RuleboundError
-from rulebound.certificate.certifier import Certifier
+from rulebound.certificate.checker import check
+from rulebound.certificate.columns import ColumnProof
 from rulebound.decoding.parts import runs_in_steps
 from rulebound.nn.attention import ATTENTIONS
 from rulebound.nn.readouts import READOUTS, Readout
@@ -44,7 +45,7 @@ def test_a_users_part_takes_no_shortcut_and_is_not_certified(choice):
     for last in (1, 3):
         torch.testing.assert_close(model(ROWS, last=last), whole[:, -last:])
     assert not runs_in_steps(model)
-    assert Certifier(TASK).check(model)[0].status == "unsupported"
+    assert check(ColumnProof(TASK), model)[0].status == "unsupported"
 
 
 def test_the_weights_of_a_users_attention_are_those_it_mixes_with():

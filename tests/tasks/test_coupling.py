@@ -10,7 +10,8 @@ from helpers import random_model, shared_case
 
 import rulebound
 from rulebound import Example, RuleboundError
-from rulebound.certificate.certifier import Certifier
+from rulebound.certificate.checker import check
+from rulebound.certificate.columns import ColumnProof
 from rulebound.decoding.greedy import decode, decode_plain
 from rulebound.nn.positions.schemes import Positions, PositionSettings
 from rulebound.structure.hints import Hints
@@ -152,7 +153,7 @@ def test_the_machine_of_nx2_multiplies():
 
 def test_nx2_has_a_finite_window_and_an_untrained_model_is_refuted():
     task = make("multiplication-nx2")
-    certificate = Certifier(task, 300).check(random_model(task, task.relations, 0))[0]
+    certificate = check(ColumnProof(task), random_model(task, task.relations, 0), 300)[0]
     assert certificate.status == "refuted"
     assert certificate.expected == oracle("", certificate.counterexample)
 
@@ -160,7 +161,7 @@ def test_nx2_has_a_finite_window_and_an_untrained_model_is_refuted():
 def test_descending_ids_are_not_certified_where_they_could_reach_the_opening_token():
     task = make("reverse")
     model = random_model(task, [rulebound.Offset(-1, level="descending")], 0)
-    assert Certifier(task).check(model)[0].status == "unsupported"
+    assert check(ColumnProof(task), model)[0].status == "unsupported"
 
 
 def test_minesweeper_generalises_and_its_report_has_a_heat_map(tmp_path):

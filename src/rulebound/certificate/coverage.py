@@ -1,7 +1,7 @@
 """What the certifier has an argument for. All else is `unsupported`, be it a user's subclass or a new option.
 
-To add an option here, first show that `window.py` and `problem_graph.py` account for it, and let the random tasks of
-the tests use it.
+To add an option here, first show that `receptive_field.py` and `problem_graph.py` account for it, and let the random
+tasks of the tests use it.
 """
 
 from collections.abc import Container
@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from rulebound.certificate.proof import UnsupportedError
 from rulebound.decoding.contexts import why_no_contexts
 from rulebound.decoding.parts import unknown_parts
 from rulebound.errors import quote
@@ -19,11 +20,6 @@ from rulebound.structure.relation import AllOf, AnyOf, KeyAt, KeyIn, Not, Offset
 from rulebound.tasks.abilities import InColumns, in_columns
 from rulebound.tasks.machine import Machine
 from rulebound.tasks.task import Task
-
-
-class UnsupportedError(Exception):
-    """The certifier has no argument for this model or task. The message says why."""
-
 
 ANY = None
 """Every value of an option is covered. Settings inside it are still looked up by their own type."""

@@ -11,11 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rulebound.certificate.proof import Checked
+from rulebound.errors import quote
 from rulebound.nn.transformer import TokenEmbedder, Transformer, evaluating
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.example import Example
 
-_ENTRIES_PER_BATCH = 2**20
+_ENTRIES_PER_BATCH = 2**20  # it bounds memory only
 
 
 class Trial(NamedTuple):
@@ -42,17 +44,10 @@ class Enumerated(NamedTuple):
     blind: bool = False
 
 
-class Disagreement(NamedTuple):
-    """A problem on which the two checks differ, and a phrase that says how."""
-
-    example: Example
-    fault: str
-
-
 def compare_with_dense(
     model: Transformer, enumerated: Enumerated, trials: Iterable[Trial], tolerance: float
-) -> tuple[int, Disagreement | None]:
-    """Run the trials through the dense model. Returns how many problems agreed, and the first that did not."""
+) -> Checked:
+    """Run the trials through the dense model, up to the first problem that disagrees."""
     known: dict[int, int] = {}
     agreed = 0
     for examples, coordinates, targets in trials:
@@ -65,13 +60,17 @@ def compare_with_dense(
         met = _paired(_dense_codes(model, coordinates, enumerated.blind)[:, -outputs:], targets.numpy())
         numbers = torch.tensor([[known.get(code, -1) for code in row] for row in met.tolist()])
         if missing := (numbers < 0).any(1).nonzero()[:, 0].tolist():
-            return agreed, Disagreement(examples[missing[0]], "meets a context that was not enumerated")
+            return _failed(agreed, examples[missing[0]], "meets a context that was not enumerated")
         distinct, places = numbers.unique(return_inverse=True)
         equal = (logits - enumerated.logits(enumerated.rows[distinct])[places]).abs() <= tolerance
         if unequal := (~equal).flatten(1).any(1).nonzero()[:, 0].tolist():
-            return agreed, Disagreement(examples[unequal[0]], "has other logits than its enumerated contexts")
+            return _failed(agreed, examples[unequal[0]], "has other logits than its enumerated contexts")
         agreed += len(examples)
-    return agreed, None
+    return Checked(agreed)
+
+
+def _failed(agreed: int, example: Example, how: str) -> Checked:
+    return Checked(agreed, f"in the plain forward pass, {quote(example.input)} {how}", [example])
 
 
 def _dense_codes(model: Transformer, coordinates: Coordinates, blind: bool) -> np.ndarray:

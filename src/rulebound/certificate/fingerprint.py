@@ -4,7 +4,8 @@ import hashlib
 import json
 from collections.abc import Hashable
 
-from rulebound.certificate.problem_graph import ProblemGraph, TooManyError
+from rulebound.certificate.problem_graph import ProblemGraph
+from rulebound.certificate.proof import TooManyError
 from rulebound.structure.format import Format
 from rulebound.tasks.machine import Machine
 

@@ -6,16 +6,12 @@ from enum import IntEnum
 from itertools import product
 from typing import NamedTuple
 
-from rulebound.certificate.coverage import UnsupportedError
+from rulebound.certificate.proof import TooManyError, UnsupportedError
 from rulebound.certificate.receptive_field import Anchor
 from rulebound.errors import RuleboundError, quote
 from rulebound.progress import track
 from rulebound.structure.format import Format
 from rulebound.tasks.machine import Column, Machine
-
-
-class TooManyError(Exception):
-    """The exploration passed its limit."""
 
 
 class Zone(IntEnum):

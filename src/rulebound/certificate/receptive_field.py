@@ -7,7 +7,7 @@ costs time, never soundness.
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from rulebound.certificate.coverage import UnsupportedError
+from rulebound.certificate.proof import UnsupportedError
 from rulebound.errors import quote
 from rulebound.nn.prior import Prior
 from rulebound.structure.format import ANSWER_SEGMENT
@@ -16,10 +16,6 @@ from rulebound.structure.relation import KeyAt, KeyIn, Offset, Probe, QueryIn, R
 
 MARKS = ("opening", "separator", "equals")
 """Segments whose tokens are the same in every problem. They lie in the two columns before the answer's first."""
-
-
-class UnboundedError(UnsupportedError):
-    """The model's outputs are not confined to a window. The message says why."""
 
 
 class Anchor(NamedTuple):
@@ -87,7 +83,7 @@ def _check_local(atoms: list[Relation], prior: Prior, segments: set[str]) -> Non
         local.append({"descending"})
     for atom in atoms:
         if isinstance(atom, Offset) and {atom.level, atom.key_level or atom.level} not in local:
-            raise UnboundedError(
+            raise UnsupportedError(
                 f"the condition {quote(atom.label)} compares levels other than the column, so its keys do not lie in "
                 f"a fixed window (to mirror a field, set `mirrored` in the format)"
             )
@@ -114,11 +110,11 @@ def _anchors(
     """The symbols that a probe without an offset finds. Unless it pins them to a place, there are too many."""
     place = next((condition for condition in probe.filters if isinstance(condition, KeyAt)), None)
     if keys and (place is None or place.value < 1):
-        raise UnboundedError(f"its open relation {quote(relation.label)} matches more keys the longer the input is")
+        raise UnsupportedError(f"its open relation {quote(relation.label)} matches more keys the longer the input is")
     if place is None:
         return set()
     if ANSWER_SEGMENT in keys:
-        raise UnboundedError(f"its open relation {quote(relation.label)} reads a fixed place in the answer")
+        raise UnsupportedError(f"its open relation {quote(relation.label)} reads a fixed place in the answer")
     format = layout.format
     # A place that is counted from the other end falls on the same symbol at one length of the field only.
     opposite = [atom.value for atom in atoms if isinstance(atom, KeyAt) and atom.level != place.level]
@@ -150,7 +146,7 @@ def _check_anchors_are_leaves(
             if has_offset and "opening" in keys:
                 sees_by_offset |= askers.difference(MARKS)
             if is_open and askers and (keys != {"opening"} or askers & sees_by_offset):
-                raise UnboundedError(
+                raise UnsupportedError(
                     f"a token that is seen from every column itself looks around through {quote(relation.label)}, "
                     f"which makes a second window"
                 )

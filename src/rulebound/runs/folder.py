@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import pydantic
 
-from rulebound.certificate.certifier import Certificate
+from rulebound.certificate.record import Certificate
 from rulebound.errors import RuleboundError
 from rulebound.files import read_versioned
 from rulebound.rules import registry as _registry  # noqa: F401 (it registers the kinds' tasks and layouts)

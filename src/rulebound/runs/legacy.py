@@ -1,15 +1,17 @@
 """What the runs of earlier formats need in order to open, whole."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn
 
-from rulebound.certificate.certifier import Certificate, Certifier
+from rulebound.certificate.columns import ColumnProof
+from rulebound.certificate.proof import Proof, UncheckedError
+from rulebound.certificate.record import Certificate
 from rulebound.errors import RuleboundError
 from rulebound.nn.transformer import Transformer
 from rulebound.rules.approximate.rule import ApproximateRule
-from rulebound.rules.shared.rule import Paragraph, Rule, Stored, unsupported
+from rulebound.rules.shared.rule import Paragraph, Rule, Stored
 from rulebound.rules.transducer.rule import TransducerRule
 from rulebound.rules.window.export import window_values
 from rulebound.rules.window.proof import table_fingerprint
@@ -64,14 +66,13 @@ class _UnrecordedWindow(Rule):
     def doubts(self, answered: Sequence[Example]) -> list[str | None]:
         return [_NO_RECORD] * len(answered)
 
-    def certify(self, model: Transformer, reference: Machine | None, max_contexts: int) -> Certificate:
-        if reference is not None:
-            return Certifier(self.file_task.following(reference), max_contexts).check(model)[0]
-        reason = (
-            f"{self.path} was made by a release that kept no record of its rows, so it has no inferred rule to "
-            f"check the weights against. Train it again, or give the rule with --rule."
-        )
-        return unsupported(model, self.file_task, reason)
+    def proofs(self, model: Transformer, reference: Machine | None) -> Iterator[Proof[Any]]:
+        if reference is None:
+            raise UncheckedError(
+                f"{self.path} was made by a release that kept no record of its rows, so it has no inferred rule to "
+                f"check the weights against. Train it again, or give the rule with --rule."
+            )
+        yield ColumnProof(self.file_task.following(reference))
 
     def to_dict(self) -> dict[str, Any]:
         return {"taps": None, "contexts": None, "passes": []}

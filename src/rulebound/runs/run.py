@@ -14,13 +14,10 @@ import torch
 
 from rulebound.analysis import evaluation
 from rulebound.analysis.inspection import Inspection, inspect_model
-from rulebound.certificate.certifier import MAX_CONTEXTS, Certificate, Certifier, identify
-from rulebound.certificate.validity import (
-    changed_proof,
-    withdraw_if_contradicted,
-    withdraw_if_stale,
-    withdraw_if_unvouched,
-)
+from rulebound.certificate.checker import certify
+from rulebound.certificate.proof import MAX_CONTEXTS, Proof
+from rulebound.certificate.record import Certificate, identify
+from rulebound.certificate.validity import withdraw_if_contradicted, withdraw_if_stale, withdraw_if_unvouched
 from rulebound.errors import DoubtError, InputError, RuleboundError, RuleboundWarning, quote
 from rulebound.example_files.pairs import Pairs
 from rulebound.example_files.tables import FileOptions
@@ -30,7 +27,7 @@ from rulebound.nn.transformer import Transformer
 from rulebound.nn.weights import load_weights, read_tensors
 from rulebound.plugins import Plugins, load_plugins
 from rulebound.rules.shared.file_task import FileTask
-from rulebound.rules.shared.rule import Prediction, Ranker, Ranking, Rule
+from rulebound.rules.shared.rule import Prediction, Ranker, Ranking, Rule, proofs_of
 from rulebound.rules.shared.verdict import HELD_OUT_SPLIT, Verdict
 from rulebound.runs import folder as files
 from rulebound.runs import legacy
@@ -164,10 +161,8 @@ class Run:
 
         It has the stored certificate only while that applies to the model and the task.
         """
-        stored = self._stored.certificate
-        why_stale = partial(changed_proof, self.task) if self.rule is None else self.rule.why_stale
         with users_code("the machine"):
-            certificate = withdraw_if_stale(stored, self.model, self.task, why_stale)
+            certificate = withdraw_if_stale(self._stored.certificate, self._proofs(), self.model, self.task)
         return {"run": str(self.path), **self._stored.model_copy(update={"certificate": certificate}).to_dict()}
 
     @cached_property
@@ -337,21 +332,15 @@ class Run:
         if max_contexts is not None and max_contexts < 1:
             raise RuleboundError(f"The limit on contexts must be at least 1, not {max_contexts}.")
         with threads(self._config.recipe.training.threads), users_code("the machine"):
-            certificate = self._certificate(reference, max_contexts or MAX_CONTEXTS)
+            certificate = certify(self._proofs(reference), self.model, self.task, max_contexts or MAX_CONTEXTS)
         if rule is None and files.RESULTS in self._texts and self._stored.verdict is not None:
             return withdraw_if_unvouched(certificate, self._stored.verdict.verdict)
         # The rows of a file may hold wrong labels. They are no test split, and the verdict speaks of them.
         measured = files.RESULTS in self._texts and self._stored.verdict is None and not self.is_changed
         return withdraw_if_contradicted(certificate, self._stored.splits) if measured else certificate
 
-    def _certificate(self, reference: Machine | None, max_contexts: int) -> Certificate:
-        if self.rule is not None:
-            return self.rule.certify(self.model, reference or self.task.machine, max_contexts)
-        task = self.task
-        if reference is not None:
-            task = copy.copy(task)
-            task.machine = reference
-        return Certifier(task, max_contexts).check(self.model)[0]
+    def _proofs(self, reference: Machine | None = None) -> Iterator[Proof[Any]]:
+        return proofs_of(self.rule, self.model, self.task, reference)
 
 
 def _text_or_error(path: Path) -> str | RuleboundError:

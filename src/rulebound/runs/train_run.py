@@ -10,7 +10,8 @@ import safetensors.torch
 import torch
 
 from rulebound.analysis import evaluation
-from rulebound.certificate.certifier import Certificate
+from rulebound.certificate.checker import certify
+from rulebound.certificate.record import Certificate
 from rulebound.certificate.validity import withdraw_if_contradicted, withdraw_if_unvouched
 from rulebound.decoding.contexts import why_no_contexts
 from rulebound.errors import RuleboundError
@@ -20,7 +21,7 @@ from rulebound.nn.weights import with_checksum
 from rulebound.rules.registry import kind_named
 from rulebound.rules.shared.file_task import FileTask
 from rulebound.rules.shared.made_up import made_up_rows
-from rulebound.rules.shared.rule import Candidate
+from rulebound.rules.shared.rule import Candidate, proofs_of
 from rulebound.runs import folder as files
 from rulebound.runs import replacement
 from rulebound.runs.claim import claim
@@ -179,7 +180,7 @@ def _check_ranks(ranks: Ranks, config: Config, folder: Path) -> None:
         raise RuleboundError("All ranks train one run, so each needs the same settings, seed and --out.")
 
 
-def _finish(trainer: Trainer, certificate: Certificate, folder: Path, candidate: Candidate | None) -> None:
+def _finish(trainer: Trainer, certificate: Certificate | None, folder: Path, candidate: Candidate | None) -> None:
     """Store the final weights. Only then is the model scored on test splits, so they cannot steer anything."""
     recipe, progress = trainer.recipe, trainer.progress
     model = trainer.model.cpu().eval()
@@ -192,7 +193,8 @@ def _finish(trainer: Trainer, certificate: Certificate, folder: Path, candidate:
         write_json(folder / files.CONFIG, config.model_dump(mode="json"))
     if rule is not None:
         write_atomically(folder / files.EVIDENCE, rule_bytes(rule))
-        certificate = rule.first_certificate(model)
+    if rule is not None or certificate is None:
+        certificate = certify(proofs_of(rule, model, task), model, task, quick=True)
     write_atomically(folder / files.METRICS, "".join(json.dumps(entry) + "\n" for entry in progress.metrics))
     write_atomically(folder / files.WEIGHTS, with_checksum(safetensors.torch.save(model.state_dict())))
 

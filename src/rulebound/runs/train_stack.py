@@ -40,7 +40,7 @@ def train_stack(configs: Mapping[Path, Config], device: str) -> dict[Path, Ruleb
                 runs[folder] = run, everything.enter_context(held.pop_all())
         by_step = defaultdict(list)
         for run, _ in runs.values():
-            run.trainer.certifier = next(iter(runs.values()))[0].trainer.certifier  # contexts depend on no weight
+            run.trainer.proof = next(iter(runs.values()))[0].trainer.proof  # contexts depend on no weight
             if not run.finished and run.trainer.progress.step < recipe.training.steps:
                 by_step[run.trainer.progress.step].append(run)
         diverged: dict[Path, RuleboundError] = {}

@@ -18,7 +18,9 @@ from torch import Tensor
 
 from rulebound.analysis.collapse import measure_collapse
 from rulebound.analysis.persistence import wanted_mass
-from rulebound.certificate.certifier import Certificate, Certifier
+from rulebound.certificate.checker import check
+from rulebound.certificate.columns import ColumnProof
+from rulebound.certificate.record import Certificate
 from rulebound.errors import RuleboundError
 from rulebound.files import parse_json, write_atomically
 from rulebound.nn.attention import Attention
@@ -116,7 +118,8 @@ class Trainer:
         self._log: Log = lambda entry: None
         self.callbacks: Sequence[Callback] = ()
         self._unread: list[Tensor] = []
-        self.certifier = Certifier(task, deferred=task.defers_certificate and not recipe.feedback.rounds)
+        self.proof = ColumnProof(task)
+        self.proof.quick = not recipe.feedback.rounds
         self.time_share = 1.0
         self._begun = False
 
@@ -130,8 +133,8 @@ class Trainer:
             self._restore(self.checkpoint)
         self._rows = symbol_policy(self.recipe, self.task, self.model, self.seed, self.progress.step)
 
-    def train(self, tensorboard_folder: Path | None = None) -> Certificate:
-        """Train to the end, from the checkpoint if there is one, and return the final weights' certificate."""
+    def train(self, tensorboard_folder: Path | None = None) -> Certificate | None:
+        """Train to the end, from the checkpoint if there is one, and return the certificate, unless a rule gives it."""
         self.begin()
         if self.ranks.mean(torch.tensor(float(self.progress.step), dtype=torch.float64)) != self.progress.step:
             raise RuleboundError(f"{self.checkpoint}: the ranks see different checkpoints. They need a shared folder.")
@@ -141,6 +144,9 @@ class Trainer:
                 with tuned(self.model, self.recipe.training), closing(self.batches):
                     self._train_stage()
                 self.ranks.align(self.model)
+                if self.task.from_file or (self.recipe.training.rule and not self.recipe.feedback.rounds):
+                    self.count_time()
+                    return None
                 latest = Round.model_validate_json(self.ranks.decide(lambda: self._check().model_dump_json()))
                 self.count_time()
                 if self.progress.stopped or not latest.counterexamples or len(rounds) >= self.recipe.feedback.rounds:
@@ -150,7 +156,7 @@ class Trainer:
                 rounds.append(latest)
 
     def _check(self) -> Round:
-        certificate, weak = self.certifier.check(copy.deepcopy(self.model).cpu())
+        certificate, weak = check(self.proof, copy.deepcopy(self.model).cpu())
         short = [example for example in weak if in_columns(self.task).fits_training(example)][
             :_COUNTEREXAMPLES_PER_ROUND
         ]

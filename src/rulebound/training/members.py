@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rulebound.certificate.certifier import Certificate
 from rulebound.nn.ensemble import joined
 from rulebound.nn.transformer import Transformer, evaluating
 from rulebound.nn.weights import load_weights
@@ -39,10 +38,9 @@ class MemberTrainer(Trainer):
         self._finished: list[Transformer] = []
         self._best, self._average = copy.deepcopy(self.model), copy.deepcopy(self.model)
 
-    def train(self, tensorboard_folder: Path | None = None) -> Certificate:
+    def train(self, tensorboard_folder: Path | None = None) -> None:
         super().train(tensorboard_folder)
         self.model = joined(self._finished)
-        return self.certifier.check(self.model)[0]
 
     def _train_stage(self) -> None:
         training, progress, ensemble = self.recipe.training, self.progress, self.task

@@ -1,18 +1,18 @@
 """An approximate rule as its run keeps it: what turns the ensemble's scores into confidences."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from rulebound.blocks import Table
-from rulebound.certificate.certifier import Certificate
+from rulebound.certificate.proof import Proof, UnsupportedError
 from rulebound.errors import RuleboundError
 from rulebound.nn.transformer import Transformer
 from rulebound.rules.approximate.confidence import Calibration
 from rulebound.rules.approximate.description import approximate_tables
 from rulebound.rules.approximate.task import APPROXIMATE, MAX_BEAM, ApproximateTask
-from rulebound.rules.shared.rule import Prediction, Ranking, Rule, Stored, unsupported
+from rulebound.rules.shared.rule import Prediction, Ranking, Rule, Stored
 from rulebound.rules.shared.verdict import Verdict
 from rulebound.structure.example import Example
 from rulebound.tasks.machine import Machine
@@ -46,9 +46,8 @@ class ApproximateRule(Rule):
     def fixed_settings(self, keys: Collection[str]) -> Collection[str]:
         return set(keys) - {"beam"}
 
-    def certify(self, model: Transformer, reference: Machine | None, max_contexts: int) -> Certificate:
-        reason = "it is approximate, so there is no rule that its weights could be proved to follow"
-        return unsupported(model, self.file_task, f"This model cannot be certified: {reason}.")
+    def proofs(self, model: Transformer, reference: Machine | None) -> Iterator[Proof[Any]]:
+        raise UnsupportedError("it is approximate, so there is no rule that its weights could be proved to follow")
 
     def tables(self, verdict: Verdict | None) -> list[Table]:
         if verdict is None or verdict.approximation is None:

@@ -1,7 +1,7 @@
 """The interface of a kind of rule. Code outside `rules` knows rules by nothing else."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +12,8 @@ from torch import Tensor
 
 from rulebound.analysis.evaluation import warn_of_conflicts
 from rulebound.blocks import Block, Table
-from rulebound.certificate.certifier import MAX_CONTEXTS, Certificate, identify
+from rulebound.certificate.columns import ColumnProof
+from rulebound.certificate.proof import Proof, UnsupportedError
 from rulebound.errors import RuleboundError
 from rulebound.nn.transformer import Transformer
 from rulebound.rules.shared.rows import MIN_ROWS, distinct_rows
@@ -171,17 +172,12 @@ class Rule(ABC):
         """Which of its task's settings an evaluation cannot change."""
         return FORMAT_SETTINGS
 
-    def certify(self, model: Transformer, reference: Machine | None, max_contexts: int) -> Certificate:
-        """Check the weights against the `reference`, or else against this rule."""
-        return unsupported(model, self.task(), f"This model cannot be certified: no proof covers a {self.kind} rule.")
+    def proofs(self, model: Transformer, reference: Machine | None) -> Iterator[Proof[Any]]:
+        """Against the `reference`, or else this rule: at least one, narrowest first. Training checks the first.
 
-    def first_certificate(self, model: Transformer) -> Certificate:
-        """The certificate that training stores."""
-        return self.certify(model, None, MAX_CONTEXTS)
-
-    def why_stale(self, certificate: Certificate, model: Transformer) -> str | None:
-        """What has changed since a stored certificate was made, besides the weights and their structure."""
-        return None
+        A kind whose model keeps to its task's columns yields `ColumnProof(self.task(), reference)`.
+        """
+        raise UnsupportedError(f"no proof covers a {self.kind} rule")
 
     def words(self, verdict: Verdict | None) -> list[str]:
         """The rule in a few plain sentences."""
@@ -214,5 +210,11 @@ class Rule(ABC):
     def load(cls, stored: Stored, task: Task, model: Transformer) -> Self: ...
 
 
-def unsupported(model: Transformer, task: Task, reason: str) -> Certificate:
-    return Certificate.model_validate({"status": "unsupported", "reason": reason, **identify(model, task)})
+def proofs_of(
+    rule: Rule | None, model: Transformer, task: Task, reference: Machine | None = None
+) -> Iterator[Proof[Any]]:
+    """A run's proofs, with or without a rule. A refusal is raised only once the first is asked for."""
+    if rule is None:
+        yield ColumnProof(task, reference)
+    else:
+        yield from rule.proofs(model, reference or task.machine)

@@ -1,14 +1,13 @@
 """A transducer as its run keeps it. Its edges are in the task's layout; this adds what else the rows vouch for."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from rulebound.blocks import Table
-from rulebound.certificate.certifier import Certificate
-from rulebound.certificate.coverage import UnsupportedError
+from rulebound.certificate.proof import Proof
 from rulebound.errors import RuleboundError
 from rulebound.nn.transformer import Transformer
 from rulebound.rules.shared.file_task import tidied
@@ -21,7 +20,7 @@ from rulebound.rules.shared.scope import gather_scope
 from rulebound.rules.shared.verdict import Verdict, doubt_of_verdict
 from rulebound.rules.transducer import stack_layout as _stack_layout  # noqa: F401 (it registers its layout)
 from rulebound.rules.transducer.description import pass_as_dict, pass_tables
-from rulebound.rules.transducer.proof import TraceCertifier, check_traces_covered
+from rulebound.rules.transducer.proof import TraceProof
 from rulebound.rules.transducer.task import TRANSDUCER_TASK, TransducerTask
 from rulebound.rules.transducer.transducer import Tape, Transducer
 from rulebound.rules.transducer.wording import describe_rule
@@ -98,21 +97,13 @@ class TransducerRule(Rule):
                     return disagreement(f"it needs {rival.needs}", str(theirs))
         return None
 
-    def certify(self, model: Transformer, reference: Machine | None, max_contexts: int) -> Certificate:
+    def proofs(self, model: Transformer, reference: Machine | None) -> Iterator[Proof[Any]]:
         if reference is not None:
             raise RuleboundError(
                 "--rule: this run writes the trace of the machine that was inferred from its file, and can be "
                 "certified only against that. Leave --rule out, and read the machine with `rulebound explain`."
             )
-        return TraceCertifier(self.file_task, max_contexts).check(model)[0]
-
-    def why_stale(self, certificate: Certificate, model: Transformer) -> str | None:
-        try:
-            if certificate.certified:
-                check_traces_covered(model, self.file_task)
-        except UnsupportedError as error:
-            return str(error)
-        return None
+        yield TraceProof(self.file_task)
 
     def words(self, verdict: Verdict | None) -> list[str]:
         return describe_rule(self.transducer)

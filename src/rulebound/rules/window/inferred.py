@@ -1,47 +1,41 @@
-"""The certificate of a run from a file that a window explains: against its table, and then any machine."""
+"""The proof of a window's model against the transducer that was inferred too, which covers more than the table."""
 
 import math
 from collections.abc import Callable
 
-from rulebound.certificate.certifier import Certificate, Certifier
-from rulebound.nn.transformer import Transformer
+from rulebound.certificate.columns import ColumnProof
+from rulebound.certificate.proof import ONLY_EXAMPLES
 from rulebound.rules.transducer.transducer import BLANK, END, Pass, Step
-from rulebound.rules.window.proof import ONLY_EXAMPLES, TableCertifier, refutation
-from rulebound.rules.window.table import WindowTable
+from rulebound.rules.window.proof import TableProof
 from rulebound.rules.window.task import WindowTask
 from rulebound.structure.example import Example
-from rulebound.structure.format import Format
 from rulebound.tasks.machine import Column, Machine
 
 
-def certify_inferred(
-    model: Transformer, task: WindowTask, table: WindowTable, max_contexts: int, is_usual: Callable[[Example], bool]
-) -> Certificate:
-    """The strongest certificate that holds.
+class InferredProof(ColumnProof):
+    """The task keeps only the rows that the transducer explains."""
 
-    The machine also answers inputs of forms that no row has, such as with leading zeros. Only a wrong answer to an
-    input that `is_usual` refutes the model. Otherwise the table's certificate stands, and says why it is no wider.
-    """
-    narrow = TableCertifier(task, table, max_contexts).check(model)[0]
-    if not narrow.certified or table.machine is None:
-        return narrow
-    machine = as_machine(table.machine)
-    ruled = task.keeping_rows(lambda row: machine.answer(table.format, row.input) == row.output)
-    ruled.machine = machine
-    if not ruled.excerpt():
-        return narrow
-    certifier = Certifier(ruled, max_contexts)
-    wide, weak = certifier.check(model)
-    if wide.certified:
-        return wide.model_copy(update={"reason": _covered(table.format, table.machine)})
-    if wide.status == "refuted":
-        if counterexample := certifier.confirm(model, list(filter(is_usual, weak))):
-            return wide.model_copy(update=refutation(counterexample))
-        why = f"they differ on inputs of a form that no row has, such as {wide.counterexample}."
-    else:
-        why = f"that check was {wide.status}. {wide.reason}"
-    reason = f"{narrow.reason} A machine that covers more inputs was inferred too, but is not proved: {why}"
-    return narrow.model_copy(update={"reason": reason})
+    task: WindowTask
+    refutation = TableProof.refutation
+
+    def __init__(self, task: WindowTask, transducer: Pass, is_usual: Callable[[Example], bool]) -> None:
+        machine, format = as_machine(transducer), task.layout.format
+        super().__init__(task.keeping_rows(lambda row: machine.answer(format, row.input) == row.output), machine)
+        self._transducer, self._is_usual = transducer, is_usual
+
+    def is_usual(self, example: Example) -> bool:
+        return self._is_usual(example)
+
+    @property
+    def claim(self) -> str:
+        fields, states, edges = self.format.fields, self._transducer.states, len(self._transducer.edges)
+        ragged = [len(fields) > 1 and field.pad is None for field in fields]
+        columns = math.prod(len(field.symbols) + ends for field, ends in zip(fields, ragged, strict=True))
+        proviso = "" if edges == states * (columns - all(ragged) + 1) else " that it has edges for"
+        return (
+            f"The weights follow the inferred rule, a machine with {states} {'states' if states > 1 else 'state'} and "
+            f"{edges:,} edges, on every input of any length{proviso}. {ONLY_EXAMPLES}"
+        )
 
 
 def as_machine(data: Pass) -> Machine:
@@ -56,14 +50,3 @@ def as_machine(data: Pass) -> Machine:
         return (edge.target, 0) if column else (own, beyond + 1), Step(edge, column).written[beyond]
 
     return Machine((0, 0), step, lambda state: data.edge(state[0], END) is not None)
-
-
-def _covered(format: Format, machine: Pass) -> str:
-    ragged = [len(format.fields) > 1 and field.pad is None for field in format.fields]
-    columns = math.prod(len(field.symbols) + ends for field, ends in zip(format.fields, ragged, strict=True))
-    complete = len(machine.edges) == machine.states * (columns - all(ragged) + 1)
-    return (
-        f"The weights follow the inferred rule, a machine with {machine.states} state{'s' * (machine.states > 1)} and "
-        f"{len(machine.edges):,} edges, on every input of any length{' that it has edges for' * (not complete)}. "
-        f"{ONLY_EXAMPLES}"
-    )

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import torch
 
-from rulebound.certificate.coverage import UnsupportedError
-from rulebound.certificate.problem_graph import ProblemGraph, TooManyError
+from rulebound.certificate.problem_graph import ProblemGraph
+from rulebound.certificate.proof import TooManyError, UnsupportedError
 from rulebound.certificate.receptive_field import Anchor, Window
 from rulebound.certificate.witnesses import find_witnesses
 from rulebound.decoding.contexts import MAX_CONTEXT_SIZE, Contexts
@@ -20,7 +20,7 @@ from rulebound.rules.window.table import ANSWER, Cell, WindowTable
 from rulebound.structure.format import ANSWER_SEGMENT, Answer, Format
 from rulebound.structure.layouts.columns import ColumnLayout
 
-_EXPLORATION_LIMIT = 200_000
+_EXPLORATION_LIMIT = 200_000  # the graph has shapes but no symbols, so it is far smaller than a machine's
 
 
 class Placement(NamedTuple):

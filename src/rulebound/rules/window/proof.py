@@ -1,4 +1,4 @@
-"""The certificate of a model against the table of a window's rule.
+"""The proof of a model against the table of a window's rule.
 
 If the model gives the table's symbol in each of its contexts, wherever that can lie, then column by column it writes
 the table's answer to any input whose contexts are all in the table. A second check uses the plain forward pass.
@@ -8,22 +8,28 @@ import hashlib
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import islice, product
 from random import Random
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from rulebound.certificate.certifier import Cases, Certificate, Certifier, bounded_window, margins_in
-from rulebound.certificate.coverage import UnsupportedError, check_parts, check_readout
-from rulebound.certificate.dense_check import Enumerated, compare_with_dense
-from rulebound.certificate.margins import required_margin
-from rulebound.certificate.problem_graph import TooManyError
-from rulebound.certificate.receptive_field import Window
+from rulebound.certificate.columns import ContextRows, RowProof
+from rulebound.certificate.coverage import check_parts
+from rulebound.certificate.proof import (
+    INFERRED_REFUTATION,
+    MAX_CONTEXTS,
+    ONLY_EXAMPLES,
+    Checked,
+    TooManyError,
+    UncheckedError,
+    UnsupportedError,
+)
+from rulebound.certificate.record import Certificate
 from rulebound.certificate.trials import as_trials, trial_shapes
-from rulebound.decoding.contexts import Contexts, row_bytes
-from rulebound.errors import quote
+from rulebound.decoding.contexts import row_bytes
 from rulebound.nn.transformer import Transformer
 from rulebound.rules.window.placements import Placement, Site, find_placements, is_blind
 from rulebound.rules.window.table import Cell, WindowTable
@@ -31,15 +37,13 @@ from rulebound.rules.window.table_inputs import InputSearch
 from rulebound.rules.window.task import WindowTask
 from rulebound.structure.example import Example
 from rulebound.structure.format import Answer, Field
-from rulebound.tasks.abilities import in_columns
-from rulebound.tasks.task import Task
 
-ONLY_EXAMPLES = "Only the examples vouch for that rule."
-_MAX_SHAPES = 20_000
-_INPUTS_PER_SHAPE = 4
-_AIMED_AT = 100
-_SITES_TRIED = 12
-_FURTHER_COLUMNS = (2, 5)
+_MAX_SHAPES = 20_000  # combinations of the fields' lengths; each is laid out on its own, which takes the time
+_QUICK_CONTEXTS, _QUICK_SHAPES = 50_000, 100  # training checks a table only if that takes a fraction of a second
+_INPUTS_PER_SHAPE = 4  # for the second check; each costs a search
+_AIMED_AT, _SITES_TRIED = 100, 12  # the worst cases, and the sites of each; more find rarer counterexamples, slowly
+_FURTHER_COLUMNS = (2, 5)  # by which an input grows where none as short as its site has the case
+_UNCHECKED = "Training did not check the weights against the inferred rule. Run `rulebound certify` for that."
 
 
 class _Filled(NamedTuple):
@@ -50,102 +54,87 @@ class _Filled(NamedTuple):
     targets: Tensor
 
 
-class TableCertifier(Certifier):
-    """Certifies models of a file's task against the `table` of its rows.
-
-    Its time goes on the contexts and on the shapes, which are the combinations of the fields' lengths that it tries.
-    """
+class TableProof(RowProof[_Filled]):
+    """Against the `table` of a file's rows. Training does not check one that they have not `vouched` for."""
 
     task: WindowTask
+    refutation = f"{INFERRED_REFUTATION} {ONLY_EXAMPLES}"
+    too_many = "The window is too wide, or its table too long, for {limit:,} contexts."
+    untried = "The second check found no input that is short enough to try."
 
-    def __init__(self, task: WindowTask, table: WindowTable, max_contexts: int, max_shapes: int = _MAX_SHAPES) -> None:
-        super().__init__(task, max_contexts)
-        self.table = table
-        self.max_shapes = max_shapes
+    def __init__(self, task: WindowTask, table: WindowTable, vouched: bool = True) -> None:
+        self.task, self.table, self.vouched = task, table, vouched
 
-    def cases(self, model: Transformer) -> tuple[Cases, list[_Filled]]:
-        """The model's distinct contexts with their targets, and the filled placements that are their sources."""
-        window = table_window(model, self.task)
-        placements, widths = find_placements(
-            model, in_columns(self.task).column_layout(), self.table, window, self.max_shapes
+    @property
+    def claim(self) -> str:
+        claim = (
+            f"The weights follow the inferred rule, a table of the {len(self.table.entries):,} contexts that the rows "
+            f"show, on every input of any length all of whose contexts are in that table. {ONLY_EXAMPLES}"
         )
-        filled = _fill(self.table, placements, self.max_contexts)
+        if self.quick and self.table.machine is not None:
+            claim += " `rulebound certify` also checks a machine that covers more inputs."
+        return claim
+
+    def check_covered(self, model: Transformer) -> None:
+        if self.quick and (not self.vouched or len(self.table.entries) > _QUICK_CONTEXTS):
+            raise UncheckedError(_UNCHECKED)
+        with self._declining():
+            check_parts(model, self.task)
+            if self.format.answer.closed:
+                raise UnsupportedError("its table does not say where an answer ends")
+            self.window(model)
+
+    def cases(self, model: Transformer, limit: int = MAX_CONTEXTS) -> ContextRows[_Filled]:
+        """Their sources are numbered through all the filled placements."""
+        limit, max_shapes = (_QUICK_CONTEXTS, _QUICK_SHAPES) if self.quick else (limit, _MAX_SHAPES)
+        with self._declining():
+            placements, widths = find_placements(model, self.task.layout, self.table, self.window(model), max_shapes)
+            filled = _fill(self.table, placements, limit)
         rows = torch.cat([_rows(placement, own.tokens) for placement, own in filled.items()])
         targets = torch.cat([own.targets for own in filled.values()])
-        keys = row_bytes(torch.cat([rows, targets[:, None]], 1))
-        fillings: dict[bytes, int] = {}
-        for number, key in enumerate(keys):
-            fillings.setdefault(key, number)
-        sources = torch.tensor(list(fillings.values()))
-        return Cases(rows[sources], targets[sources], sources, widths), list(filled.values())
-
-    def _examine(self, model: Transformer) -> tuple[dict[str, Any], list[Example]]:
-        layout, table = in_columns(self.task).column_layout(), self.table
-        cases, filled = self.cases(model)
-        margins, rounding = margins_in(model, layout.segment_names, cases)
-        required = required_margin(rounding)
-        failing = int((margins < required).sum())
-        found = {
-            "contexts": len(cases.rows),
-            "failing_contexts": failing,
-            "min_margin": float(margins.min()),
-            "required_margin": required,
-            "rounding_error": rounding,
-            "machine_sha256": table_fingerprint(table),
-        }
-        search = InputSearch(table, Random("table"))
-        texts = [row.input for row in self.task.excerpt()]
-        if failing:
-            doubt = f"No wrong answer was found, but in {failing:,} contexts the margin is below {required:.3g}."
-            worst = cases.sources[margins.argsort(stable=True)[: min(_AIMED_AT, failing)]]
-            weak = self._answered([*texts, *_aimed(search, table, filled, worst.tolist())])
-        else:
-            texts += filter(None, map(search.find, trial_shapes(layout.format, Random("trials")) * _INPUTS_PER_SHAPE))
-            found["trials"], doubt, weak = self.check_inputs(model, cases, texts, required / 4)
-        if counterexample := self.confirm(model, weak):
-            return refutation(counterexample) | found, weak
-        if doubt:
-            return {"status": "inconclusive", "reason": doubt, **found}, weak
-        reason = (
-            f"The weights follow the inferred rule, a table of the {len(table.entries):,} contexts that the rows show, "
-            f"on every input of any length all of whose contexts are in that table. {ONLY_EXAMPLES}"
+        firsts: dict[bytes, int] = {}
+        for number, key in enumerate(row_bytes(torch.cat([rows, targets[:, None]], 1))):
+            firsts.setdefault(key, number)
+        sources, origins = torch.tensor(list(firsts.values())), list(filled.values())
+        return ContextRows(
+            targets=targets[sources],
+            count=len(sources),
+            rows=rows[sources],
+            widths=widths,
+            sources=sources,
+            origins=origins,
         )
-        return {"status": "certified", "reason": reason, **found}, []
 
-    def _answered(self, texts: Sequence[str]) -> list[Example]:
-        answers = {text: self.table.answer(text) for text in texts}
+    @contextmanager
+    def _declining(self) -> Iterator[None]:
+        """Whatever stops a quick check is left for the full one to name."""
+        try:
+            yield
+        except (UnsupportedError, TooManyError):
+            if self.quick:
+                raise UncheckedError(_UNCHECKED) from None
+            raise
+
+    def witnesses(self, cases: ContextRows[_Filled], failing: Sequence[int]) -> list[Example]:
+        worst = cases.sources[list(failing[:_AIMED_AT])].tolist()
+        aimed = _aimed(InputSearch(self.table, Random("table")), self.table, cases.origins, worst)
+        answers = {text: self.table.answer(text) for text in (*(row.input for row in self.task.excerpt()), *aimed)}
         return [Example(text, answer) for text, answer in answers.items() if answer is not None]
 
-    def check_inputs(
-        self, model: Transformer, cases: Cases, texts: Sequence[str], tolerance: float
-    ) -> tuple[int, str, list[Example]]:
-        """The second check: how many inputs passed, and if it failed, why and on which."""
-        logits = Contexts(model, self.task.layout.segment_names, cases.widths).logits
-        enumerated = Enumerated(cases.rows, cases.targets, cases.widths, logits, is_blind(model))
-        trials = as_trials(self.task, texts, lambda text: self.table.written(self.table.format.split(text)))
-        agreed, disagreement = compare_with_dense(model, enumerated, trials, tolerance)
-        if disagreement is None:
-            return agreed, "" if agreed else "The second check found no input that is short enough to try.", []
-        example, fault = disagreement
-        reason = f"The second check failed: in the plain forward pass, {quote(example.input)} {fault}."
-        return agreed, reason, [example]
+    def second_check(self, model: Transformer, cases: ContextRows[_Filled], tolerance: float) -> Checked:
+        shapes = trial_shapes(self.format, Random("trials")) * _INPUTS_PER_SHAPE
+        texts = [row.input for row in self.task.excerpt()]
+        texts += filter(None, map(InputSearch(self.table, Random("table")).find, shapes))
+        trials = as_trials(self.task, texts, lambda text: self.table.written(self.format.split(text)))
+        return self.compare(model, cases, trials, tolerance, is_blind(model))
 
-    def _too_many(self) -> str:
-        return f"The window is too wide, or its table too long, for {self.max_contexts:,} contexts."
+    def fingerprint(self, certificate: Certificate) -> str | None:
+        return table_fingerprint(self.table) if certificate.contexts else None
 
-
-def table_window(model: Transformer, task: Task) -> Window:
-    """What an output of the model can see. Raises `UnsupportedError` unless the argument above is known to hold."""
-    check_parts(model, task)
-    if in_columns(task).column_layout().format.answer.closed:
-        raise UnsupportedError("its table does not say where an answer ends")
-    return bounded_window(model, task)
-
-
-def refutation(counterexample: Mapping[str, Any]) -> dict[str, Any]:
-    """The findings when a model differs from a rule that was inferred, where either may be the one that is wrong."""
-    reason = "The model answers {counterexample} with {predicted}, and the inferred rule with {expected}."
-    return {**counterexample, "status": "refuted", "reason": f"{reason.format(**counterexample)} {ONLY_EXAMPLES}"}
+    def why_stale(self, stored: Certificate) -> str | None:
+        if (stored.machine_sha256 or stored.certified) and stored.machine_sha256 != table_fingerprint(self.table):
+            return "the table of the inferred rule has changed"
+        return None
 
 
 def _fill(table: WindowTable, placements: Mapping[Placement, list[Site]], limit: int) -> dict[Placement, _Filled]:
@@ -212,15 +201,3 @@ def table_fingerprint(table: WindowTable) -> str:
     """A hash of what the table reads and writes. The numbers of rows play no part."""
     lines = sorted(json.dumps([reading, entry.writes]) for reading, entry in table.entries.items())
     return hashlib.sha256(json.dumps([table.taps, lines]).encode()).hexdigest()
-
-
-def changed_table(certificate: Certificate, model: Transformer, task: Task, table: WindowTable) -> str | None:
-    if certificate.machine_sha256 != table_fingerprint(table):
-        return "the table of the inferred rule has changed"
-    try:
-        if certificate.certified:
-            table_window(model, task)
-            check_readout(model)
-    except UnsupportedError as error:
-        return str(error)
-    return None

@@ -1,7 +1,7 @@
 """A window as its run keeps it: the table of its rows' contexts, and the doubts that follow from them."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from rulebound.blocks import Table
-from rulebound.certificate.certifier import Certificate, Certifier
-from rulebound.certificate.validity import changed_proof
+from rulebound.certificate.columns import ColumnProof
+from rulebound.certificate.proof import Proof
 from rulebound.errors import RuleboundError
 from rulebound.nn.transformer import Transformer
 from rulebound.nn.weights import load_weights
@@ -19,15 +19,15 @@ from rulebound.rules.shared.file_task import tidied
 from rulebound.rules.shared.forms import gather_forms
 from rulebound.rules.shared.portable.forms import Forms
 from rulebound.rules.shared.portable.scope import Scope
-from rulebound.rules.shared.rule import Paragraph, Rule, Stored, unsupported
+from rulebound.rules.shared.rule import Paragraph, Rule, Stored
 from rulebound.rules.shared.scope import gather_scope
 from rulebound.rules.shared.verdict import Verdict, doubt_of_verdict
 from rulebound.rules.transducer.transducer import Pass
 from rulebound.rules.window.contexts import Contexts, wholes_of
 from rulebound.rules.window.description import window_as_dict, window_tables
 from rulebound.rules.window.export import window_values, with_evidence
-from rulebound.rules.window.inferred import certify_inferred
-from rulebound.rules.window.proof import TableCertifier, changed_table
+from rulebound.rules.window.inferred import InferredProof
+from rulebound.rules.window.proof import TableProof
 from rulebound.rules.window.table import ANSWER, Tap, WindowTable
 from rulebound.rules.window.taps import fitted_answer
 from rulebound.rules.window.task import WINDOW_TASK, WindowTask
@@ -39,7 +39,6 @@ from rulebound.tasks.task import Task
 
 _TWIN = "twin/"
 _ARRAYS = ("table", "counts", "pairs")
-_QUICK_CONTEXTS, _QUICK_SHAPES = 50_000, 100  # training checks a table only if that takes a fraction of a second
 
 
 class _Content(Settings):
@@ -132,26 +131,15 @@ class WindowRule(Rule):
         unseen = contexts.unseen_pairs(self.pairs)
         return [doubt or unseen.get(row) for doubt, row in zip(doubts, answered, strict=True)], contexts
 
-    def certify(self, model: Transformer, reference: Machine | None, max_contexts: int) -> Certificate:
-        if reference is None:
-            return certify_inferred(model, self.file_task, self.table, max_contexts, self.is_usual)
-        return Certifier(self.file_task.following(reference), max_contexts).check(model)[0]
-
-    def first_certificate(self, model: Transformer) -> Certificate:
-        if self.verdict == "ok" and len(self.table.entries) <= _QUICK_CONTEXTS:
-            certificate = TableCertifier(self.file_task, self.table, _QUICK_CONTEXTS, _QUICK_SHAPES).check(model)[0]
-            if certificate.certified and self.table.machine is not None:
-                reason = f"{certificate.reason} `rulebound certify` also checks a machine that covers more inputs."
-                return certificate.model_copy(update={"reason": reason})
-            if certificate.min_margin is not None:
-                return certificate
-        reason = "Training did not check the weights against the inferred rule. Run `rulebound certify` for that."
-        return unsupported(model, self.file_task, reason)
-
-    def why_stale(self, certificate: Certificate, model: Transformer) -> str | None:
-        if certificate.machine_sha256 is None:
-            return changed_proof(self.file_task, certificate, model)
-        return changed_table(certificate, model, self.file_task, self.table)
+    def proofs(self, model: Transformer, reference: Machine | None) -> Iterator[Proof[Any]]:
+        if reference is not None:
+            yield ColumnProof(self.file_task.following(reference))
+            return
+        yield TableProof(self.file_task, self.table, vouched=self.verdict == "ok")
+        if self.table.machine is not None:
+            wider = InferredProof(self.file_task, self.table.machine, self.is_usual)
+            if wider.task.rows:
+                yield wider
 
     def tables(self, verdict: Verdict | None) -> list[Table]:
         return window_tables(self.table)

@@ -8,8 +8,7 @@ from rulebound.errors import RuleboundError
 from rulebound.rules.shared.file_task import tidied
 from rulebound.rules.window.table import ANSWER, Cell, Reading, WindowTable
 
-_TRIES_PER_COLUMN = 30
-_LEAST_TRIES = 300
+_LEAST_TRIES, _TRIES_PER_COLUMN = 300, 30  # the search may be exponential; giving up loses one input, never soundness
 
 
 class InputSearch:
