@@ -90,7 +90,7 @@ JOBS = {
     "near the border": (never_c_before_d, ("ddaadaaacdcaaccaab", "FALSE", "with the answer 'FALSE' .* hold '.?cd")),
     "a number of decimals": (
         lambda random: applied(lambda text: text.replace(".", ""), f"{random.uniform(1, 9999):.3f}"),
-        ("12.75", "1275", "2 digits where '75' stands"),
+        ("12.75", "1275", "2 digits in the place of '75'"),
     ),
     "an ending that no row has": (
         lambda random: applied(lambda text: text + "s", word(random) + random.choice("tdnrklmpgbtdnr" * 8 + "co")),
@@ -100,7 +100,7 @@ JOBS = {
         lambda random: applied(
             lambda text: re.sub("([A-Z])", r"_\1", text).lower(), word(random) + name(random).replace(" ", "")
         ),
-        ("toHTMLPage", "to_h_t_m_l_page", "the shape 'woRD'"),
+        ("toHTMLPage", "to_h_t_m_l_page", "the shape 'wordWORD'"),
     ),
     "two words, turned round": (
         lambda random: applied(lambda text: ", ".join(text.split()[::-1]), name(random)),
@@ -142,6 +142,18 @@ def test_the_forms_of_long_tailed_words_doubt_few_fresh_ones(count):
     forms = gather_forms("a", [(name(random),) for _ in range(count)], None, long=0, run=2)
     assert sum(forms.doubt((name(random),), "") is not None for _ in range(1000)) <= 20
     assert forms.doubt(("Abc D\u00e9fa",), "") is not None
+
+
+def test_a_new_word_is_nothing_new_to_a_rule_that_names_no_word():
+    random = Random(0)
+    known = [word(random) for _ in range(30)]
+    texts = [f"{random.choice(known)}@{random.choice(known)}.com" for _ in range(300)]
+    forms = gather_forms("a", list(zip(texts)), None, long=0, run=1)
+    assert forms.doubt(["bob@hotmail.com"], "") is not None
+    assert forms.doubt(["bob@hotmail.com"], "", any_word=True) is None
+    assert "hold '\u00e9'" in forms.doubt(["zo\u00e9@hotmail.com"], "", any_word=True)
+    assert gather_scope([Example(text, text.partition("@")[2]) for text in texts]).ignores_words()
+    assert not gather_scope(rows_of("a prefix, or its letters", 0, 200)).ignores_words()
 
 
 @given(st.lists(st.tuples(st.text("aB1 -.\u00e9", max_size=8), st.text("a1-", max_size=2)), min_size=1, max_size=50))

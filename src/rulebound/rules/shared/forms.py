@@ -1,6 +1,7 @@
 """Gathering the forms of a file's rows. A form is kept only if a fresh row like them would hardly ever break it."""
 
 import math
+import re
 import string
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Sequence
@@ -72,6 +73,7 @@ def gather_texts(
         size=size,
         inside=tuple(sorted({*kept, *(_missed_by_chance(kept) if size == 1 else ())})),
         longest_run=_longest_run(parts),
+        lexical=_is_lexical(parts),
     )
 
 
@@ -89,8 +91,8 @@ def blind_spot(forms: Forms) -> str:
     inside = min(texts.size for texts in forms.fields)
     ends = max(inside, min(end.size for texts in forms.fields for end in (texts.first, texts.last)))
     return (
-        f"An exception that no row shows goes unnoticed if its input is shaped like the rows, no simple rival rule "
-        f"objects, and it takes more than {ends} symbol{'s' * (ends > 1)} at an end, or {inside} elsewhere, to tell it."
+        f"It cannot notice an exception that no row shows if the input is shaped like the rows, no simple rival rule "
+        f"objects, and the exception needs more than {ends} symbol{'s' * (ends > 1)} at an end, or {inside} elsewhere."
     )
 
 
@@ -120,6 +122,13 @@ def _end(parts: Sequence[Symbols], most: int, run: int) -> End:
         run, runs = 1, dict.fromkeys(runs, 1)
     seen = tuple(sorted({tuple(part[:size]) for part in parts}))
     return End(size, run, seen, dict(sorted(runs.items())) if size else {})
+
+
+def _is_lexical(parts: Sequence[Symbols]) -> bool:
+    """Whether most words of three letters or more recur, as random strings over so many letters would not."""
+    words = Counter(word for part in parts if isinstance(part, str) for word in re.findall("[a-z]{3,}", part.lower()))
+    recurring = sum(count for count in words.values() if count > 1)
+    return len(set("".join(words))) >= _MOST_OF_AN_ALPHABET and 2 * recurring > words.total()
 
 
 def _longest_run(parts: Sequence[Symbols]) -> int:

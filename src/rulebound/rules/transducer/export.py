@@ -28,6 +28,7 @@ def _machine(rule: Transducer) -> dict[str, Any]:
         "laying": rule.tape.model_dump(exclude=set(Form.model_fields)),
         "spaced": rule.spaced,
         "needs": rule.needs,
+        "only_picks": rule.only_picks,
         "passes": [{**dict(one), "edges": _edges(one, one.store is not None)} for one in rule.passes],
     }
 

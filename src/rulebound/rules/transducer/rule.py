@@ -84,7 +84,7 @@ class TransducerRule(Rule):
         return (
             (scope and scope.doubt(text, answer))
             or (None if scope and scope.confirms(text, answer) else weak_step)
-            or self.forms.doubt(fields, "")
+            or self.forms.doubt(fields, "", self.transducer.only_picks or bool(scope and scope.ignores_words()))
             or misplaced(self.templates, fields[0])
             or self._contested(text, answer)
             or doubt_of_verdict(self.verdict)

@@ -241,6 +241,11 @@ class Transducer(Settings):
         return next((one.store for one in self.passes if one.store), None)
 
     @property
+    def only_picks(self) -> bool:
+        """Whether the answer is pieces of the input and constants, whatever those pieces hold."""
+        return all(one.picks or one.direction == "constant" for one in self.passes)
+
+    @property
     def needs(self) -> str | None:
         """What the rule needs that no finite machine has, in a few words."""
         return f"a {self.store}" if self.store else "its input cut into equal parts" if self.tape.parts > 1 else None

@@ -121,7 +121,8 @@ class WindowRule(Rule):
         for row in answered:
             fields = format.read(row.input)
             doubt = scope.doubt(*row) if scope else None
-            doubt = doubt or self.forms.doubt(fields, symbols_of(row.output, format.answer.spaced))
+            any_word = scope is not None and scope.ignores_words()
+            doubt = doubt or self.forms.doubt(fields, symbols_of(row.output, format.answer.spaced), any_word)
             if doubt is None and fitted_answer(format, row, format.width(list(map(len, fields)))) is None:
                 doubt = "the model's answer is malformed"
             doubts.append(doubt)

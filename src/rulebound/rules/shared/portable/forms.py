@@ -1,6 +1,7 @@
 """The forms that a file's rows have, whatever rule explains them: widths, orders of operands, ends and n-grams."""
 
 import math
+import string
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -63,13 +64,20 @@ class Texts:
     size: int
     inside: tuple[NGram, ...]
     longest_run: int  # the most equal symbols that stood side by side
+    lexical: bool = False  # the texts reuse words of a language, so their n-grams show only which words were met
 
     @cached_property
     def _inside(self) -> frozenset[NGram]:
         return frozenset(self.inside)
 
-    def unseen(self, part: Symbols) -> str | None:
-        """What `part` has that no row had, as the rest of a sentence that begins with "in no row"."""
+    def unseen(self, part: Symbols, any_word: bool = False) -> str | None:
+        """What `part` has that no row had, as the rest of a sentence that begins with "in no row".
+
+        If the rule is known to treat `any_word` alike, a new word of the English alphabet is nothing new.
+        """
+        if any_word and self.lexical:
+            new = set(part).difference(string.ascii_letters, *self.inside) if self.size else set()
+            return f"does {self.name} hold {quote(min(new))}" if new else None
         for end, verb, step in ((self.first, "begin", 1), (self.last, "end", -1)):
             if (unseen := end.unseen(part[::step])) is not None:
                 shown = self._quoted(unseen[::step])
@@ -97,7 +105,7 @@ class Forms:
     answer: Texts | None
     orders: tuple[tuple[tuple[int, int], ...], ...]
 
-    def doubt(self, fields: Sequence[Symbols], answer: Symbols) -> str | None:
+    def doubt(self, fields: Sequence[Symbols], answer: Symbols, any_word: bool = False) -> str | None:
         """What this input, or the model's answer to it, has that no row had."""
         for widths, texts, part in zip(self.widths, self.fields, fields, strict=True):
             if not widths.covers(len(part)):
@@ -107,7 +115,7 @@ class Forms:
                 first, second = (self.fields[index].name for index in pair)
                 return f"in no row is {first} {_order_in_words(*order)} {second}"
         for known, part in zip((*self.fields, self.answer), (*fields, answer), strict=True):
-            if known is not None and (unseen := known.unseen(part)):
+            if known is not None and (unseen := known.unseen(part, any_word)):
                 return f"in no row {unseen}"
         return None
 

@@ -104,7 +104,8 @@ TESTS: dict[str, Callable[..., bool]] = {
 def _step_in_words(step: Step) -> str:
     name, *arguments = step
     quoted = list(map(quote, arguments))
-    return name.format(*quoted, all=" or ".join(quoted), count="".join(arguments))
+    words = name.format(*quoted, all=" or ".join(quoted), count="".join(arguments))
+    return words.replace(" 1 characters", " 1 character")
 
 
 @dataclass(frozen=True)

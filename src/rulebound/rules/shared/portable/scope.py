@@ -49,5 +49,10 @@ class Scope:
         """
         return {rival.answer(text) for rival in self._rivals()} == {answer}
 
+    def ignores_words(self) -> bool:
+        """Whether a rival fits that names no word, so that it does not matter which words an input has."""
+        arguments = ("".join(argument for _, *own in rival.steps for argument in own) for rival in self.edits)
+        return any(not any(map(str.isalpha, joined)) for joined in arguments)
+
     def _rivals(self) -> tuple[Edits | Condition, ...]:
         return (*self.edits, *self.conditions)

@@ -17,7 +17,17 @@ Detail = Literal["case", "words", "marks"]
 """What a shape tells apart: also the case of words; words from numbers; or only marks from the rest."""
 
 START, STOP = "S", "E"
-SHOWN = {"a": "word", "T": "Word", "A": "WORD", "M": "woRd", "R": "woRD", "9": "123", "x": "text", START: "", STOP: ""}
+SHOWN = {
+    "a": "word",
+    "T": "Word",
+    "A": "WORD",
+    "M": "wordWord",
+    "R": "wordWORD",
+    "9": "123",
+    "x": "text",
+    START: "",
+    STOP: "",
+}
 _PIECES = re.compile(r"[^\W\d_]+|\d+|.", re.DOTALL)
 _CASELESS = str.maketrans("TAMR", "aaaa")
 
@@ -100,11 +110,11 @@ class Shapes:
         shape = shape_of(text)
         for known in self.parts:
             if (part := known.unseen(shape)) is not None:
-                return f"has {self.name} the shape {_shown(part)}" if text else f"is {self.name} empty"
+                return f"does {self.name} have the shape {_shown(part)}" if text else f"is {self.name} empty"
         for around, piece in sized_pieces(text, shape) if self.lengths else ():
             if len(piece) not in self.lengths.get(around, (len(piece),)):
                 unit = ("digit" if around[1] == "9" else "letter") + "s" * (len(piece) > 1)
-                return f"has {self.name} {len(piece):,} {unit} where {quote(piece)} stands"
+                return f"does {self.name} have {len(piece):,} {unit} in the place of {quote(piece)}"
         return None
 
 
