@@ -156,6 +156,17 @@ def test_a_new_word_is_nothing_new_to_a_rule_that_names_no_word():
     assert not gather_scope(rows_of("a prefix, or its letters", 0, 200)).ignores_words()
 
 
+def test_pieces_of_natural_text_are_picked_whatever_their_letters(tmp_path):
+    random = Random(0)
+    rows = [
+        applied(lambda text: text[:-4], f"{word(random)}.{random.choice(['txt', 'pdf', 'csv'])}") for _ in range(150)
+    ]
+    run = rulebound.train(
+        write_rows(tmp_path / "rows.csv", rows), out=tmp_path / "run", settings={"training.steps": 80}
+    )
+    assert run.answers("wow.png")[0].answer == "wow"
+
+
 @given(st.lists(st.tuples(st.text("aB1 -.\u00e9", max_size=8), st.text("a1-", max_size=2)), min_size=1, max_size=50))
 def test_no_row_is_outside_its_own_scope(pairs):
     rows = [Example(*pair) for pair in dict(pairs).items()]

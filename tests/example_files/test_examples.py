@@ -454,3 +454,10 @@ def test_a_column_flag_is_given_once(command, flag):
     for start in (["train", "rows.csv"], ["eval", "run", "--data", "rows.csv"]):
         outcome = command(*start, flag, "1", flag, "3")
         assert (outcome[0], f"{flag} takes one column, not '1', '3'" in outcome.err) == (2, True)
+
+
+def test_json_booleans_are_labels(read):
+    assert read('{"input": "1", "output": true}\n{"input": "2", "output": false}') == {
+        1: ("1", "true"),
+        2: ("2", "false"),
+    }

@@ -11,6 +11,7 @@ from rulebound.rules.approximate.candidate import ApproximateCandidate
 from rulebound.rules.approximate.task import APPROXIMATE
 from rulebound.rules.registry import KINDS
 from rulebound.rules.shared.disputes import MAX_NOISE
+from rulebound.rules.shared.forms import may_lack_letters
 from rulebound.rules.shared.rows import MIN_ROWS
 from rulebound.rules.shared.rule import TRY_APPROXIMATE, Candidate, Request
 from rulebound.rules.transducer.candidate import TransducerCandidate
@@ -65,7 +66,7 @@ def choose(request: Request, only_windows: bool = False) -> Candidate:
 
 
 def _window_or_transducer(request: Request, only_windows: bool) -> Candidate:
-    """Unless the outputs are a few words, the order is:
+    """Unless the outputs are a few words, or pieces of natural text, the order is:
 
     1. a window that no row contradicts and most of whose contexts recur, if its twin model bears it out;
     2. passes or a transducer that the rows settle: a plain one, or else one that reaches further;
@@ -83,6 +84,10 @@ def _window_or_transducer(request: Request, only_windows: bool) -> Candidate:
     transducer = cache(partial(find_transducer, rows))
     if _has_word_labels(rows) and (found := _settled(transducer, WORK)):
         return TransducerCandidate(request, with_borders(_simplest(transducer, found, WORK) or found, rows))
+    # A window refuses a letter that no row has, whereas passes that only pick take any.
+    is_text = may_lack_letters([row.input for row in rows])
+    if is_text and (found := _settled(transducer, WORK // 20)) and found.rule.only_picks:
+        return TransducerCandidate(request, found)
     refusal: NoRuleError | None = None
     windows = None
     try:

@@ -79,6 +79,7 @@ def pick_examples(records: list[tuple[int, Any]], options: FileOptions, source: 
         if not known and keys[left] and not is_named(keys):
             options = FileOptions(keys[left], keys[right])  # unfamiliar keys keep their meaning in another order
         if "annotation" not in keys or not ECHO.search(str(values[keys.index("annotation")])):
-            if not (isinstance(values[left], str) and isinstance(values[right], str)):
+            cells = [json.dumps(one) if isinstance(one, bool) else one for one in (values[left], values[right])]
+            if not all(isinstance(cell, str) for cell in cells):
                 raise RuleboundError(f"{place}: {quote(keys[left])} and {quote(keys[right])} must be text or numbers.")
-            yield line, values[left], values[right]
+            yield line, cells[0], cells[1]

@@ -124,6 +124,12 @@ def _end(parts: Sequence[Symbols], most: int, run: int) -> End:
     return End(size, run, seen, dict(sorted(runs.items())) if size else {})
 
 
+def may_lack_letters(texts: Sequence[str]) -> bool:
+    """Whether these texts have most of the English letters of some case, but not all, as a little natural text has."""
+    symbols = set("".join(texts))
+    return any(_MOST_OF_AN_ALPHABET <= len(symbols & set(alphabet)) < len(alphabet) for alphabet in _ALPHABETS)
+
+
 def _is_lexical(parts: Sequence[Symbols]) -> bool:
     """Whether most words of three letters or more recur, as random strings over so many letters would not."""
     words = Counter(word for part in parts if isinstance(part, str) for word in re.findall("[a-z]{3,}", part.lower()))
