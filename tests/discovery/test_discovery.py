@@ -32,7 +32,7 @@ def rows_of(name, count=1000, longest=10):
 @pytest.fixture
 def only_windows(monkeypatch):
     """Most of these files have a machine too, which would hide what is said of the window."""
-    monkeypatch.setattr("rulebound.discovery.choice.find_transducer", lambda *_: None)
+    monkeypatch.setattr("rulebound.rules.transducer.search.selection.find_transducer", lambda *_, **__: None)
 
 
 @pytest.fixture(scope="module")

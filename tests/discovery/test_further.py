@@ -1,6 +1,5 @@
 import runpy
 from dataclasses import replace
-from functools import partial
 from random import Random
 
 import pytest
@@ -11,16 +10,16 @@ from hypothesis import strategies as st
 
 import rulebound
 from rulebound import Example, RuleboundError
-from rulebound.discovery.choice import _simplest
 from rulebound.experiments.studies.discovery import corrupt
 from rulebound.experiments.studies.further_rules import FURTHER
 from rulebound.experiments.studies.machine_rules import MACHINES, UNBOUNDED
 from rulebound.experiments.studies.rules import Rule, several, string
 from rulebound.rules.shared.module_source import module_source
 from rulebound.rules.transducer.decoding import context_logits
-from rulebound.rules.transducer.export import machine_values
+from rulebound.rules.transducer.export import transducer_values
 from rulebound.rules.transducer.search.rivals import find_rivals
 from rulebound.rules.transducer.search.search import WORK, find_transducer
+from rulebound.rules.transducer.search.selection import TransducerSearches
 from rulebound.rules.transducer.stack_layout import layout_of
 from rulebound.rules.transducer.task import TransducerTask
 from rulebound.rules.transducer.trace_layout import TraceLayout
@@ -116,21 +115,21 @@ def test_a_stack_that_the_rows_hardly_fill_is_not_settled():
 )
 def test_a_counter_is_preferred_to_states_that_count_as_far_as_the_rows_go(name, symbols, count):
     # From a tenth to three quarters of these rows reach the last state.
-    machine = partial(find_transducer, rows_of(Rule(string(symbols), FURTHER[name].answer), count))
-    plain = machine(0.0, WORK)
-    assert (plain.settled, _simplest(machine, plain, WORK).rule.store) == (True, "counter")
+    searches = TransducerSearches(rows_of(Rule(string(symbols), FURTHER[name].answer), count))
+    plain = searches.settled(WORK)
+    assert (plain.settled, searches.simplest(WORK).rule.store) == (True, "counter")
 
 
 def test_a_plain_machine_with_distant_states_is_kept_where_nothing_else_is_smaller():
-    machine = partial(find_transducer, rows_of(MACHINES["binary-to-hex"], 2000, 14))
-    plain = machine(0.0, WORK)
-    assert (plain.settled, plain.thins_out, _simplest(machine, plain, WORK)) == (True, True, plain)
+    searches = TransducerSearches(rows_of(MACHINES["binary-to-hex"], 2000, 14))
+    plain = searches.settled(WORK)
+    assert (plain.settled, plain.thins_out, searches.simplest(WORK)) == (True, True, plain)
 
 
 def test_a_depth_counts_only_as_far_as_the_rows_come_back_from_it():
     # In six events a shelf can fill to six, but hardly any row then sells three.
-    machine = partial(find_transducer, rows_of(Rule(string("rs"), FURTHER["empty-shelf"].answer), 2000, 6))
-    found = _simplest(machine, machine(0.0, WORK), WORK)
+    searches = TransducerSearches(rows_of(Rule(string("rs"), FURTHER["empty-shelf"].answer), 2000, 6))
+    found = searches.simplest(WORK)
     assert (found.rule.store, found.support.depth, found.settled) == ("counter", 2, False)
 
 
@@ -203,7 +202,7 @@ def test_contexts_fast_decoding_and_the_module_equal_the_plain_way(rule, text, s
     columns = task.columns(text)
     trace = layout.trace(columns)
     module = {}
-    exec(module_source(machine_values(rule), ["A test."], "ok", []), module)
+    exec(module_source(transducer_values(rule), ["A test."], "ok", []), module)
     assert task.read(trace, columns) == rule.answer(text) == module["answer"](text)[0]
     assert type(layout).model_validate_json(layout.model_dump_json()) == layout
 

@@ -5,13 +5,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rulebound import Example
-from rulebound.discovery.choice import _has_pattern
 from rulebound.experiments.studies.discovery import corrupt
 from rulebound.experiments.studies.machine_rules import EVERYDAY, FORMATS, MACHINES, PASSES, UNBOUNDED, random_machine
 from rulebound.rules.shared.rows import distinct_rows
 from rulebound.rules.transducer.search.coding import encode
 from rulebound.rules.transducer.search.picks import _picks
 from rulebound.rules.transducer.search.search import find_transducer
+from rulebound.rules.transducer.search.selection import has_pattern
 from rulebound.rules.transducer.transducer import Tape, Transducer
 
 RULES = {**MACHINES, **PASSES, **FORMATS, **UNBOUNDED}
@@ -95,13 +95,13 @@ def test_wrong_labels_are_left_unexplained():
     rows = rows_of("thousands", 800)
     wrong = {rows[index] for index in corrupt(rows, Random(0))}
     found = find_transducer(rows, tolerance=0.05, work=300_000)
-    assert (found.settled, found.unexplained, _has_pattern(found, None)) == (True, wrong, False)
+    assert (found.settled, found.unexplained, has_pattern(found, None)) == (True, wrong, False)
 
 
 def test_rare_long_runs_are_not_taken_for_wrong_labels():
     rows = list(dict.fromkeys(UNBOUNDED["run-lengths"].rows(Random("run-lengths/101"), 5000)))
     noisy = find_transducer(distinct_rows(dict(enumerate(rows)), "rows"), tolerance=0.05, work=2_000_000)
-    assert (noisy.settled, _has_pattern(noisy, None)) == (True, True)
+    assert (noisy.settled, has_pattern(noisy, None)) == (True, True)
 
 
 @pytest.mark.parametrize("name", ["run-lengths", "deepest-nesting"])
@@ -109,7 +109,7 @@ def test_the_few_rows_beyond_a_counters_last_state_are_not_taken_for_wrong_label
     rows = distinct_rows(dict(enumerate(UNBOUNDED[name].rows(Random(f"{name}/102"), 5000))), "rows")
     noisy = find_transducer(rows, tolerance=0.05, work=2_000_000)
     dearer = noisy._replace(rule=noisy.rule.model_copy(update={"passes": 2 * noisy.rule.passes}))
-    assert (noisy.settled, len(noisy.unexplained) < 5, _has_pattern(noisy, dearer)) == (True, True, True)
+    assert (noisy.settled, len(noisy.unexplained) < 5, has_pattern(noisy, dearer)) == (True, True, True)
 
 
 def test_a_rare_case_beyond_the_searched_rows_is_learned(monkeypatch):

@@ -75,7 +75,7 @@ def test_few_lengths_or_a_crowd_at_the_longest_show_a_bound():
 
 
 def test_a_window_on_a_bounded_field_is_ok_and_doubts_longer_inputs(tmp_path, monkeypatch):
-    monkeypatch.setattr("rulebound.discovery.choice.find_transducer", lambda *arguments: None)
+    monkeypatch.setattr("rulebound.rules.transducer.search.selection.find_transducer", lambda *_, **__: None)
     numbers = [5, 6, 7, 42, 57, *Random(0).sample(range(100, 4000), 400)]
     rows = [(str(number), "".join(str(9 - int(digit)) for digit in str(number))) for number in numbers]
     run = rulebound.train(
@@ -89,7 +89,7 @@ def test_a_window_on_a_bounded_field_is_ok_and_doubts_longer_inputs(tmp_path, mo
 def test_a_machine_on_a_bounded_field_is_ok_and_doubts_longer_inputs(tmp_path, monkeypatch):
     monkeypatch.setattr("rulebound.rules.window.candidate.MIN_ROWS", 10_000)
     monkeypatch.setattr("rulebound.discovery.choice.WORK", 600_000)
-    monkeypatch.setattr("rulebound.discovery.choice._NOISY_SEARCHES", ())
+    monkeypatch.setattr("rulebound.rules.transducer.search.selection.NOISY_SEARCHES", ())
     numbers = [*range(100), *Random(0).sample(range(100, 1000), 80), *Random(0).sample(range(1000, 10_000), 500)]
     rows = [(str(number), f"{number:,}") for number in numbers] + [(f"0{number}",) * 2 for number in range(10, 20)]
     run = rulebound.train(

@@ -18,7 +18,7 @@ import rulebound
 from rulebound import RuleboundError
 from rulebound.rules.shared.module_source import module_source
 from rulebound.rules.transducer.edge_groups import edge_table
-from rulebound.rules.transducer.export import machine_values
+from rulebound.rules.transducer.export import transducer_values
 from rulebound.rules.transducer.state_diagram import MAX_STATES, RADIUS, draw_states
 from rulebound.rules.transducer.transducer import COPY, END, OTHER, Edge, Pass, Tape, Transducer
 from rulebound.rules.window.context_groups import context_table
@@ -160,7 +160,7 @@ def test_only_an_unedited_module_of_ours_is_replaced_unasked(machine, tmp_path, 
 
 
 def module_of(rule, paragraphs=("Plain.",)):
-    source = module_source(machine_values(rule), paragraphs)
+    source = module_source(transducer_values(rule), paragraphs)
     namespace = {}
     exec(compile(source.encode(), "rule.py", "exec"), namespace)
     return namespace, [type(node) for node in ast.walk(ast.parse(source))]

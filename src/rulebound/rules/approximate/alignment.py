@@ -16,19 +16,18 @@ from torch.nn import functional
 Pair = tuple[Sequence[str], Sequence[str]]
 """The symbols of an input and of its output."""
 
-_ROUNDS = 6
-_LONGEST_CHUNK = 8
-_CELLS_PER_BATCH = 1_000_000
-_CELLS_TO_LEARN_FROM = 5_000_000
-_END = 0
-_HASH = 1_000_003
-_NEVER = -1e9
+_ROUNDS = 6  # the prior already favours copying, so few are needed, and each is a pass over all cells
+_LONGEST_CHUNK = 8  # symbols; a row that needs longer ones is shared out evenly
+_CELLS_PER_BATCH = 1_000_000  # bounds memory
+_CELLS_TO_LEARN_FROM = 5_000_000  # all are kept between rounds, so this bounds time and memory for a large file
+_END = 0  # the code of the input's end
+_HASH = 1_000_003  # a prime above the number of symbols, so that different chunks get different codes
+_NEVER = -1e9  # a log probability that stands for none, and unlike -inf has a finite gradient
 
 # How likely a chunk is before any counting: the symbol itself, another one, none, and each symbol past the first.
 _SAME, _OTHER, _NOTHING, _FURTHER, _AT_END = map(math.log, (1, 0.1, 0.03, 0.02, 0.01))
-_UNCOUNTED = math.log(1e-6)
-_LONGER = math.log(0.15)
-"""Longer chunks can always explain rows better, so each symbol past the first keeps this cost."""
+_UNCOUNTED = math.log(1e-6)  # the prior's weight after counting, so that a new chunk is unlikely but possible
+_LONGER = math.log(0.15)  # longer chunks can always explain rows better, so each symbol past the first keeps this cost
 
 
 class _Lattice(NamedTuple):

@@ -24,22 +24,38 @@ from rulebound.structure.example import Example
 from rulebound.structure.format import Symbols
 from rulebound.training.recipe import Recipe
 
-MAX_ROWS = 200_000
-MAX_ROW_SYMBOLS = 250
-MAX_DIFFERENT_SYMBOLS = 8000
-_FOLD_SHARE, _LARGEST_FOLD, _MOST_HELD_OUT = 0.1, 300, 1000
-_FEWEST_HELD_OUT = 10
-_TRAINING_SAMPLE = 200
-_USUAL_TOKENS = 40
-_MISTAKES_SHOWN, _SYMBOLS_SHOWN, _CHUNKS_SHOWN, _ROWS_COUNTED = 10, 200, 4, 5000
-_BANDS = (0.0, 0.5, 0.7, 0.9, 1.0)
+MAX_ROWS = 200_000  # all rows are aligned and kept as tokens, which this bounds in time and memory
+MAX_ROW_SYMBOLS = 250  # of one side; aligning a row takes time in the product of its sides
+MAX_DIFFERENT_SYMBOLS = 8000  # holds the characters of everyday Chinese; each output symbol is two actions
+_FOLD_SHARE = 0.1  # of the inputs, which each team leaves out: enough to stop by, and little lost to training
+_LARGEST_FOLD = 300  # inputs; members are checked on their fold again and again
+_MOST_HELD_OUT = 1000  # inputs of --dev; they give an error rate to within about three points
+_FEWEST_HELD_OUT = 10  # fewer could neither stop a member nor fit its confidences
+_TRAINING_SAMPLE = 200  # rows that are decoded for the training score, which is only shown
+_USUAL_TOKENS = 40  # rows with more, on average, come in smaller batches, so that a step costs about the same
+_MISTAKES_SHOWN, _SYMBOLS_SHOWN, _CHUNKS_SHOWN = 10, 200, 4  # what a report and `explain` have room for
+_ROWS_COUNTED = 5000  # for the table of chunks, whose shares more rows would hardly change
+_BANDS = (0.0, 0.5, 0.7, 0.9, 1.0)  # of confidence; few, so that each has enough answers for a rate
 
-_SIZES = ((2000, 6, 550, 0.2), (5000, 4, 475, 0.1), (30_000, 4, 475, 0.0), (math.inf, 2, 475, 0.0))
-"""For up to so many rows: the members, the steps of each as they would be for 800 rows, and the dropout."""
-
+# A short schedule does best at high rates, whose noise a long average takes out. A longer one does worse with them.
 _SHORT_SCHEDULE = 1000
 _HASTE = {"learning_rate": 0.01, "embedding_rate": 0.05, "muon_rate": 0.04, "final_rate": 0.3, "average": 0.2}
-"""A short schedule does best at high rates, whose noise a long average takes out. A longer one does worse with them."""
+
+
+class _Size(NamedTuple):
+    most_rows: float
+    members: int
+    steps: int  # of each member as for 800 rows; they grow with the square root of the rows
+    dropout: float
+
+
+# Few rows are overfitted, which members and dropout make up for. Many need the time for steps instead.
+_SIZES = (
+    _Size(most_rows=2000, members=6, steps=550, dropout=0.2),
+    _Size(most_rows=5000, members=4, steps=475, dropout=0.1),
+    _Size(most_rows=30_000, members=4, steps=475, dropout=0.0),
+    _Size(most_rows=math.inf, members=2, steps=475, dropout=0.0),
+)
 
 
 class _Answered(NamedTuple):
@@ -187,7 +203,7 @@ class ApproximateCandidate:
         if layout.surroundings and 0 < len(layout.input.vowels) <= _SYMBOLS_SHOWN // 5:
             lines.append(f"These alternate with the other symbols, as vowels do: {vowels}")
         if members > 1:
-            ways = ", of which every second reads backwards" * self._task.settings.both_directions
+            ways = ", of which every second reads backwards" if self._task.settings.both_directions else ""
             lines.append(f"{members} models answer together{ways}.")
         return lines
 
@@ -220,7 +236,7 @@ class ApproximateCandidate:
 
 def _settings(sizes: Sequence[tuple[int, int]], settings: ApproximateSettings) -> dict[str, Any]:
     """What follows from the number of rows and their lengths. Without a team, one model gets all members' steps."""
-    _, members, pace, dropout = next(size for size in _SIZES if len(sizes) <= size[0])
+    _, members, pace, dropout = next(size for size in _SIZES if len(sizes) <= size.most_rows)
     steps = 50 * round(max(200, pace * math.sqrt(len(sizes) / 800)) / 50)
     growth = 1 + max(math.ceil(written / (read + 1)) for read, written in sizes)
     together = settings.both_directions

@@ -15,13 +15,15 @@ from rulebound.rules.shared.rule import Alternative, Ranking
 from rulebound.settings import Settings
 from rulebound.structure.format import MALFORMED, Symbols
 
-_ERRORS_LEFT, _FEWER_ERRORS_LEFT, _FEW_DOUBTED = 0.55, 0.4, 0.22
-_LEAST_THRESHOLD, _HIGH_THRESHOLD, _MOST_THRESHOLD = 0.5, 0.9, 0.99
-_BEYOND_ROWS = 0.5
-"""No held-out row vouches for an input that is unlike all rows, so its confidences are cut to this share."""
-
-_USUAL = (0.0, 1.0, -3.5)
-_PULL = 0.5
+_ERRORS_LEFT = 0.55  # answers that are not doubted should be wrong about half as often as all
+_FEWER_ERRORS_LEFT = 0.4  # or still less often, where that is cheap
+_FEW_DOUBTED = 0.22  # cheap means that about a fifth of the answers are doubted
+_LEAST_THRESHOLD = 0.5  # an answer that is more likely wrong than right is always doubted
+_HIGH_THRESHOLD = 0.9  # a higher one doubts mostly right answers, so it must be cheap
+_MOST_THRESHOLD = 0.99  # a few hundred held-out rows cannot tell higher confidences apart
+_BEYOND_ROWS = 0.5  # no held-out row vouches for an input unlike all rows, so its confidences are cut to this share
+_USUAL = (0.0, 1.0, -3.5)  # log sharpness, slope and none: the model's own odds, and 3% for none of a sure answer
+_PULL = 0.5  # towards those, as a normal prior of variance 1 would
 
 
 class Calibration(Settings):

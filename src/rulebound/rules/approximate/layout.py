@@ -2,6 +2,8 @@
 
 An action writes an output symbol, or copies the input symbol under the pointer. It may then step on to the next input
 symbol, and one action only steps. With the pointer on the input's end, the model may write more and then close.
+This is the hard monotonic attention of Aharoni and Goldberg (2017) and Makarov and Clematide (2018), as a layout and a
+prior whose gates never close. The pointer never goes back, so what moves far is learned less well.
 """
 
 from collections.abc import Iterator, Sequence
@@ -28,8 +30,9 @@ UNKNOWN = 3
 _MARKS = ("$", "|", "=", "<unknown>")
 _STEP = "\N{RIGHTWARDS ARROW}"
 _PROMPT, _ANSWER = ("opening", "input", "end mark"), ("move", "answer 1")
-_REACH, _BACK = 4, 4
-_COUNTED = 4
+_REACH = 4  # input symbols this far from the pointer, and farther, share a gate; most spelling rules look less far
+_BACK = 4  # so many of the latest actions have a gate each
+_COUNTED = 4  # syllables on each side; stress is seldom fixed farther from an end
 _SURROUNDINGS = ("symbol", "last vowel", "next vowel", "syllables before", "syllables after")
 
 Surroundings = tuple[tuple[int, ...], ...]
@@ -66,7 +69,7 @@ class ActionLayout(PointerLayout):
 
     @property
     def level_names(self) -> tuple[str, ...]:
-        return (*_SURROUNDINGS * self.surroundings, "pointer", "step")
+        return (*_SURROUNDINGS, "pointer", "step") if self.surroundings else ("pointer", "step")
 
     @property
     def id_levels(self) -> int:
@@ -108,7 +111,7 @@ class ActionLayout(PointerLayout):
         tokens = [*row[1 : row.index(FIELD_END)], FIELD_END]
         vowel = [token in self._vowels for token in tokens]
         begun = list(accumulate(own and not before for own, before in zip(vowel, [False, *vowel], strict=False)))
-        heard = [token * own for token, own in zip(tokens, vowel, strict=True)]
+        heard = [token if own else 0 for token, own in zip(tokens, vowel, strict=True)]
         before = [1 + min(count, _COUNTED) for count in begun]
         after = [1 + min(begun[-1] - count, _COUNTED) for count in begun]
         places = zip(tokens, _latest_before(heard), _latest_before(heard[::-1])[::-1], before, after, strict=True)
@@ -165,7 +168,8 @@ class ActionLayout(PointerLayout):
         chunks: Chunks = [[] for _ in range(len(symbols) + 1)]
         place = 0 if self.points else len(symbols)
         for written, steps in (self._meanings[token] for token in tokens if token in self._meanings):
-            chunks[place] += symbols[place : place + 1] if written is None else [written] * bool(written)
+            if written != "":
+                chunks[place] += symbols[place : place + 1] if written is None else [written]
             place = min(place + steps, len(symbols))
         return chunks
 
@@ -180,10 +184,7 @@ class ActionLayout(PointerLayout):
 
 def _latest_before(values: Sequence[int]) -> list[int]:
     """For each place, the nearest earlier value that is not 0."""
-    latest = [0]
-    for value in values[:-1]:
-        latest.append(value or latest[-1])
-    return latest
+    return list(accumulate(values[:-1], lambda latest, value: value or latest, initial=0))
 
 
 def _actions(output: Spelling, points: bool) -> Iterator[tuple[str | None, bool]]:
@@ -195,7 +196,7 @@ def _actions(output: Spelling, points: bool) -> Iterator[tuple[str | None, bool]
 
 def _pointer(input: Spelling, output: Spelling, points: bool) -> dict[str, Any]:
     actions = list(_actions(output, points))
-    names = [f"{'<copy>' if written is None else written}{_STEP * steps}" for written, steps in actions]
+    names = [f"{'<copy>' if written is None else written}{_STEP if steps else ''}" for written, steps in actions]
     first = len(_MARKS) + len(input.symbols)
     moves = {token: "right" for token, (_, steps) in enumerate(actions, first) if steps}
     return {"fields": ("input",), "vocabulary": (*_MARKS, *input.symbols, *names), "moves": moves, "places": 1}

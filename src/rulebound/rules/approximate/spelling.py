@@ -13,10 +13,10 @@ import pydantic
 from rulebound.settings import Settings
 from rulebound.structure.format import Symbols, symbols_of, text_of
 
-_MOST_WORDS = 1500
-_NEW_WORDS = 0.06
-_LONGEST_WORDS = 4
-_COMPARED_SYMBOLS = 200
+_MOST_WORDS = 1500  # more different ones are a language's words, and no set of phonemes
+_NEW_WORDS = 0.06  # the share that stand only once; about as many of a new input's would be unknown
+_LONGEST_WORDS = 4  # characters on average; a phoneme with its marks has fewer
+_COMPARED_SYMBOLS = 200  # the commonest are split into vowels and others; rare ones have too few neighbours
 
 
 class Spelling(Settings):

@@ -12,35 +12,32 @@ import pydantic
 from torch import Tensor
 from torch.nn import functional
 
-from rulebound.decoding.beam import search
+from rulebound.decoding.beam import Beam, search
 from rulebound.errors import RuleboundError, RuleboundWarning, quote
 from rulebound.nn.ensemble import members_of
 from rulebound.nn.transformer import Transformer
 from rulebound.rules.approximate.alignment import Aligner, Pair
 from rulebound.rules.approximate.layout import UNKNOWN, ActionLayout, Chunks
 from rulebound.rules.approximate.word_errors import word_errors
-from rulebound.rules.shared.file_task import FileTask, tidied
+from rulebound.rules.shared.file_task import PointerTask, tidied
 from rulebound.settings import Settings
-from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.example import Example
 from rulebound.structure.format import BOUNDARY, MALFORMED, Symbols
 from rulebound.structure.layout import Layout
 from rulebound.structure.layouts.pointer import TURN
 from rulebound.structure.relation import Relation
-from rulebound.tasks.bases.generative import follows
 from rulebound.tasks.bases.padding import padded
 from rulebound.tasks.task import Batch, RowRead, for_each
 
 APPROXIMATE = "approximate"
-MAX_INPUT_SYMBOLS = 2000
-MAX_BEAM = 100
-_MARGIN = 6.0
-"""How far a beam's log probability may lag. A member that did not find an answer counts as lagging this far."""
-
-_ROWS_PER_SEARCH = 2000
-_ROWS_PER_CHECK = 64
-_LENGTH_GROUPS = 5
-_SHOWN_LENGTH, _LONGEST_SHOWN = 4, 20
+MAX_INPUT_SYMBOLS = 2000  # eight times the longest row; attention is dense, so time grows with its square
+MAX_BEAM = 100  # memory grows in proportion, and answers so far down are hardly ever right
+_MARGIN = 6.0  # how far a beam's log probability may lag; a member that did not find an answer counts as so far behind
+_ROWS_PER_SEARCH = 2000  # bounds the memory of the beams
+_ROWS_PER_CHECK = 64  # held-out rows in a batch; they are sorted by length, so small batches spare padding
+_LENGTH_GROUPS = 5  # a batch comes from one; more would spare more padding, and make batches less random
+_SHOWN_LENGTH = 4  # of the input that a report draws, about
+_LONGEST_SHOWN = 20  # symbols of both its sides, which fill a page's width
 
 
 class ApproximateSettings(Settings):
@@ -66,7 +63,7 @@ class Guess(NamedTuple):
     chunks: Chunks
 
 
-class ApproximateTask(FileTask):
+class ApproximateTask(PointerTask):
     """Answer as a file of real data does, exceptions and all. Several models, its members, answer together.
 
     Members come in teams: one that reads forwards and, with `both_directions`, one that reads backwards. Team k does
@@ -76,7 +73,6 @@ class ApproximateTask(FileTask):
     settings_type = ApproximateSettings
     settings: ApproximateSettings
     layout: ActionLayout
-    allows_empty_outputs = True
 
     folds: Sequence[Sequence[Example]] = ()
     held_out: Sequence[Example] = ()
@@ -86,10 +82,6 @@ class ApproximateTask(FileTask):
         super().__init__(settings)
         self._aligners: dict[bool, Aligner] = {}
         self._targets: dict[bool, dict[Example, list[int]]] = {False: {}, True: {}}
-
-    @property
-    def vocabulary(self) -> tuple[str, ...]:
-        return self.layout.vocabulary
 
     def restore(self, layout: Layout, relations: Sequence[Relation], rows: Sequence[Example], place: str) -> None:
         if not isinstance(layout, ActionLayout):
@@ -169,14 +161,8 @@ class ApproximateTask(FileTask):
         if self.backwards:
             output, chunks = output[::-1], [*(chunk[::-1] for chunk in chunks[-2::-1]), []]
             chunks[0] = output[: len(output) - sum(map(len, chunks[1:]))]
-        return Guess(self.layout.output.join(output) + MALFORMED * (written[-1] != BOUNDARY), score, chunks)
-
-    def _scored(self, whole: Coordinates) -> Tensor:
-        answer = follows(whole.tokens == TURN)
-        return answer & ~follows(answer & (whole.tokens == BOUNDARY))
-
-    def sample(self, random: Random, count: int) -> list[Example]:
-        return random.choices(self.rows, k=count)
+        answer = self.layout.output.join(output)
+        return Guess(answer if written[-1] == BOUNDARY else answer + MALFORMED, score, chunks)
 
     @cached_property
     def _by_length(self) -> list[list[int]]:
@@ -187,8 +173,8 @@ class ApproximateTask(FileTask):
         rows = self._by_length
         parts = max(1, min(_LENGTH_GROUPS, len(rows) // (4 * count)))
         part = random.randrange(parts)
-        stretch = range(len(rows) * part // parts, len(rows) * (part + 1) // parts)
-        chosen = random.sample(stretch, count) if count <= len(stretch) else random.choices(stretch, k=count)
+        group = range(len(rows) * part // parts, len(rows) * (part + 1) // parts)
+        chosen = random.sample(group, count) if count <= len(group) else random.choices(group, k=count)
         drawn = [list(rows[index]) for index in chosen]
         for row in drawn:
             for place in range(1, row.index(TURN) - 1):
@@ -202,10 +188,8 @@ class ApproximateTask(FileTask):
         return functional.cross_entropy(logits, batch.targets.flatten(), label_smoothing=smoothing)
 
     def held_out_batches(self, member: int) -> list[Batch]:
-        return self.member(member)._held_out_batches()
-
-    def _held_out_batches(self) -> list[Batch]:
-        rows = sorted(self._whole_rows(list(filter(self._can_write, self.held_out))), key=len)
+        own = self.member(member)
+        rows = sorted(own._whole_rows(list(filter(own._can_write, own.held_out))), key=len)
         starts = range(0, len(rows), _ROWS_PER_CHECK)
         return [self._batch_of(self.layout.locate(padded(rows[at : at + _ROWS_PER_CHECK]))) for at in starts]
 
@@ -231,22 +215,22 @@ class ApproximateTask(FileTask):
     def _search(self, member: Transformer, inputs: Sequence[str]) -> list[dict[str, Guess]]:
         """One member's answers. The ways of writing one answer add up their probabilities."""
         prompts, shapes = zip(*map(self.encode, inputs), strict=True)
-        limits = list(map(self.room, shapes))
-        layout, width = self.layout, self.settings.beam
-        searched = search(member, layout, prompts, BOUNDARY, limits, layout.allowed, width=width, margin=_MARGIN)
         found: list[dict[str, Guess]] = [{} for _ in inputs]
-        for own, symbols, beams in zip(found, shapes, searched, strict=True):
+        for own, symbols, beams in zip(found, shapes, self._beams(member, prompts, shapes), strict=True):
             for guess in (self._guess(beam.tokens, symbols, beam.score) for beam in beams):
                 if (better := own.get(guess.answer)) is not None:
                     guess = better._replace(score=better.score + math.log1p(math.exp(guess.score - better.score)))
                 own[guess.answer] = guess
         return found
 
+    def _beams(self, model: Transformer, prompts: Sequence[list[int]], shapes: Sequence[Symbols]) -> list[list[Beam]]:
+        layout, rooms = self.layout, list(map(self.room, shapes))
+        return search(model, layout, prompts, BOUNDARY, rooms, layout.allowed, width=self.settings.beam, margin=_MARGIN)
+
     def row_read(self, model: Transformer, text: str, answer: str | None) -> RowRead:
         prompt, shape = self.encode(text)
         if answer is None:
-            layout, rooms, width = self.layout, [self.room(shape)], self.settings.beam
-            [beams] = search(model, layout, [prompt], BOUNDARY, rooms, layout.allowed, width=width, margin=_MARGIN)
+            [beams] = self._beams(model, [prompt], [shape])
             return self._row_of(prompt, beams[0].tokens, shape)
         if self.aligned(Example(text, answer)) is None:
             raise RuleboundError(f"the answer {quote(answer)} has a symbol that this model cannot write.")

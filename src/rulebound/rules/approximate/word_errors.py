@@ -10,7 +10,7 @@ from rulebound.rules.approximate.spelling import Spelling
 from rulebound.structure.example import Example
 from rulebound.structure.format import Symbols
 
-_CONFUSIONS = 10
+_CONFUSIONS = 10  # the commonest are listed, as many as one reads at a glance
 
 
 def right_answers(examples: Sequence[Example], spelling: Spelling) -> dict[str, list[Symbols]]:

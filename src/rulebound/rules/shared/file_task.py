@@ -7,11 +7,15 @@ from random import Random
 from typing import Self
 from unicodedata import normalize
 
+from torch import Tensor
+
 from rulebound.errors import InputError, RuleboundError
 from rulebound.nn.transformer import Transformer
+from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.example import Example
 from rulebound.structure.format import Form, Symbols
-from rulebound.tasks.bases.generative import GenerativeTask
+from rulebound.structure.layouts.pointer import TURN, PointerLayout
+from rulebound.tasks.bases.generative import GenerativeTask, follows
 from rulebound.tasks.bases.lengths import LengthSettings
 from rulebound.tasks.task import TRAINING_SPLIT, RowRead, Split
 
@@ -80,3 +84,21 @@ class FileTask(GenerativeTask):
         readable = list(filter(self.can_read, inputs))
         answers = dict(zip(readable, self.predict(model, readable), strict=True))
         return [answers.get(text, "") for text in inputs]
+
+
+class PointerTask(FileTask):
+    """A file's task whose answer is written along a pointer into the input, and so may have any length."""
+
+    layout: PointerLayout
+    allows_empty_outputs = True
+
+    @property
+    def vocabulary(self) -> tuple[str, ...]:
+        return self.layout.vocabulary
+
+    def sample(self, random: Random, count: int) -> list[Example]:
+        return random.choices(self.rows, k=count)
+
+    def _scored(self, whole: Coordinates) -> Tensor:
+        answer = follows(whole.tokens == TURN)
+        return answer & ~follows(answer & (whole.tokens == self.closing_token))

@@ -1,4 +1,9 @@
-"""The ways to read a file's rows: as characters or words, cut into fields, under an answer of some width."""
+"""The ways to read a file's rows: as characters or words, cut into fields, under an answer of some width.
+
+Separators are symbols that nearly all inputs have equally often. The answer's width is some field's length plus a
+constant. A shorter answer is padded with a blank or with a *zero*: a symbol that is common inside outputs, but hardly
+ever at one end.
+"""
 
 import re
 from collections import Counter
@@ -13,25 +18,22 @@ from rulebound.errors import NoRuleError
 from rulebound.structure.example import Example
 from rulebound.structure.format import Answer, Field, Form, Format, Symbols, symbols_of
 
-MAX_FIELDS = 4
-MAX_SYMBOLS = 2048
-MAX_EXTRA = 3
-MAX_AFFIX = 8
-_NEARLY_ALL = 0.98
-_MAX_INSTRUCTION = 1000
+MAX_FIELDS = 4  # each field multiplies the sets of taps, and the columns of a tape
+MAX_SYMBOLS = 2048  # bounds the vocabulary; a token must also fit the low bits of a code in `Collisions`
+MAX_EXTRA = 3  # columns by which a padded answer may pass its field, as a last carry does
+MAX_AFFIX = 8  # the same for an answer that is always so much wider, as with a constant mark
+NEARLY_ALL = 0.98  # the share of rows that must have a form; the rest may be slips, and are named later
+_MAX_INSTRUCTION = 1000  # characters of a common beginning that are searched for whole words
 _SIDES = ("left", "right")
 
 
 class Reading(NamedTuple):
-    """A format with no alignment yet, and for each field the symbol that it seems to omit on each side.
+    """One way to read the rows."""
 
-    It `fits` if no output of any row is too long or too short for it.
-    """
-
-    format: Format
-    zeros: tuple[dict[str, str], ...]
+    format: Format  # with no alignment yet
+    zeros: tuple[dict[str, str], ...]  # for each field, the symbol that it seems to omit on each side
     pads_with_zero: bool
-    fits: bool
+    fits: bool  # no output of any row is too long or too short for it
 
 
 class _Cut(NamedTuple):
@@ -46,11 +48,11 @@ def find_readings(rows: Sequence[Example]) -> list[Reading]:
     readings: list[Reading] = []
     reasons = []
     output_modes: tuple[bool, ...] = (True, False) if any(" " in row.output for row in rows) else (False, True)
-    if sum(row.output != row.output.strip() for row in rows) > (1 - _NEARLY_ALL) * len(rows):
+    if sum(row.output != row.output.strip() for row in rows) > (1 - NEARLY_ALL) * len(rows):
         output_modes = (False,)  # as words, the outputs would lose the spaces around them
     for form, spaced in product(find_forms([row.input for row in rows]), output_modes):
         cut = _cut(form, spaced, rows)
-        if len(cut.outputs) < _NEARLY_ALL * len(rows) or (spaced and all(len(one) == 1 for one in cut.outputs)):
+        if len(cut.outputs) < NEARLY_ALL * len(rows) or (spaced and all(len(one) == 1 for one in cut.outputs)):
             continue
         try:
             readings += _readings(cut)
@@ -92,13 +94,15 @@ def _plain_forms(inputs: Sequence[str]) -> list[Form]:
         forms += _cut_at(_constant(inputs), inputs, spaced=True)
         forms.append(Form(spaced=True))
     forms += _cut_at(_constant(inputs), inputs, spaced=False)
-    return list(dict.fromkeys([*forms, *[Form(spaced=True)] * all(" " in text for text in inputs), Form()]))
+    if all(" " in text for text in inputs):
+        forms.append(Form(spaced=True))
+    return list(dict.fromkeys([*forms, Form()]))
 
 
 def _constant(rows: Sequence[Symbols]) -> set[str]:
     """The symbols that nearly all rows have equally often."""
     tallies = Counter(tally for row in rows for tally in Counter(row).items())
-    return {symbol for (symbol, _), count in tallies.items() if count >= _NEARLY_ALL * len(rows)}
+    return {symbol for (symbol, _), count in tallies.items() if count >= NEARLY_ALL * len(rows)}
 
 
 def _cut_at(marks: set[str], rows: Sequence[Symbols], spaced: bool) -> list[Form]:
@@ -111,7 +115,7 @@ def _cut_at(marks: set[str], rows: Sequence[Symbols], spaced: bool) -> list[Form
         runs = ((marked, glue.join(run)) for marked, run in groupby(row, marks.__contains__))
         shapes[tuple((run.strip() or run[0]) if marked else None for marked, run in runs)] += 1
     ((shape, count),) = shapes.most_common(1)
-    if count < _NEARLY_ALL * len(rows) or not 1 <= shape.count(None) <= MAX_FIELDS:
+    if count < NEARLY_ALL * len(rows) or not 1 <= shape.count(None) <= MAX_FIELDS:
         return []
     separators = tuple(mark for mark in shape[1:-1] if mark is not None)
     return [Form(prefix=shape[0] or "", separators=separators, suffix=shape[-1] or "", spaced=spaced)]
@@ -184,7 +188,7 @@ def _end_mark(outputs: Sequence[Symbols], pad_side: str) -> int:
 
 def _common_start(texts: Sequence[Symbols]) -> Symbols:
     """The symbols with which nearly all texts begin."""
-    ordered, spare = sorted(texts, key=tuple), int(len(texts) * (1 - _NEARLY_ALL) / 2)
+    ordered, spare = sorted(texts, key=tuple), int(len(texts) * (1 - NEARLY_ALL) / 2)
     pairs = zip(ordered[spare], ordered[-1 - spare], strict=False)
     return ordered[spare][: len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))]
 
@@ -214,21 +218,23 @@ def _widths(cut: _Cut, names: Sequence[str]) -> list[tuple[str, int, bool, bool]
     found: dict[tuple[bytes, bool], tuple[float, str, int, bool, bool]] = {}
     for name, measure in measures.items():
         excess = outputs - measure
-        extra = int(np.quantile(excess, _NEARLY_ALL, method="lower"))
+        extra = int(np.quantile(excess, NEARLY_ALL, method="lower"))
         # A rare final carry crowds into the next column. Wrong labels scatter, or mix with answers that are too short.
         while (excess == extra + 1).sum() > 2 * (excess > extra + 1).sum():
             extra += 1
         extra = max(extra, 1 - int(measure[measure > 0].min()))  # the shortest input has an answer too
         # A few outputs of another length are wrong labels or padded ones, and both readings are tried.
         usual = int(np.median(excess))
-        widths = [(usual, True)] * bool((excess == usual).mean() >= _NEARLY_ALL)
-        for size, filled in widths + [(extra, False)] * bool((excess != extra).any()):
+        widths = [(usual, True)] if (excess == usual).mean() >= NEARLY_ALL else []
+        if (excess != extra).any():
+            widths.append((extra, False))
+        for size, filled in widths:
             if -16 <= size <= (MAX_AFFIX if filled else MAX_EXTRA):
                 slack = float(np.abs(size - excess).mean())
                 fits = bool((excess == size if filled else excess <= size).all())
                 found.setdefault(((measure + size).tobytes(), filled), (slack, name, size, filled, fits))
     if not found:
-        excess = int(np.quantile(outputs - measures["longest"], _NEARLY_ALL, method="lower"))
+        excess = int(np.quantile(outputs - measures["longest"], NEARLY_ALL, method="lower"))
         raise NoRuleError(
             f"Outputs run up to {abs(excess)} symbols {'past' if excess > 0 else 'short of'} the longest field, so "
             f"they cannot be lined up with the input."

@@ -28,7 +28,7 @@ _SHORT = 4  # a field this short may be a special case, so the rows must show it
 _REPEATS, _FEW_REPEATS, _NEW_INSIDE = 20, 6, 0.0001
 
 _ALPHABETS = (string.ascii_lowercase, string.ascii_uppercase)
-_MOST_OF_AN_ALPHABET = 13
+_MOST_OF_AN_ALPHABET = 13  # with half of its letters, a field is taken to allow them all
 _RARE = 3  # where some letter stands no more often than this, another may be missing by chance
 
 Seen = TypeVar("Seen", bound=Hashable)

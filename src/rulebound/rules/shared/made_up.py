@@ -22,16 +22,16 @@ from rulebound.tasks.abilities import EnsembleTask
 _FEWEST_AT_A_PLACE = 10
 # Enough for a report to find a short one, and for splices of them to vary.
 _ENOUGH = 10
-_ROUNDS = 5
+_ROUNDS = 5  # of drawing; each runs the model, and a file that yields nothing by then has few possible inputs
 _LETTERS = re.compile(r"([^\W\d_]+)")
 
 
 class _Slot(NamedTuple):
-    """A symbol's sort, the number of its stretch of that sort within the input, and its offset in the stretch."""
+    """Where a symbol stands in an input."""
 
-    sort: str
-    stretch: int
-    offset: int
+    symbol_class: str
+    run: int  # the number of its run of symbols of one class
+    offset: int  # within that run
 
 
 def made_up_rows(task: FileTask, model: Transformer) -> list[Example]:
@@ -62,13 +62,13 @@ def _rounds(task: FileTask, random: Random) -> Iterator[list[str]]:
     for number in range(_ROUNDS):
         slots = [list(_slots(symbols, keeps_marks=number < 2)) for symbols in inputs]
         at_place: dict[_Slot, list[str]] = defaultdict(list)
-        of_sort: dict[str, list[str]] = defaultdict(list)
+        of_class: dict[str, list[str]] = defaultdict(list)
         for symbols, own in zip(inputs, slots, strict=True):
             for symbol, slot in zip(symbols, own, strict=True):
                 at_place[slot].append(symbol)
-                of_sort[slot.sort].append(symbol)
-        pools = {slot: own if len(own) >= _FEWEST_AT_A_PLACE else of_sort[slot.sort] for slot, own in at_place.items()}
-        yield ["".join(random.choice(pools[slot]) for slot in own) for own in slots]
+                of_class[slot.symbol_class].append(symbol)
+        pools = {slot: own for slot, own in at_place.items() if len(own) >= _FEWEST_AT_A_PLACE}
+        yield ["".join(random.choice(pools.get(slot, of_class[slot.symbol_class])) for slot in own) for own in slots]
 
 
 def _symbols(text: str, words: set[str]) -> list[str]:
@@ -80,7 +80,7 @@ def _symbols(text: str, words: set[str]) -> list[str]:
 
 
 def _slots(symbols: list[str], keeps_marks: bool) -> Iterator[_Slot]:
-    def sort(symbol: str) -> str:
+    def class_of(symbol: str) -> str:
         if symbol.isspace():
             return symbol
         if len(symbol) > 1:
@@ -93,8 +93,8 @@ def _slots(symbols: list[str], keeps_marks: bool) -> Iterator[_Slot]:
             return "capital" if symbol.isupper() else "letter"
         return symbol
 
-    for stretch, (kind, members) in enumerate(groupby(symbols, sort)):
-        yield from (_Slot(kind, stretch, offset) for offset, _ in enumerate(members))
+    for run, (kind, members) in enumerate(groupby(symbols, class_of)):
+        yield from (_Slot(kind, run, offset) for offset, _ in enumerate(members))
 
 
 def _answered(task: FileTask, model: Transformer, inputs: list[str]) -> Iterator[Example]:

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from rulebound.errors import quote
 from rulebound.structure.example import Example
 
-_LONGEST_NGRAM = 3  # characters, or words
-_LENGTHS = (*range(2, 16), *range(16, 64, 4), 64, 96, 128, 256)
-_ROWS = 5000
-_CHARACTERS = 300_000
+_LONGEST_NGRAM = 3  # characters or words; a longer trait shows in its parts
+_LENGTHS = (*range(2, 16), *range(16, 64, 4), 64, 96, 128, 256)  # few, since each is one more trait to try
+_ROWS = 5000  # are sampled, which gives a trait's share to about one point
+_CHARACTERS = 300_000  # the same bound for long rows
 _CHANCE = 0.001  # that mistakes show any of the traits so often
 _RATIO = 5  # slips are somewhat commoner in long rows and in hard ones, but not so many times
 

@@ -10,8 +10,8 @@ from rulebound.rules.shared.rule import QUESTIONS
 from rulebound.structure.example import Example
 from rulebound.structure.format import Form, Symbols
 
-MOST_QUESTIONS = 40
-_TRIES = 5000
+MOST_QUESTIONS = 40  # about as many as a person will answer by hand
+_TRIES = 5000  # many splices are too short or known already, and this ends the search for more
 
 
 def spliced(form: Form, fields: Sequence[Sequence[Symbols]], random: Random, longer: int = 0) -> Iterator[str]:

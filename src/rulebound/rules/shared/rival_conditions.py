@@ -13,7 +13,7 @@ ROWS_OF_A_LABEL = 20
 
 _FAILING_SHARE = 0.2  # of the other rows, or a test is no property of the answer but of the file
 _SAMPLE = 200  # rows that arguments are taken from
-_LONGEST_CONSTANT = 40
+_LONGEST_CONSTANT = 40  # characters; finding a common factor takes time for each
 _COUNTED_SYMBOLS = 4  # counts are compared only among so few symbols, as in formal languages
 _LONGEST_NUMBER = 30  # nobody compares longer numbers with a constant
 

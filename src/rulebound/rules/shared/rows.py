@@ -11,12 +11,12 @@ from rulebound.errors import NoRuleError, RuleboundError, quote
 from rulebound.structure.example import Example
 from rulebound.structure.format import Format, symbols_of
 
-MIN_ROWS = 20
-MAX_ROWS = 100_000
-MAX_SYMBOLS = 3_000_000
-MAX_ROW_CHARACTERS = 10_000
-_FEW_SLIPS = 2
-_FEW_LOOKS = 1000
+MIN_ROWS = 20  # some rule fits any fewer rows, so they are no evidence
+MAX_ROWS = 100_000  # that are searched and trained on, which bounds the time; the verdict checks all
+MAX_SYMBOLS = 3_000_000  # the same bound for long rows
+MAX_ROW_CHARACTERS = 10_000  # a longer row is more likely an unclosed quote than an example
+_FEW_SLIPS = 2  # more rows that lack a separator are a form of their own
+_FEW_LOOKS = 1000  # unreadable rows that are searched for slips, each against all the others
 
 
 def distinct_rows(examples: dict[int, Example], path: Path) -> list[Example]:
@@ -74,4 +74,4 @@ def _stray(format: Format, text: str, unreadable: Iterable[str]) -> str | None:
 
 def name_lines(lines: Sequence[int], limit: int = 60) -> str:
     more = f" and {len(lines) - limit:,} more" if len(lines) > limit else ""
-    return f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:limit]))}{more}"
+    return f"{'lines' if len(lines) > 1 else 'line'} {', '.join(map(str, lines[:limit]))}{more}"

@@ -1,42 +1,40 @@
-"""A transducer that may explain a file, and the verdict on the model that learns their trace."""
+"""A transducer that may explain a file, and the verdict on the model that learns its trace."""
 
-import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
 from random import Random
+from typing import Any
 
 import torch
 
-from rulebound.errors import RuleboundWarning
 from rulebound.nn.transformer import Transformer
-from rulebound.rules.shared.disputes import (
-    DISPUTES_IN_FULL,
-    disagreement,
-    find_disputes,
-    review_reason,
-    unreadable_reason,
-)
+from rulebound.rules.shared.disputes import RowCheck, review_reason, warn_of_skipped
 from rulebound.rules.shared.file_task import FileSettings
 from rulebound.rules.shared.forms import blind_spot
 from rulebound.rules.shared.lengths import BOUNDED
 from rulebound.rules.shared.questions import MOST_QUESTIONS, question_file, spliced
-from rulebound.rules.shared.rows import fingerprint, name_lines
+from rulebound.rules.shared.rows import fingerprint
 from rulebound.rules.shared.rule import Files, Finished, Request
-from rulebound.rules.shared.verdict import Dispute, Verdict
 from rulebound.rules.transducer.decoding import context_logits
 from rulebound.rules.transducer.rule import TransducerRule
-from rulebound.rules.transducer.search.inferred import LEAST_DEPTH, MAX_WEAK_ROW_SHARE, SPARE_LENGTH, InferredTransducer
+from rulebound.rules.transducer.search.inferred import LEAST_DEPTH, SPARE_LENGTH, InferredTransducer
 from rulebound.rules.transducer.search.rivals import find_rivals
-from rulebound.rules.transducer.search.support import MIN_SUPPORT
+from rulebound.rules.transducer.search.support import MAX_WEAK_ROW_SHARE, MIN_SUPPORT
 from rulebound.rules.transducer.stack_layout import layout_of
 from rulebound.rules.transducer.task import TRANSDUCER_TASK, TransducerTask
 from rulebound.rules.transducer.wording import describe_rule
 from rulebound.training.recipe import Recipe, bundled_recipe
 
-_SIZES = ((150, 128, 150), (500, 128, 300), (1500, 256, 500), (4000, 256, 900), (float("inf"), 512, 1500))
-"""For up to so many contexts, the width of the feed-forward layer and the steps."""
+# For up to so many contexts. The feed-forward layer has to hold them all by heart.
+_SIZES = {
+    150: {"model.feed_forward": 128, "training.steps": 150},
+    500: {"model.feed_forward": 128, "training.steps": 300},
+    1500: {"model.feed_forward": 256, "training.steps": 500},
+    4000: {"model.feed_forward": 256, "training.steps": 900},
+    float("inf"): {"model.feed_forward": 512, "training.steps": 1500},
+}
 
 
 class TransducerCandidate:
@@ -45,22 +43,14 @@ class TransducerCandidate:
         self.inferred = inferred
         layout = layout_of(inferred.rule)
         contexts = sum(1 for _ in layout.training_contexts())
-        feed_forward, steps = next(size for most, *size in _SIZES if contexts <= most)
-        found = {
-            "data.rows_sha256": fingerprint(request.rows),
-            "model.heads": len(layout.aims()),
-            "model.feed_forward": feed_forward,
-            "prior.aims": layout.aims(),
-            "training.steps": steps,
-        }
+        size = next(size for most, size in _SIZES.items() if contexts <= most)
+        aims = layout.aims()
+        found = {"data.rows_sha256": fingerprint(request.rows), "model.heads": len(aims), "prior.aims": aims, **size}
         self._recipe = bundled_recipe(TRANSDUCER_TASK).updated(found).updated(request.settings)
         task = self._task = TransducerTask(FileSettings.parse(self._recipe.data, "--set", "data."))
         task.layout, task.relations = layout, layout.relations()
         self.unreadable = [line for line, row in request.examples.items() if not task.can_read(row.input)]
-        self.skipped = self.unreadable * request.skip_bad_rows
-        if self.skipped:
-            message = f"{request.path}: skipped {name_lines(self.skipped)}, where the input has another form."
-            warnings.warn(message, RuleboundWarning, stacklevel=1)
+        warn_of_skipped(request, self.unreadable)
         task.rows = [row for row in request.rows if row not in inferred.unexplained]
 
     def task(self) -> TransducerTask:
@@ -70,14 +60,13 @@ class TransducerCandidate:
         return self._recipe
 
     def finish(self, model: Transformer) -> Finished:
-        inferred, rule = self.inferred, self.inferred.rule
-        disputes = find_disputes(self.request, self._task, model, self.skipped)
-        lines, rows = [dispute.line for dispute in disputes], len(self.request.examples) - len(self.skipped)
+        inferred = self.inferred
+        check = RowCheck.of(self.request, self._task, model, self.unreadable)
         evidence = TransducerRule.gather(self._task, grows=not inferred.bounded)
         if inferred.bounded:
             widths = tuple(replace(one, grows=False) for one in evidence.forms.widths)
             evidence = replace(evidence, forms=replace(evidence.forms, widths=widths))
-        verdict, reason = self._conclude(model, disputes, rows)
+        verdict, reason = self._conclude(model, check)
         questions: Files = {}
         if verdict == "ok":
             rivals = find_rivals(inferred, self.request.rows)
@@ -88,37 +77,23 @@ class TransducerCandidate:
         elif verdict == "unsure" and not inferred.settled:
             questions, sentence = question_file(self._questions(), self.request.rows)
             reason += sentence
-        content = {
-            "verdict": verdict,
-            "reason": reason,
-            "hypothesis": "machine",
-            "layout": describe_rule(rule),
-            "rows": rows,
-            "disputed": lines,
-            "disputes": disputes[:DISPUTES_IN_FULL],
-            "skipped": self.skipped,
-            "conflict": inferred.wrong,
-            "cover": 1 - inferred.support.weak_row_share,
-        }
-        return Finished(replace(evidence, verdict=verdict), Verdict.model_validate(content), questions)
+        figures = {"conflict": inferred.wrong, "cover": 1 - inferred.support.weak_row_share}
+        stated = check.verdict(verdict, reason, hypothesis="machine", layout=describe_rule(inferred.rule), **figures)
+        return Finished(replace(evidence, verdict=verdict), stated, questions)
 
-    def _conclude(self, model: Transformer, disputes: Sequence[Dispute], rows: int) -> tuple[str, str]:
-        disputed = [dispute.line for dispute in disputes]
-        inferred, support = self.inferred, self.inferred.support
-        contexts, targets = zip(*self._task.layout.training_contexts(), strict=True)
-        if missed := int(
-            (context_logits(model, self._task.layout, contexts).argmax(-1) != torch.tensor(targets)).sum()
-        ):
+    def _conclude(self, model: Transformer, check: RowCheck) -> tuple[str, str]:
+        inferred, support, layout = self.inferred, self.inferred.support, self._task.layout
+        contexts, targets = zip(*layout.training_contexts(), strict=True)
+        if missed := int((context_logits(model, layout, contexts).argmax(-1) != torch.tensor(targets)).sum()):
             return "unsure", (
                 f"A machine was found, but the model has not learned {missed:,} of its {len(targets):,} contexts. "
                 f"Raise --set training.steps from {self._recipe.training.steps:,}."
             )
-        if reason := unreadable_reason(disputed, rows, set(self.unreadable)) or review_reason(
-            self.request, disputes, rows
-        ):
+        if check.unreadable:
+            return "review", check.unreadable_reason
+        if reason := review_reason(self.request, check.disputes, check.rows):
             return "review", reason
-        noise = f"{disagreement(disputed, rows)} They were taken for mistakes. " if disputed else ""
-        fits = f"{noise}A machine fits {'the other' if disputed else f'all {rows:,}'} rows"
+        fits = f"{check.mistakes} A machine fits {check.fitted}"
         if inferred.grows:
             return "unsure", (
                 f"{fits}, but it was still growing at the longest ones, as it would for a rule that counts. If inputs "
@@ -140,10 +115,11 @@ class TransducerCandidate:
                 f"{fits}, but {support.weak_row_share:.0%} of them take an edge that the others do not confirm. "
                 f"Add inputs that take these edges."
             )
-        shown = BOUNDED
-        if not inferred.bounded and support.distinguishing_length <= 1:
+        if inferred.bounded:
+            shown = BOUNDED
+        elif support.distinguishing_length <= 1:
             shown = "It needs no long rows to tell its states apart."
-        elif not inferred.bounded:
+        else:
             shown = f"It had stopped growing at length {support.distinguishing_length} of {inferred.longest}."
         return "ok", f"{fits}, and the model has learned every step of it. {shown}{self._assumption()}"
 
@@ -183,15 +159,12 @@ class TransducerCandidate:
 
     def _weak(self, inputs: Iterator[str]) -> Iterator[str]:
         """Of these inputs, a few for each edge that is missing or that hardly any row takes; the shortest first."""
-        rule = self.inferred.rule
         asked: Counter[object] = Counter()
         for text in sorted(filter(self._task.can_read, dict.fromkeys(inputs)), key=len):
-            runs = [one.steps(rule.tape.columns(text)) for one in rule.passes]
-            weak: list[object] = [
-                (number, step.edge) for number, steps in enumerate(runs) for step in steps or ()
-                if not step.edge.sure or step.edge.rows < MIN_SUPPORT
-            ]  # fmt: skip
-            weak += [text] * (None in runs)
+            path = self.inferred.rule.path(text)
+            weak: set[Any] = {(at, edge) for at, edge in path.transitions if not edge.sure or edge.rows < MIN_SUPPORT}
+            if not path.is_whole:
+                weak.add(text)
             if any(asked[edge] < MIN_SUPPORT for edge in weak):
-                asked.update(set(weak))
+                asked.update(weak)
                 yield text

@@ -1,4 +1,4 @@
-"""Decoding a machine's trace in time that is linear and small: each context goes through the weights only once."""
+"""Decoding a transducer's trace in time that is linear and small: each context goes through the weights only once."""
 
 from collections.abc import Iterable, Sequence
 
@@ -11,7 +11,7 @@ from rulebound.nn.transformer import TokenEmbedder, Transformer, evaluating
 from rulebound.rules.transducer.trace_layout import Cell, Context, TraceLayout, Written
 from rulebound.structure.format import BOUNDARY
 
-_CONTEXTS_PER_BATCH = 4096
+_CONTEXTS_PER_BATCH = 4096  # bounds memory; a context is only a few tokens
 
 
 def why_not_by_contexts(model: Transformer, layout: TraceLayout) -> str | None:

@@ -10,19 +10,19 @@ from rulebound.rules.transducer.transducer import COPY, END, OTHER, Pass, Transd
 from rulebound.structure.format import Form
 
 
-def machine_values(
+def transducer_values(
     rule: Transducer, rivals: Sequence[Transducer] = (), templates: Mapping[int, tuple[Place, ...]] | None = None
 ) -> dict[str, Any]:
     return {
         "template": "transducer/module.py.jinja",
         "form": rule.tape,
-        "rule": _machine(rule),
-        "rivals": list(map(_machine, rivals)),
+        "rule": _values(rule),
+        "rivals": list(map(_values, rivals)),
         "templates": templates or {},
     }
 
 
-def _machine(rule: Transducer) -> dict[str, Any]:
+def _values(rule: Transducer) -> dict[str, Any]:
     return {
         "tape": rule.tape,
         "laying": rule.tape.model_dump(exclude=set(Form.model_fields)),
@@ -41,7 +41,7 @@ def _edges(one: Pass, stacked: bool) -> list[Code]:
         if edge.reads:
             reads = edge.reads if len(edge.reads) > 1 else edge.reads[0]
         target = None if edge.reads == END else edge.target
-        stack = (edge.top, Code("POP") if edge.pop else edge.push) * stacked
+        stack = (edge.top, Code("POP") if edge.pop else edge.push) if stacked else ()
         alike.setdefault((edge.state, edge.writes, target, support_of(edge), edge.pop, stack), []).append(reads)
     lines = []
     for (state, writes, target, support, _, stack), read in alike.items():

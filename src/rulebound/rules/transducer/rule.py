@@ -117,9 +117,9 @@ class TransducerRule(Rule):
 
     def python_source(self, model: Transformer, docstring: Sequence[Paragraph]) -> str:
         from rulebound.rules.shared.module_source import module_source  # only an export should pay for loading jinja2
-        from rulebound.rules.transducer.export import machine_values
+        from rulebound.rules.transducer.export import transducer_values
 
-        values = machine_values(self.transducer, self.rivals, self.templates)
+        values = transducer_values(self.transducer, self.rivals, self.templates)
         return module_source(values, docstring, doubt_of_verdict(self.verdict), self.forms, self.scope)
 
     def save(self) -> Stored:

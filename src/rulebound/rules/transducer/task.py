@@ -1,4 +1,4 @@
-"""The task of a file that a machine explains: to write that machine's trace."""
+"""The task of a file that a transducer explains: to write its trace."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rulebound.errors import RuleboundError, quote
 from rulebound.nn.transformer import ModelSettings, Transformer
-from rulebound.rules.shared.file_task import LONGEST_SHOWN, SHOWN_LENGTH, FileSettings, FileTask, tidied
+from rulebound.rules.shared.file_task import LONGEST_SHOWN, SHOWN_LENGTH, FileSettings, PointerTask, tidied
 from rulebound.rules.transducer.decoding import TraceDecoder, is_whole, why_not_by_contexts
 from rulebound.rules.transducer.trace_layout import Cell, TraceLayout, Walk, Written
 from rulebound.rules.transducer.transducer import EMPTY, Column
@@ -18,9 +18,7 @@ from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.example import Example
 from rulebound.structure.format import MALFORMED, MAX_TOKENS, Form, Symbols
 from rulebound.structure.layout import Layout
-from rulebound.structure.layouts.pointer import TURN
 from rulebound.structure.relation import Relation
-from rulebound.tasks.bases.generative import follows
 from rulebound.tasks.task import Batch, for_each
 
 TRANSDUCER_TASK = "machine"
@@ -29,19 +27,14 @@ _STEPS = ("columns", "encode", "read", "room", "write", "walks", "predict", "ans
 Columns = tuple[Column, ...]
 
 
-class TransducerTask(FileTask):
+class TransducerTask(PointerTask):
     """Write the trace of the machine that was inferred from a file of examples.
 
-    The model trains on the contexts of all the machine's edges. Its answers come from its weights alone.
+    The model trains on the contexts of all the transducer's edges. Its answers come from its weights alone.
     """
 
     settings_type = FileSettings
     layout: TraceLayout
-    allows_empty_outputs = True
-
-    @property
-    def vocabulary(self) -> tuple[str, ...]:
-        return self.layout.vocabulary
 
     def restore(self, layout: Layout, relations: Sequence[Relation], rows: Sequence[Example], place: str) -> None:
         if not isinstance(layout, TraceLayout):
@@ -54,15 +47,8 @@ class TransducerTask(FileTask):
             raise RuleboundError("model.layers: a machine is learned edge by edge, which needs a model of one layer.")
 
     def overridden_trace_step(self) -> str | None:
-        own = (
-            step
-            for step in _STEPS
-            if step in vars(self) or getattr(type(self), step) is not getattr(TransducerTask, step)
-        )
-        return next(own, None)
-
-    def sample(self, random: Random, count: int) -> list[Example]:
-        return random.choices(self.rows, k=count)
+        inherited = {step for step in _STEPS if getattr(type(self), step) is getattr(TransducerTask, step)}
+        return next((step for step in _STEPS if step in vars(self) or step not in inherited), None)
 
     def draw_batch(self, random: Random, count: int) -> Batch:
         coordinates, targets = self._training_contexts
@@ -75,8 +61,7 @@ class TransducerTask(FileTask):
         return self.layout.cut_out(contexts), torch.tensor(targets)
 
     def columns(self, text: str) -> Columns:
-        if len(text) * len(self.layout.rule.passes) > 4 * MAX_TOKENS or len(text) > MAX_TOKENS:
-            limit = min(MAX_TOKENS, 4 * MAX_TOKENS // len(self.layout.rule.passes))
+        if len(text) > (limit := min(MAX_TOKENS, 4 * MAX_TOKENS // len(self.layout.rule.passes))):
             raise RuleboundError(f"{quote(text)} exceeds this model's limit of {limit:,} symbols.")
         return tuple(self.layout.rule.tape.columns(tidied(text)))
 
@@ -91,10 +76,6 @@ class TransducerTask(FileTask):
         if (trace := self.layout.trace(shape)) is None:
             raise RuleboundError(f"the machine has no edge for a step of {quote(example.input)}.")
         return trace
-
-    def _scored(self, whole: Coordinates) -> Tensor:
-        answer = follows(whole.tokens == TURN)
-        return answer & ~follows(answer & (whole.tokens == self.closing_token))
 
     def read(self, written: list[int], shape: Columns) -> str:
         return _answer(self._follow(written, shape))
@@ -139,7 +120,9 @@ class TransducerTask(FileTask):
             if 0 < pointer <= len(columns):
                 symbols = " with ".join(quote(symbol) if symbol else "a blank" for symbol in columns[pointer - 1])
                 what = f"{symbols} (at place {pointer:,})"
-            where = f"state {state or 0}" + f" of pass {number + 1}" * (len(self.layout.rule.passes) > 1)
+            where = f"state {state or 0}"
+            if len(self.layout.rule.passes) > 1:
+                where += f" of pass {number + 1}"
             if store := self.layout.rule.passes[number].store:
                 where += f" with {show_top(store, self.layout.states[cell[-1]].push or EMPTY)}"
             if edge is not None and edge.rows:

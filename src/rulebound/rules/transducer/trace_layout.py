@@ -1,4 +1,4 @@
-"""The layout in which a model writes down a machine's run, and the way between text and its tokens.
+"""The layout in which a model writes down a transducer's run, and the way between text and its tokens.
 
 At each step the model writes that step's symbols, and then a token for the next state, which moves the pointer on. Each
 pass has a token of its own that sends the pointer to its start; for the first pass that is `=`. So the next token
@@ -59,8 +59,12 @@ class State(NamedTuple):
 
     @property
     def name(self) -> str:
-        state = "" if self.state is None else f", state {self.state}"
-        return f"<pass {self.pass_number + 1}{state}{f', push {self.push}' if self.push else ', pop' * self.pop}>"
+        parts = [f"pass {self.pass_number + 1}"]
+        if self.state is not None:
+            parts.append(f"state {self.state}")
+        if self.push or self.pop:
+            parts.append(f"push {self.push}" if self.push else "pop")
+        return f"<{', '.join(parts)}>"
 
 
 @register("trace")

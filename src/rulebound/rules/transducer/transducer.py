@@ -1,4 +1,4 @@
-"""A rule with hidden state, as data: passes of machines over a tape of the input's symbols."""
+"""A rule with hidden state, as data: passes of finite-state transducers over a tape of the input's symbols."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -11,13 +11,13 @@ from rulebound.settings import Settings
 from rulebound.structure.format import Form, Symbols, symbols_of, text_of
 
 Column = tuple[str, ...]
-"""What a machine reads at one step: a symbol of each field."""
+"""What a pass reads at one step: a symbol of each field."""
 
 BLANK = ""
 """What a field has in a column that it does not reach."""
 
 END: Column = ()
-"""What a machine reads after the last column."""
+"""What a pass reads after the last column."""
 
 OTHER = None
 """As what an edge reads: any symbol that has no edge of its own in that state."""
@@ -28,9 +28,9 @@ COPY = None
 EMPTY = ""
 """What is on top of an empty stack. A counter is a stack of names for its value, such as `> 0` or `-1`."""
 
-MAX_STATES = 128
-MAX_PASSES = 64
-MAX_PARTS = 3
+MAX_STATES = 128  # bounds the search and the model's vocabulary, and holds a sum modulo 11 with a period of 11
+MAX_PASSES = 64  # sorting takes one for each symbol, so this holds both cases of the letters and the digits
+MAX_PARTS = 3  # as in the best of three copies; the search tries no more
 
 
 class Tape(Form):
@@ -116,23 +116,27 @@ class Tape(Form):
 
 
 class Edge(NamedTuple):
-    """In `state`, reading a column, `OTHER` or `END`: write these symbols and go to `target`, which `END` ignores.
-
-    So many `rows` of the file take it. It is `sure` if they also rule out every other target. An edge that no row takes
-    is a guess, made from edges like it.
-
-    In a pass with a store, an edge may ask for a `top` of the stack, and may `push` onto it or `pop` it.
-    """
+    """In `state`, reading a column, `OTHER` or `END`: write these symbols and go to `target`."""
 
     state: int
     reads: Column | None
     writes: tuple[str | None, ...]
-    target: int
-    rows: int = 0
-    sure: bool = False
-    top: str | None = None
+    target: int  # `END` ignores it
+    rows: int = 0  # of the file that take it; with none it is a guess, made from edges like it
+    sure: bool = False  # those rows rule out every other target
+    top: str | None = None  # with a store: what it asks to be on top
     push: str | None = None
     pop: bool = False
+
+
+Transition = tuple[int, Edge]  # with the number of its pass
+
+
+class Path(NamedTuple):
+    """The edges that an input takes."""
+
+    transitions: set[Transition]
+    is_whole: bool  # otherwise some pass lacks an edge, and is left out
 
 
 class Step(NamedTuple):
@@ -249,6 +253,10 @@ class Transducer(Settings):
     def needs(self) -> str | None:
         """What the rule needs that no finite machine has, in a few words."""
         return f"a {self.store}" if self.store else "its input cut into equal parts" if self.tape.parts > 1 else None
+
+    def path(self, text: str) -> Path:
+        runs = [one.steps(self.tape.columns(text)) for one in self.passes]
+        return Path({(number, step.edge) for number, run in enumerate(runs) for step in run or ()}, None not in runs)
 
     def answer(self, text: str) -> str | None:
         """The rule's answer, or None if it has no edge for this input. A model's answers never come from here."""

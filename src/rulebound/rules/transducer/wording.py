@@ -7,8 +7,8 @@ from rulebound.errors import quote
 from rulebound.rules.transducer.transducer import BLANK, END, Column, Edge, Pass, Tape, Transducer
 from rulebound.structure.format import text_of
 
-_SHORTEST_RANGE = 3
-_LISTED = 60
+_SHORTEST_RANGE = 3  # two symbols are no shorter as a range than as a list
+_LISTED = 60  # characters of a list within a sentence, which keeps it to about two lines
 
 
 def describe_rule(rule: Transducer) -> list[str]:
@@ -18,12 +18,8 @@ def describe_rule(rule: Transducer) -> list[str]:
     if len(passes) == 1:
         return [_describe_tape(rule.tape), f"The answer is {passes[0]}.", *stores]
     parts = (f"{number}. {words[0].upper()}{words[1:]}." for number, words in enumerate(passes, 1))
-    return [
-        _describe_tape(rule.tape),
-        f"The answer joins {len(passes)} parts, each written by one pass:",
-        *parts,
-        *stores,
-    ]
+    joins = f"The answer joins {len(passes)} parts, each written by one pass:"
+    return [_describe_tape(rule.tape), joins, *parts, *stores]
 
 
 def describe_pass(one: Pass, spaced: bool) -> str:
@@ -32,19 +28,20 @@ def describe_pass(one: Pass, spaced: bool) -> str:
     if one.picks:
         return f"a copy of {one.picks}"
     way = "left to right" if one.direction == "forwards" else "right to left"
-    writes_early = any(edge.writes and edge.reads != END for edge in one.edges)
-    turned = ". What a step writes goes in front of what is there already" * (one.turned and writes_early)
-    if one.drops is not None:
-        side = "start" if one.turned else "end"
-        turned += f". Every {quote(one.drops)} at its {side} is stripped{', unless nothing else is left' * one.least}"
     if one.store:
-        states = f" and {one.states} states" * (one.states > 1)
-        return f"written by a machine with a {one.store}{states} that reads from {way}{turned}"
-    if one.states == 1:
-        return f"written by a machine without memory that reads from {way}{turned}"
-    return (
-        f"written by a machine that reads from {way} and remembers only which of {one.states} states it is in{turned}"
-    )
+        states = f" and {one.states} states" if one.states > 1 else ""
+        words = f"written by a machine with a {one.store}{states} that reads from {way}"
+    elif one.states == 1:
+        words = f"written by a machine without memory that reads from {way}"
+    else:
+        words = f"written by a machine that reads from {way} and remembers only which of {one.states} states it is in"
+    if one.turned and any(edge.writes and edge.reads != END for edge in one.edges):
+        words += ". What a step writes goes in front of what is there already"
+    if one.drops is not None:
+        words += f". Every {quote(one.drops)} at its {'start' if one.turned else 'end'} is stripped"
+        if one.least:
+            words += ", unless nothing else is left"
+    return words
 
 
 def _describe_store(one: Pass) -> str:
@@ -58,7 +55,7 @@ def _describe_store(one: Pass) -> str:
             f"and pops it."
         )
     marks = "0, 1 and -1" if any(edge.push in ("1", "-1") for edge in one.edges) else "zero"
-    floor = ", but not below zero" * all(_is_positive(edge.push) for edge in one.edges if edge.push)
+    floor = ", but not below zero" if all(_is_positive(edge.push) for edge in one.edges if edge.push) else ""
     return (
         f"The counter starts at zero, goes up at {symbols('count up')} and down at {symbols('count down')}{floor}. The "
         f"machine sees only how it compares with {marks}."
@@ -116,7 +113,8 @@ def shortened(items: Sequence[str], limit: int) -> str:
     count = 1
     while count < len(items) and len(", ".join(items[: count + 1])) <= limit:
         count += 1
-    return ", ".join(items[:count]) + f" and {len(items) - count:,} more" * (count < len(items))
+    shown = ", ".join(items[:count])
+    return f"{shown} and {len(items) - count:,} more" if count < len(items) else shown
 
 
 def _run_key(index: int, column: Column) -> tuple[Column, int | None]:
@@ -127,18 +125,18 @@ def _run_key(index: int, column: Column) -> tuple[Column, int | None]:
 def _describe_tape(tape: Tape) -> str:
     unit = "word" if tape.spaced else "character"
     if not tape.separators:
-        around = f" It has the form {quote(tape.form)}, and only a is read." * bool(tape.prefix or tape.suffix)
+        around = f" It has the form {quote(tape.form)}, and only a is read." if tape.prefix or tape.suffix else ""
         if tape.parts == 1:
             return f"The input is read one {unit} at a time.{around}"
         spare = "in the middle" if tape.middle else "at the end"
+        folded = ", the second back to front," if tape.folded else ""
         return (
-            f"The input is cut into {tape.parts} equal parts. They are written under each other"
-            f"{', the second back to front,' * tape.folded} and read one column of {unit}s at a time. What is left "
-            f"over {spare} is added to the first.{around}"
+            f"The input is cut into {tape.parts} equal parts. They are written under each other{folded} and read one "
+            f"column of {unit}s at a time. What is left over {spare} is added to the first.{around}"
         )
     lined = f"flush {tape.align}" if tape.anchor is None else f"lined up at {quote(tape.anchor)}"
-    padding = f" and filled up with {quote(tape.pad)}" * bool(tape.pad)
-    order = " The order within a column does not matter, so it is sorted." * tape.unordered
+    padding = f" and filled up with {quote(tape.pad)}" if tape.pad else ""
+    order = " The order within a column does not matter, so it is sorted." if tape.unordered else ""
     return (
         f"Inputs have the form {quote(tape.form)}. The fields are written under each other, {lined}{padding}, and "
         f"read one column of {unit}s at a time.{order}"

@@ -7,19 +7,19 @@ to a few states, like a carry. The rows can settle every edge of that transducer
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from rulebound.rules.transducer.search.coding import Pair
-from rulebound.rules.transducer.search.inferred import MAX_WEAK_ROW_SHARE, SPARE_LENGTH
+from rulebound.rules.shared.lengths import LONG_ROWS
+from rulebound.rules.transducer.search.coding import Pair, code_pair
+from rulebound.rules.transducer.search.inferred import SPARE_LENGTH
 from rulebound.rules.transducer.search.merging import StateMerger, run_table
 from rulebound.rules.transducer.search.support import edge_support
 from rulebound.rules.transducer.transducer import BLANK, END, Column, Pass
 from rulebound.rules.window.plan import Plan
 from rulebound.structure.example import Example
 
-_WORK = 400_000
-_MOST_STATES = 12
-_SYMBOLS = 30_000
-_LONG_ROWS = 20
-_ENOUGH_COVER = 0.999
+_WORK = 400_000  # steps of merging; every window that is `ok` may pay this, so it is kept small
+_MOST_STATES = 12  # holds the carry of a product with one digit; larger ones are seldom settled
+_SYMBOLS = 30_000  # of rows that it is inferred from; all rows check it
+_ENOUGH_COVER = 0.999  # a table with more already answers most inputs of a few hundred symbols
 
 
 def window_as_transducer(plan: Plan, rows: Sequence[Example], cover: float) -> Pass | None:
@@ -34,18 +34,13 @@ def window_as_transducer(plan: Plan, rows: Sequence[Example], cover: float) -> P
     pairs = [_coded(plan, row, codes) for row in rows]
     first = pairs[: max(1, _SYMBOLS * len(pairs) // sum(len(tape) for tape, _ in pairs))]
     merger = StateMerger(first)
-    while not merger.done:
-        if merger.failed or merger.work > _WORK or len(merger.edges) > _MOST_STATES:
-            return None
-        merger.advance()
+    merger.run(_MOST_STATES, max_work=_WORK + 1)
+    if not merger.done:
+        return None
     table = merger.table()
     edges, support = edge_support(table, first, list(codes), least=1)
-    longest = sorted(len(tape) for tape, _ in first)[-min(_LONG_ROWS, len(first))]
-    settled = (
-        not support.unsupported_states
-        and support.weak_row_share <= MAX_WEAK_ROW_SHARE
-        and support.distinguishing_length <= longest - SPARE_LENGTH
-    )
+    longest = sorted(len(tape) for tape, _ in first)[-min(LONG_ROWS, len(first))]
+    settled = support.suffices and support.distinguishing_length <= longest - SPARE_LENGTH
     sure = tuple(edge for edge in edges if edge.sure)
     in_step = all(len(edge.writes) == (plan.answer.extra if edge.reads == END else 1) for edge in sure)
     if not settled or not in_step or any(run_table(table, 0, tape) not in (None, output) for tape, output in pairs):
@@ -70,6 +65,4 @@ def _coded(plan: Plan, row: Example, codes: dict[Column, str]) -> Pair:
         part if plan.runs_with_answer(field) else part[::-1] for field, part in zip(plan.fields, fields, strict=True)
     )
     answer = plan.encode_answer(row.output, plan.width(list(map(len, fields))))
-    sides = zip_longest(*parts, fillvalue=BLANK), zip(map(plan.vocabulary.__getitem__, answer))
-    tape, output = ("".join([codes.setdefault(one, chr(len(codes))) for one in side]) for side in sides)
-    return tape, output
+    return code_pair(zip_longest(*parts, fillvalue=BLANK), map(plan.vocabulary.__getitem__, answer), codes)

@@ -1,7 +1,10 @@
-"""A window of nearby symbols that may explain a file, and the twin model that tests it."""
+"""A window of nearby symbols that may explain a file, and the twin model that tests it.
+
+Each tap becomes a relation of a hardened prior, in one layer. The twin leaves out a tenth of the rows, and trains up to
+three times as long if some fail. The run's model trains on all rows, from another seed. Both must agree on long inputs.
+"""
 
 import sys
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -11,22 +14,15 @@ from typing import NamedTuple, Self
 
 import torch
 
-from rulebound.errors import NoRuleError, RuleboundWarning, quote
+from rulebound.errors import NoRuleError, quote
 from rulebound.nn.transformer import Transformer
-from rulebound.rules.shared.disputes import (
-    DISPUTES_IN_FULL,
-    disagreement,
-    find_disputes,
-    review_reason,
-    unreadable_reason,
-)
+from rulebound.rules.shared.disputes import RowCheck, disagreement, review_reason, warn_of_skipped
 from rulebound.rules.shared.file_task import FileSettings
 from rulebound.rules.shared.forms import blind_spot
-from rulebound.rules.shared.lengths import BOUNDED, looks_bounded
+from rulebound.rules.shared.lengths import BOUNDED, LONG_ROWS, looks_bounded
 from rulebound.rules.shared.questions import question_file, spliced
-from rulebound.rules.shared.rows import fingerprint, name_lines, unreadable_lines
+from rulebound.rules.shared.rows import fingerprint, unreadable_lines
 from rulebound.rules.shared.rule import LAYOUT, Files, Finished, Request
-from rulebound.rules.shared.verdict import Dispute, Verdict
 from rulebound.rules.transducer.search.inferred import InferredTransducer
 from rulebound.rules.window import twin_inputs
 from rulebound.rules.window.as_transducer import window_as_transducer
@@ -41,19 +37,18 @@ from rulebound.training.loop import Trainer
 from rulebound.training.pool import collect_contexts
 from rulebound.training.recipe import Recipe
 
-MIN_HELD_OUT = 0.95
-MIN_ROWS = 100
-FULL_COVER = 0.95
-_COMPARED = 50
-_LONGEST_QUESTION = 40
-_HELD_OUT_ROWS = 2000
-_PRACTICE_ROWS = 5000
-_MOST_STEPS = 1200
-_LONG_ROWS = 20
-_ROOM = 0.92  # with less, the held-out rows would fail anyway
-_NEW_CONTEXTS = 100
-_PER_DISAGREEMENT = 2000
-"""Twins that differ in some new contexts may also be wrong alike in others, so each difference asks for many more."""
+MIN_HELD_OUT = 0.95  # of held-out rows that the twin must get right; a few wrong labels may be among them
+MIN_ROWS = 100  # with fewer, too few contexts recur to tell one layout from another
+FULL_COVER = 0.95  # with so many contexts recurring, the rows themselves would contradict a wrong window
+_COMPARED = 50  # long inputs held against a transducer; a window that is only nearly right fails on almost each
+_LONGEST_QUESTION = 40  # symbols in a field that a person may still be asked to answer
+_HELD_OUT_ROWS = 2000  # at most; they measure an error well below MIN_HELD_OUT's, and more only cost time
+_PRACTICE_ROWS = 5000  # a sample of the training rows that is quick to answer
+_STEPS = {200: 200, 1000: 400, 18_000: 600}  # for fewer contexts than each key; a sum of two numbers has about 20,000
+_MOST_STEPS = 1200  # for larger tables and second tries, which bounds the wait
+_ROOM = 0.92  # of the rows must fit a given layout; with less, the held-out rows would fail anyway
+_NEW_CONTEXTS = 100  # twins that agree in so many contexts which no row has do more than memorise
+_PER_DISAGREEMENT = 2000  # twins that differ in some new contexts may be wrong alike in others, so each asks for more
 
 
 class _Probe(NamedTuple):
@@ -80,21 +75,17 @@ class WindowCandidate:
         self.plan, self.score, _, self.symmetric = scored
         if given is None:
             self._check_conflict(scored)
-        unreadable = unreadable_lines(self.plan, request.examples, request.path, request.skip_bad_rows)
-        self.skipped = unreadable * request.skip_bad_rows
+        self.unreadable = unreadable_lines(self.plan, request.examples, request.path, request.skip_bad_rows)
         self._check_conflict(scored)
-        if self.skipped:
-            message = f"{request.path}: skipped {name_lines(self.skipped)}, where the input has another form."
-            warnings.warn(message, RuleboundWarning, stacklevel=1)
-        bad = {request.examples[line] for line in unreadable}
+        warn_of_skipped(request, self.unreadable)
+        bad = {request.examples[line] for line in self.unreadable}
         self.rows = [row for row in rows if row not in bad]
-        self.unreadable = set(unreadable)
         self.reader = self._task(request.recipe, self.rows)
 
     @property
     def fits_all(self) -> bool:
         """Whether no row contradicts the window, and the rows have the lengths that could vouch for it."""
-        readable = len(self.unreadable) == len(self.skipped)
+        readable = self.request.skip_bad_rows or not self.unreadable
         return readable and not self.score.conflict and not self._gap and self._fitting(self.rows) == self.rows
 
     def trained(self) -> Self:
@@ -125,13 +116,17 @@ class WindowCandidate:
         if self._too_short:
             return (
                 f"The rule's window is {self.plan.span} wide, and the examples are too short to show that it looks no "
-                f"further. Add at least {_LONG_ROWS} with {self._long} or more symbols in a field."
+                f"further. Add at least {LONG_ROWS} with {self._long} or more symbols in a field."
             )
         return self._one_length
 
     @property
+    def _twin_is_sound(self) -> bool:
+        return self.noisy or self.held_out == 1
+
+    @property
     def _too_short(self) -> bool:
-        return sum(self._length(row) >= self._long for row in self.rows) < _LONG_ROWS
+        return sum(self._length(row) >= self._long for row in self.rows) < LONG_ROWS
 
     @property
     def _has_bounded_fields(self) -> bool:
@@ -143,10 +138,10 @@ class WindowCandidate:
         if self.plan.answer.extra < 0:
             widths = Counter(self.plan.width(list(map(len, self.plan.read(row.input)))) for row in self.rows)
             ((width, count),) = widths.most_common(1)
-            if len(self.rows) - count < _LONG_ROWS:
+            if len(self.rows) - count < LONG_ROWS:
                 return (
                     f"The inputs have one length, so they do not show whether an answer keeps {width} of their symbols "
-                    f"or drops {-self.plan.answer.extra}. Add at least {_LONG_ROWS} of other lengths."
+                    f"or drops {-self.plan.answer.extra}. Add at least {LONG_ROWS} of other lengths."
                 )
         return None
 
@@ -154,8 +149,7 @@ class WindowCandidate:
         """Short inputs on which the two models differ, and then inputs that are longer than the rows."""
         random = Random(f"questions/{self.request.seed}")
         answered = self._answered(model, twin_inputs.short_inputs(self.plan, self.rows, random))
-        theirs = self.reader.predict(self.twin, [row.input for row in answered])
-        yield from (row.input for row, answer in zip(answered, theirs, strict=True) if row.output != answer)
+        yield from self._disagreements(answered)
         fields = [self.plan.read(row.input) for row in self.rows[:_PRACTICE_ROWS]]
         longest = min(_LONGEST_QUESTION, max(map(self._length, self.rows)))
         yield from spliced(self.plan, fields, random, max(self._long, longest + 1))
@@ -184,7 +178,7 @@ class WindowCandidate:
             )
         self.noisy = self.score.conflict > 0 or len(rest) < len(self.rows) - count
         windows = len(collect_contexts(self.reader, rest, blind=True).targets)
-        steps = 200 if windows < 200 else 400 if windows < 1000 else 600 if windows < 18_000 else _MOST_STEPS
+        steps = next((steps for fewer, steps in _STEPS.items() if windows < fewer), _MOST_STEPS)
         probe = self._probe(self._recipe(steps), rest, held_out)
         longer = self._recipe(min(3 * steps, _MOST_STEPS))
         if longer != probe.recipe and probe.held_out >= 0.5 and self._lacks_practice(probe, rest):
@@ -234,7 +228,7 @@ class WindowCandidate:
             "model.heads": len(aims),
             "prior.aims": aims,
             "training.steps": steps,
-            "training.tolerance": 0.1 * self.noisy,
+            "training.tolerance": 0.1 if self.noisy else 0.0,
         }
         return self.request.recipe.updated(found).updated(self.request.settings)
 
@@ -252,19 +246,17 @@ class WindowCandidate:
 
     @torch.no_grad()
     def finish(self, model: Transformer) -> Finished:
-        disputes = find_disputes(self.request, self.reader, model, self.skipped)
-        disputed = {Example(dispute.input, dispute.output) for dispute in disputes}
+        check = RowCheck.of(self.request, self.reader, model, self.unreadable)
+        disputed = {Example(dispute.input, dispute.output) for dispute in check.disputes}
         rows_believed = [row for row in self.rows if row not in disputed] or self._fitting(self.rows)
         sizes = {"span": self.plan.span, "long": self._long}
         rule = WindowRule.gather(self.task(), plan_taps(self.plan), rows_believed, self.twin, **sizes)
         agreement, rule = self._compare_twins(model, rule, rows_believed)
-        rows = len(self.request.examples) - len(self.skipped)
-        lines = [dispute.line for dispute in disputes]
-        bounded = (self._too_short or agreement < 1) and self._has_bounded_fields and self.held_out >= 1 - self.noisy
+        bounded = (self._too_short or agreement < 1) and self._has_bounded_fields and self._twin_is_sound
         if bounded:
             sizes["long"] = sys.maxsize  # no row vouches for a longer one
             rule = WindowRule.gather(self.reader, plan_taps(self.plan), rows_believed, self.twin, **sizes)
-        verdict, reason = self._conclude(disputes, rows, agreement, bounded)
+        verdict, reason = self._conclude(check, agreement, bounded)
         questions: Files = {}
         if verdict == "ok":
             reason += f" {blind_spot(rule.forms)}"
@@ -273,20 +265,9 @@ class WindowCandidate:
         elif verdict == "unsure":
             questions, sentence = question_file(self._questions(model), self.request.rows)
             reason += sentence
-        content = {
-            "verdict": verdict,
-            "reason": reason,
-            "layout": self.plan.describe(),
-            "rows": rows,
-            "disputed": lines,
-            "disputes": disputes[:DISPUTES_IN_FULL],
-            "skipped": self.skipped,
-            **self.score._asdict(),
-            "held_out": self.held_out,
-            "twin_agreement": agreement,
-        }
-        files = {LAYOUT: self.plan.to_toml(), **questions}
-        return Finished(replace(rule, verdict=verdict), Verdict.model_validate(content), files)
+        figures = {**self.score._asdict(), "held_out": self.held_out, "twin_agreement": agreement}
+        stated = check.verdict(verdict, reason, layout=self.plan.describe(), **figures)
+        return Finished(replace(rule, verdict=verdict), stated, {LAYOUT: self.plan.to_toml(), **questions})
 
     def _compare_twins(self, model: Transformer, rule: WindowRule, rows: Sequence[Example]) -> tuple[float, WindowRule]:
         """The share of long inputs on which the twin agrees, and the evidence with what that shows."""
@@ -294,14 +275,12 @@ class WindowCandidate:
         middles = twin_inputs.long_inputs(self.plan, rows, random)
         long = self._answered(model, middles)
         long += self._usual(rule, self._answered(model, twin_inputs.varied_inputs(self.plan, rows, middles, random)))
-        agreement = 1 - self._disagreements(long) / len(long)
-        if agreement < 1 or self.held_out < 1 - self.noisy:
+        agreement = 1 - len(self._disagreements(long)) / len(long)
+        if agreement < 1 or not self._twin_is_sound:
             return agreement, rule
         short = self._usual(rule, self._answered(model, twin_inputs.short_inputs(self.plan, rows, random)))
-        new = rule.new_contexts(long + short)
-        return agreement, replace(
-            rule, generalises=new >= _NEW_CONTEXTS + _PER_DISAGREEMENT * self._disagreements(short)
-        )
+        needed = _NEW_CONTEXTS + _PER_DISAGREEMENT * len(self._disagreements(short))
+        return agreement, replace(rule, generalises=rule.new_contexts(long + short) >= needed)
 
     def _answered(self, model: Transformer, inputs: Sequence[str]) -> list[Example]:
         readable = list(filter(self.reader.can_read, inputs))
@@ -311,39 +290,34 @@ class WindowCandidate:
         doubts = rule.strangeness(answered)
         return [row for row, doubt in zip(answered, doubts, strict=True) if doubt is None]
 
-    def _disagreements(self, answered: list[Example]) -> int:
+    def _disagreements(self, answered: list[Example]) -> list[str]:
+        """The inputs that the twin answers differently."""
         theirs = self.reader.predict(self.twin, [row.input for row in answered])
-        return sum(row.output != answer for row, answer in zip(answered, theirs, strict=True))
+        return [row.input for row, answer in zip(answered, theirs, strict=True) if row.output != answer]
 
-    def _conclude(self, disputes: Sequence[Dispute], rows: int, agreement: float, bounded: bool) -> tuple[str, str]:
-        disputed = [dispute.line for dispute in disputes]
-        disagree = disagreement(disputed, rows)
-        if reason := unreadable_reason(disputed, rows, self.unreadable):
-            return "review", reason
-        if disputed and not self.noisy and agreement < 1:
+    def _conclude(self, check: RowCheck, agreement: float, bounded: bool) -> tuple[str, str]:
+        if check.unreadable:
+            return "review", check.unreadable_reason
+        if check.disputes and not self.noisy and agreement < 1:
             return "unsure", (
-                f"No rows contradict each other, but the rule was not learned exactly: {disagree} Two models disagree "
-                f"on {1 - agreement:.1%} of long inputs. Add examples, or raise --set training.steps."
+                f"No rows contradict each other, but the rule was not learned exactly: "
+                f"{disagreement(check.disputes, check.rows)} Two models disagree on {1 - agreement:.1%} of long "
+                f"inputs. Add examples, or raise --set training.steps."
             )
         practice = (
             "No rows contradict each other, so the model may only lack practice: add rows like these, or raise --set "
             "training.steps. "
         )
-        if reason := review_reason(self.request, disputes, rows, practice * (not self.noisy)):
+        if reason := review_reason(self.request, check.disputes, check.rows, "" if self.noisy else practice):
             return "review", reason
-        noise = f" {disagree} They were taken for mistakes." if disputed else ""
-        fit = "the other rows" if disputed else f"all {rows:,} rows"
         if gap := self._one_length if bounded else self._gap:
-            return "unsure", gap + noise
+            return "unsure", f"{gap} {check.mistakes}".strip()
+        reproduces = f"{check.mistakes} The model reproduces {check.fitted}"
         if bounded:
-            return "ok", f"{noise} The model reproduces {fit}. {BOUNDED}".strip()
+            return "ok", f"{reproduces}. {BOUNDED}"
         if agreement < 1:
             return "unsure", (
                 f"Two models that fit your file disagree on {1 - agreement:.1%} of inputs of length "
-                f"{twin_inputs.LENGTH:,}. Add more and longer examples.{noise}"
-            )
-        length = twin_inputs.LENGTH
-        return (
-            "ok",
-            f"{noise} The model reproduces {fit}, and two models agree at length {length:,}.".strip(),
-        )
+                f"{twin_inputs.LENGTH:,}. Add more and longer examples. {check.mistakes}"
+            ).strip()
+        return "ok", f"{reproduces}, and two models agree at length {twin_inputs.LENGTH:,}."

@@ -10,14 +10,14 @@ from rulebound.rules.window.taps import AnswerSymbols
 from rulebound.structure.example import Example
 from rulebound.structure.format import Format
 
-_TARGET_BITS = np.uint64(12)
+_TARGET_BITS = np.uint64(12)  # hold any token of a vocabulary within MAX_SYMBOLS
 
 
 class Score(NamedTuple):
-    """`cover` is the share of answer symbols whose surroundings occur again, and `conflict` how often those differ."""
+    """How well some taps determine the answer symbols."""
 
-    conflict: float
-    cover: float
+    conflict: float  # how often two symbols with equal surroundings differ
+    cover: float  # the share of symbols whose surroundings occur again
 
 
 class Collisions(AnswerSymbols):

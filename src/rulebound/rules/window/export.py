@@ -25,7 +25,7 @@ _MAY_DIFFER = {
 _ENDS = {"from_start": "first", "from_end": "last"}
 _FIELD_KEYS = ("name", "symbols", "spaces", "align", "mirrored", "pad", "pad_side", "size", "may_be_empty")
 _ANSWER_KEYS = {"direction", "width_of", "extra", "pad", "pad_side", "least", "scratchpad", "symbols", "spaced"}
-_LINE = 96
+_LINE = 96  # characters of base64, which fit a module's line with their indent and quotes
 
 
 def window_values(model: Transformer, format: Format) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from rulebound.structure.format import ANSWER_SEGMENT, Answer, Field, Format
 from rulebound.structure.layouts.columns import ColumnLayout, column_relation
 from rulebound.structure.relation import AllOf, KeyAt, KeyIn, Relation
 
-PLAN_VERSION = 1
+PLAN_VERSION = 1  # of layout.toml; it rises when older releases would misread the file
 Offsets = tuple[Annotated[int, pydantic.Field(ge=-64, le=64)], ...]
 _END_LEVELS = {"first": "from_start", "last": "from_end"}
 _GUIDE = """\
@@ -115,8 +115,11 @@ class Plan(Format):
         ]
         for field in self.fields:
             seen = [*map(_column, field.offsets), *(f"its {end} symbol" for end in field.ends)]
-            lies = f"lies flush {field.align}{', back to front' * field.mirrored}"
-            lies += "" if field.pad is None else f", filled up with {quote(field.pad)}"
+            lies = f"lies flush {field.align}"
+            if field.mirrored:
+                lies += ", back to front"
+            if field.pad is not None:
+                lies += f", filled up with {quote(field.pad)}"
             if field.offsets:
                 lines.append(f"{field.name} {lies}; an answer symbol depends on {_listed(seen)}.")
             else:

@@ -1,4 +1,8 @@
-"""The search for the few symbols that an answer symbol depends on."""
+"""The search for the few symbols that an answer symbol depends on.
+
+A tap reads one symbol: of a field, in one of four alignments; a field's first or last; or of the answer. For each
+reading of the rows, a beam search finds the set of taps with the least conflict, the most cover and the fewest taps.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations, groupby, product
@@ -12,28 +16,27 @@ from rulebound.rules.window.table import ANSWER, Tap
 from rulebound.structure.example import Example
 from rulebound.structure.format import Format
 
-MAX_CONFLICT = 0.03
-MAX_TAPS = 8
-REACH = 4
-_BEAM = 12
-_SEARCHED_SYMBOLS = 12_000
-_POLISHED_SYMBOLS = 60_000
-_FULL_SEARCHES = 6
-_ENOUGH_COVER = 0.25
+MAX_CONFLICT = 0.03  # a few wrong labels cause less; with more, the rule needs symbols that no tap reads
+MAX_TAPS = 8  # a sum of three fields needs seven; with more, hardly any context of a file recurs
+REACH = 4  # columns to each side; every further one adds taps to each field, and the search tries all pairs
+_BEAM = 12  # sets of taps that are grown further; time grows in proportion
+_SEARCHED_SYMBOLS = 12_000  # of the answers; every set of taps sorts them once, so they are few
+_POLISHED_SYMBOLS = 60_000  # for the winner alone, since a tap that matters rarely shows only in more
+_FULL_SEARCHES = 6  # readings of several fields that get a beam search of their own; the likeliest come first
+_ENOUGH_COVER = 0.25  # no conflict means something only if a fair share of the contexts recur
+_UNCOVERED_COST = 0.02  # against a conflict's 1, since enough taps avoid all conflict by making each context unique
+_TAP_COST = 0.0002  # so a further tap must remove a conflict in 5,000 symbols
 
 Taps = frozenset[Tap]
 
 
 class ScoredPlan(NamedTuple):
-    """A plan, its score, and two rows that contradict each other under it, if any do.
-
-    The rule is `symmetric` if it does not matter which field a column's symbols come from.
-    """
+    """A plan, and how well the rows bear it out."""
 
     plan: Plan
     score: Score
-    clash: list[Example]
-    symmetric: bool
+    clash: list[Example]  # two rows that contradict each other under it, if any do
+    symmetric: bool  # it does not matter which field a column's symbols come from
 
 
 class _Search:
@@ -54,7 +57,7 @@ class _Search:
                 + 0.25 * (tap.align != self._natural)
                 for tap in taps
             )  # fmt: skip
-            cost = conflict + 0.02 * (1 - cover) + 0.0002 * len(taps) + 1e-8 * oddity
+            cost = conflict + _UNCOVERED_COST * (1 - cover) + _TAP_COST * len(taps) + 1e-8 * oddity
             self._costs[taps] = cost + self.table.misfits / 10 + 1e-7 * _symbol_count(self.reading)
         return self._costs[taps]
 
@@ -81,7 +84,7 @@ class _Search:
             grown = [taps | {tap} for taps in beam for tap in self.offered if tap not in taps]
             beam = self.best([*seeds.get(size, ()), *grown, *(taps for taps in columns if len(taps) == size)], _BEAM)
             winners += beam[:1]
-            if min(map(self.cost, winners)) < 0.0002 * (size + 1):
+            if min(map(self.cost, winners)) < _TAP_COST * (size + 1):
                 break  # no larger set can cost less
         return self.polish(self.best(winners, 1)[0])
 
@@ -108,7 +111,9 @@ class _Search:
     def polish(self, taps: Taps) -> Taps:
         """Drop, add or swap single taps while that helps."""
         while True:
-            kept = [taps - {tap} for tap in taps] + [taps] * (len(taps) < MAX_TAPS)
+            kept = [taps - {tap} for tap in taps]
+            if len(taps) < MAX_TAPS:
+                kept.append(taps)
             (better,) = self.best([taps, *kept, *(some | {tap} for some in kept for tap in self.offered)], 1)
             if self.cost(better) > self.cost(taps) - 1e-10:
                 return taps

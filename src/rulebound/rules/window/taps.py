@@ -64,9 +64,8 @@ class AnswerSymbols:
         tokens = self._parts[tap.field][self._starts[:, tap.field] + index.clip(0, length - 1)]
         tokens = np.where((from_flush >= 0) & (from_flush < length), tokens, 0)
         if tap.pad:
-            tokens[(from_flush >= length) & (from_flush < self._lengths[:, :-1].max(1))] = self.format.symbol_ids[
-                tap.pad
-            ]
+            padded = (from_flush >= length) & (from_flush < self._lengths[:, :-1].max(1))
+            tokens[padded] = self.format.symbol_ids[tap.pad]
         return tokens
 
 

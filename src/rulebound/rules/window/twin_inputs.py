@@ -7,11 +7,11 @@ from random import Random
 from rulebound.rules.window.plan import Plan
 from rulebound.structure.example import Example
 
-LENGTH = 1000
-COUNT = 200
-VARIED = 100
-SHORT = 2000
-_ROWS = 2000
+LENGTH = 1000  # far beyond the rows, so that a step which is rarely wrong is met
+COUNT = 200  # long inputs, which gives 200,000 symbols to differ in
+VARIED = 100  # of those get other ends as well
+SHORT = 2000  # short inputs; each shows only two ends, so many are needed
+_ROWS = 2000  # that lend their symbols and ends, which bounds the time for a large file
 
 
 def long_inputs(plan: Plan, rows: Sequence[Example], random: Random) -> list[str]:

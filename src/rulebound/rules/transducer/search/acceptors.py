@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from rulebound.rules.transducer.search.coding import Pair, Table
 
-MAX_STATES = 40
+MAX_STATES = 40  # rows without a form keep bringing new states, so this ends a hopeless try early
 _DEPTH = 4  # symbols ahead that two states are compared on
 _SYMBOLS = 20_000  # of the rows that are counted; the others only add edges
 _SURPRISE = math.log(5000)  # many ways to go on are compared, so one that is missing must be this unlikely
@@ -19,8 +19,7 @@ _CLOSED = 0.01  # the chance that the rows of an edge all have the other label b
 _ANY = chr(0x10FFFF)  # the code of no column
 _UNSEEN = 0.5  # is added to each count
 
-Acceptor = list[dict[str, int]]
-"""For each state and column, the next state."""
+Acceptor = list[dict[str, int]]  # for each state and column, the next state
 
 
 def infer_acceptor(tapes: Sequence[str]) -> Acceptor | None:

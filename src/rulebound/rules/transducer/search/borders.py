@@ -19,8 +19,8 @@ from rulebound.rules.transducer.transducer import END, Column, Edge, Pass
 from rulebound.structure.example import Example
 
 _SURPRISE = math.log(1e6)  # every edge is tested, and a false border costs answers
-_MOST_STATES = 32
-_ROWS = 2000
+_MOST_STATES = 32  # of both together; beyond it the small transducer stays as it is
+_ROWS = 2000  # that are compared, which bounds the time for a large file
 
 Writes = tuple[str | None, ...]
 

@@ -21,17 +21,15 @@ def within_bounds(found: InferredTransducer, rows: Sequence[Example]) -> Inferre
     return found._replace(rule=rule.model_copy(update={"passes": passes}), support=support, bounded=True)
 
 
-def _with_last_states(transducer: Pass, tapes: Sequence[Sequence[Column]]) -> Pass:
+def _with_last_states(one: Pass, tapes: Sequence[Sequence[Column]]) -> Pass:
     """No row shows where an edge leads that only last symbols take. So it leads to a state that reads only the end."""
-    inner = {step.edge for tape in tapes for step in (transducer.steps(tape) or ())[:-2]}
-    last = [
-        edge for edge in transducer.edges if edge.rows and edge.reads != END and not edge.sure and edge not in inner
-    ]
-    ends = {edge: end.writes for edge in last if (end := transducer.edge(edge.target, END))}
-    states = {writes: state for state, writes in enumerate(dict.fromkeys(ends.values()), transducer.states)}
-    if transducer.picks or transducer.states + len(states) > MAX_STATES:
-        return transducer
-    edges = [edge._replace(target=states[ends[edge]], sure=True) if edge in ends else edge for edge in transducer.edges]
+    inner = {step.edge for tape in tapes for step in (one.steps(tape) or ())[:-2]}
+    last = [edge for edge in one.edges if edge.rows and edge.reads != END and not edge.sure and edge not in inner]
+    ends = {edge: end.writes for edge in last if (end := one.edge(edge.target, END))}
+    states = {writes: state for state, writes in enumerate(dict.fromkeys(ends.values()), one.states)}
+    if one.picks or one.states + len(states) > MAX_STATES:
+        return one
+    edges = [edge._replace(target=states[ends[edge]], sure=True) if edge in ends else edge for edge in one.edges]
     for writes, state in states.items():
         edges.append(Edge(state, END, writes, 0, sum(edge.rows for edge in ends if ends[edge] == writes), sure=True))
-    return Pass.model_validate({**transducer.model_dump(), "edges": edges})
+    return Pass.model_validate({**one.model_dump(), "edges": edges})

@@ -11,9 +11,9 @@ import numpy as np
 from rulebound.rules.transducer.search.coding import Pair, Table
 from rulebound.rules.transducer.transducer import MAX_STATES, Column
 
-_LONGEST_PERIOD = 12
-_MOST_UNKNOWNS = 300
-_ROWS_PER_UNKNOWN = 3
+_LONGEST_PERIOD = 12  # places after which the weights repeat: 2 for Luhn's digit, and 11 for ISBN-10
+_MOST_UNKNOWNS = 300  # elimination takes time that is cubic in their number
+_ROWS_PER_UNKNOWN = 3  # with as many rows as unknowns any labels have a solution, so further rows must check it
 
 
 def solve_checksum(pairs: Sequence[Pair], names: Sequence[Column]) -> Table | None:

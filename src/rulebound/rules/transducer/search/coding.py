@@ -1,13 +1,14 @@
 """A file's rows on a tape, with one character for each column and each symbol, so that the searches work on strings."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import product
-from typing import Any, NamedTuple
+from os.path import commonprefix
+from typing import Any, Literal, NamedTuple
 
 from rulebound.errors import RuleboundError
-from rulebound.rules.shared.formats import MAX_SYMBOLS, find_forms
+from rulebound.rules.shared.formats import MAX_SYMBOLS, NEARLY_ALL, find_forms
 from rulebound.rules.transducer.transducer import Column, Tape
 from rulebound.structure.example import Example
 from rulebound.structure.format import Form, symbols_of
@@ -18,9 +19,29 @@ Pair = tuple[str, str]
 Table = list[dict[str, tuple[str, int]]]
 """For each state and coded column, what is written and the next state. The column `""` is the end of the tape."""
 
-_NEARLY_ALL = 0.98
-_SAMPLE = 500
-_WORD_REPEATS = 5
+LONGEST_TAPE = 300  # longer rows are checked but not learned from, since each state remembers every rest
+_SAMPLE = 500  # inputs that show which marks and pads the fields have; a mark must be in a tenth of them
+_WORD_REPEATS = 5  # words that stand less often on average are free text, and better read as letters
+
+
+class Way(NamedTuple):
+    """How a pass runs over its rows."""
+
+    backwards: bool = False  # it reads from the end
+    turned: bool = False  # what it wrote is put back to front
+
+    @property
+    def direction(self) -> Literal["forwards", "backwards"]:
+        return "backwards" if self.backwards else "forwards"
+
+    def ordered(self, pairs: Iterable[Pair]) -> list[Pair]:
+        """Each tape as it is read, and each output as it is written."""
+        return [(tape[:: -1 if self.backwards else 1], output[:: -1 if self.turned else 1]) for tape, output in pairs]
+
+
+FORWARDS = Way()
+BACKWARDS = Way(backwards=True, turned=True)  # as a sum is written
+REVERSING = Way(backwards=True)
 
 
 class Coded(NamedTuple):
@@ -38,24 +59,34 @@ def encode(tape: Tape, spaced: bool, rows: Sequence[Example]) -> Coded | None:
     pairs = []
     for row in rows:
         with suppress(RuleboundError):
-            sides = tape.columns(row.input), zip(symbols_of(row.output, spaced))
-            read, written = ("".join([codes.setdefault(one, chr(len(codes))) for one in side]) for side in sides)
-            pairs.append((read, written))
+            pairs.append(code_pair(tape.columns(row.input), symbols_of(row.output, spaced), codes))
         if len(codes) > MAX_SYMBOLS:
             return None
-    return Coded(tape, spaced, list(codes), pairs) if len(pairs) >= _NEARLY_ALL * len(rows) else None
+    return Coded(tape, spaced, list(codes), pairs) if len(pairs) >= NEARLY_ALL * len(rows) else None
 
 
-def find_tapes(rows: Sequence[Example]) -> list[tuple[Tape, bool]]:
-    """Each plausible tape, with whether the outputs' symbols are words. Those of one field come first."""
-    inputs = [row.input for row in rows]
+def code_pair(columns: Iterable[Column], output: Iterable[str], codes: dict[Column, str]) -> Pair:
+    """New columns and symbols are added to the `codes`."""
+    sides = columns, zip(output)
+    read, written = ("".join([codes.setdefault(one, chr(len(codes))) for one in side]) for side in sides)
+    return read, written
+
+
+def common_prefix(texts: Sequence[str]) -> str:
+    return commonprefix(texts)  # noqa: RUF071 (these are no paths)
+
+
+def coded_tapes(rows: Sequence[Example]) -> Iterator[Coded]:
+    """The rows on each plausible tape, with the outputs as letters or words. Tapes of one field come first."""
+    inputs, outputs = [row.input for row in rows], [row.output for row in rows]
     found: list[tuple[Tape, bool]] = []
     for form in find_forms(inputs):
         if form.spaced and not _has_words(inputs):
             continue
-        modes = [True] if form.spaced else [False, *[True] * _has_words([row.output for row in rows])]
+        modes = [True] if form.spaced else [False, True] if _has_words(outputs) else [False]
         found += product(_tapes(form, inputs[:_SAMPLE]), modes)
-    return sorted(dict.fromkeys(found), key=lambda entry: bool(entry[0].separators))
+    found = sorted(dict.fromkeys(found), key=lambda entry: bool(entry[0].separators))
+    return filter(None, (encode(tape, spaced, rows) for tape, spaced in found))
 
 
 def _has_words(texts: Sequence[str]) -> bool:

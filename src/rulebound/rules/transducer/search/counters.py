@@ -4,34 +4,33 @@ from collections.abc import Iterator, Sequence
 from itertools import permutations, product
 from typing import NamedTuple
 
-from rulebound.rules.transducer.search.coding import Pair
+from rulebound.rules.transducer.search.coding import Pair, Way
 from rulebound.rules.transducer.search.merging import StateMerger
 from rulebound.rules.transducer.search.stores import CounterStore
 from rulebound.rules.transducer.search.symbol_classes import class_codes
-from rulebound.rules.transducer.search.trial import in_order
 from rulebound.rules.transducer.transducer import Column
 
-_FREE_GROUPS = 5
-_PAIRED_SYMBOLS = 10
-_SAMPLE = 240
-_SAMPLED_LENGTHS = 12
-_STATES = (1, 2, 3, 4, 6)
-_KEPT = 4
+_FREE_GROUPS = 5  # up to so many symbols or classes each add 1, -1 or 0 freely, which gives 243 choices
+_PAIRED_SYMBOLS = 10  # one against another gives 90 choices; among more symbols, only marks are paired
+_SAMPLE = 240  # rows for screening: few, since hundreds of counters are run on them
+_SAMPLED_LENGTHS = 12  # the shortest, since short rows share their rests, which merging compares
+_STATES = (1, 2, 3, 4, 6)  # all counters are run to each size in turn, so that a small one is met first
+_KEPT = 4  # each gets two trials on all rows
 
 
-class Candidate(NamedTuple):
-    way: tuple[bool, bool]
+class Screened(NamedTuple):
+    way: Way
     counter: CounterStore
     merger: StateMerger
 
 
 def likely_counters(
-    pairs: Sequence[Pair], names: Sequence[Column], ways: Sequence[tuple[bool, bool]], tolerance: float, work: int
-) -> list[Candidate]:
+    pairs: Sequence[Pair], names: Sequence[Column], ways: Sequence[Way], tolerance: float, work: int
+) -> list[Screened]:
     """Those with which the smallest transducers explain a sample of the rows. Larger are tried while `work` lasts."""
     lengths = sorted({len(tape) for tape, _ in pairs})[:_SAMPLED_LENGTHS]
     sample = [pair for pair in pairs if len(pair[0]) <= lengths[-1]][:_SAMPLE]
-    samples = {way: in_order(sample, *way) for way in ways}
+    samples = {way: way.ordered(sample) for way in ways}
     symbols = sorted({code for tape, _ in pairs for code in tape})
     running = []
     for counter, way in product(_counters(symbols, names), ways):
@@ -39,15 +38,13 @@ def likely_counters(
         work -= sum(len(tape) for tape, _ in marked) // 4
         if work <= 0:
             break
-        running.append(Candidate(way, counter, StateMerger(marked, tolerance, counter)))
-    fitting: list[Candidate] = []
+        running.append(Screened(way, counter, StateMerger(marked, tolerance, counter)))
+    fitting: list[Screened] = []
     for states in _STATES:
-        for candidate in running:
-            merger = candidate.merger
-            while work > 0 and not merger.done and not merger.failed and len(merger.edges) <= states:
-                before = merger.work
-                merger.advance()
-                work -= merger.work - before
+        for one in running:
+            before = one.merger.work
+            one.merger.run(states, max_work=before + work)
+            work -= one.merger.work - before
         if fitting := [one for one in running if one.merger.done and len(one.merger.edges) <= states + 1]:
             break
     return sorted(fitting, key=lambda one: (len(one.merger.edges), one.merger.size))[:_KEPT]

@@ -11,8 +11,8 @@ import numpy as np
 
 from rulebound.rules.transducer.search.arrays import Labelled
 
-_MODULI = range(2, 13)
-_MOST_OF_A_KIND = 3000
+_MODULI = range(2, 13)  # up to as many as there may be labels
+_MOST_OF_A_KIND = 3000  # transducers of one size that are listed in full; beyond that only the usual ones are
 _SCREENED_ROWS = 48  # a wrong transducer hardly ever fits so many
 
 

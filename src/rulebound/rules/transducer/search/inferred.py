@@ -5,44 +5,36 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rulebound.rules.shared.forms import GROWING_WIDTHS
+from rulebound.rules.shared.lengths import LONG_ROWS
 from rulebound.rules.transducer.search.coding import Coded, Pair
 from rulebound.rules.transducer.search.picks import Peeled, Pick, in_open_order
 from rulebound.rules.transducer.search.support import Support
-from rulebound.rules.transducer.transducer import Edge, Pass, Transducer
+from rulebound.rules.transducer.transducer import Pass, Transducer
 from rulebound.structure.example import Example
 
-MAX_WEAK_ROW_SHARE = 0.03
-SPARE_LENGTH = 3
-LEAST_DEPTH = 3
-_RARE_STATE = 0.01
-_LONG_ROWS = 20
+SPARE_LENGTH = 3  # rows so much shorter than the longest must show all states, as a counter gains one with each length
+LEAST_DEPTH = 3  # depths 1 and 2 may be special cases, so rows must take a store this far and back
+_RARE_STATE = 0.01  # with a store or parts, a distant state that fewer rows reach may hide a second count
+_DEVIATIONS = 2.5  # by chance, rows up to a length lack so many standard deviations of mistakes under 1% of the time
 
 
 class InferredTransducer(NamedTuple):
-    """A rule, the evidence for it, and the share of the rows that it takes for `wrong`.
-
-    Many rows are as long as `longest`. If they have only a few lengths, the rule is `bounded` to those. The
-    `unexplained` rows are those that it cannot read or gets wrong.
-    """
+    """A rule, and the evidence for it."""
 
     rule: Transducer
     support: Support
-    longest: int
-    bounded: bool
-    wrong: float
-    unexplained: frozenset[Example] = frozenset()
+    longest: int  # many rows are this long
+    bounded: bool  # the rows have only a few lengths, and the rule vouches for no others
+    wrong: float  # the share of the rows that it takes for mistakes
+    unexplained: frozenset[Example] = frozenset()  # the rows that it cannot read or gets wrong
     from_long_rows: bool = False  # state merging did not find it
 
     @property
     def grows(self) -> bool:
-        """Whether the longest rows still brought new states, as they would for a counter.
-
-        With a store or parts, a few states can hide that a rule also counts in another way. So none may be rare.
-        """
+        """Whether the longest rows still brought new states, as they would for a counter."""
         late = self.support.late_states > 0 or self.support.distinguishing_length > self.longest - SPARE_LENGTH
-        return not self.bounded and (
-            late or (self.support.rarest_state_share < _RARE_STATE and self.rule.needs is not None)
-        )
+        hidden = self.support.rarest_state_share < _RARE_STATE and self.rule.needs is not None
+        return not self.bounded and (late or hidden)
 
     @property
     def thins_out(self) -> bool:
@@ -59,25 +51,11 @@ class InferredTransducer(NamedTuple):
 
     @property
     def settled(self) -> bool:
-        return (
-            not self.grows
-            and not self.shallow
-            and not self.support.unsupported_states
-            and self.support.weak_row_share <= MAX_WEAK_ROW_SHARE
-        )
+        return self.support.suffices and not self.grows and not self.shallow
 
     @property
     def size(self) -> int:
         return sum(edge.rows > 0 for one in self.rule.passes for edge in one.edges)
-
-    def unexplained_paths(self) -> list[set[tuple[int, Edge]] | None]:
-        """For each readable row that the rule gets wrong, the edges that it takes, by pass; None if one is missing."""
-        paths: list[set[tuple[int, Edge]] | None] = []
-        for row in (row for row in self.unexplained if can_read(self.rule, row)):
-            runs = [one.steps(self.rule.tape.columns(row.input)) for one in self.rule.passes]
-            path = {(number, step.edge) for number, steps in enumerate(runs) for step in steps or ()}
-            paths.append(None if None in runs else path)
-        return paths
 
     @property
     def rank(self) -> tuple[bool, float, int]:
@@ -103,7 +81,7 @@ def could_be_noise(pairs: Sequence[Pair], right: Sequence[Pair], tolerance: floa
     for length in sorted(lengths):
         rows, errors = rows + lengths[length], errors + wrong[length]
         expected = wrong.total() * rows / len(pairs)
-        if errors < expected - 2.5 * (expected * (1 - rows / len(pairs))) ** 0.5 - 1e-9:
+        if errors < expected - _DEVIATIONS * (expected * (1 - rows / len(pairs))) ** 0.5 - 1e-9:
             return False
     return True
 
@@ -123,7 +101,7 @@ def assemble(coded: Coded, peeled: Peeled, transducer: Pass | None, support: Sup
 
 def longest_of(pairs: Sequence[Pair]) -> int:
     """A length that many rows reach."""
-    return sorted(len(tape) for tape, _ in pairs)[-min(_LONG_ROWS, 1 + len(pairs) // 8)]
+    return sorted(len(tape) for tape, _ in pairs)[-min(LONG_ROWS, 1 + len(pairs) // 8)]
 
 
 def _counted(pick: Pick, coded: Coded, pairs: Sequence[Pair]) -> Pass:

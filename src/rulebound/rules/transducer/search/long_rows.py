@@ -1,4 +1,15 @@
-"""The learners that take over where state merging has settled nothing, as happens when few rows are short."""
+"""The learners that take over where state merging has settled nothing, as happens when few rows are short.
+
+No two long rows have the same rest, which is what merging compares. Each learner uses other evidence:
+
+- `acceptors`: which symbols follow where in the rows of one label. It finds large languages, such as nested brackets.
+- `cycles`: trying every small count and remainder, on which descent has no slope.
+- `relaxation`: gradient descent on the labels. It finds forbidden n-grams and subsequences.
+- `onward`: what rows write next. It is for outputs that are texts.
+
+They allow no wrong labels, and their results are assessed like any other. A transducer for labels must also take fewer
+bits to write down than the labels do, since some transducer fits any few rows.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, permutations
@@ -6,7 +17,7 @@ from statistics import median
 
 from rulebound.rules.transducer.search.acceptors import infer_acceptor, with_sink
 from rulebound.rules.transducer.search.arrays import Labelled
-from rulebound.rules.transducer.search.coding import Pair, Table
+from rulebound.rules.transducer.search.coding import LONGEST_TAPE, Pair, Table
 from rulebound.rules.transducer.search.cycles import find_cycle
 from rulebound.rules.transducer.search.inferred import InferredTransducer
 from rulebound.rules.transducer.search.merging import StateMerger
@@ -15,17 +26,14 @@ from rulebound.rules.transducer.search.relaxation import relax
 from rulebound.rules.transducer.search.support import Vouched
 from rulebound.rules.transducer.search.trial import Trial
 
-LONG = 10
-"""If most rows are shorter, merging had what it needs."""
-
-MOST_COLUMNS = 40
-_MOST_LABELS = 12
-_LONGEST_TAPE = 300
-_SYMBOLS = 60_000  # of rows that a learner reads
-_READINGS = 4  # of each kind that are tried
-_LEAST_ROWS = 20
+LONG = 10  # if most rows are shorter, merging had what it needs
+MOST_COLUMNS = 40  # letters, digits and a few marks; every learner's tables grow with their number
+_MOST_LABELS = 12  # holds a remainder modulo 12; more different outputs are taken for texts
+_SYMBOLS = 60_000  # of rows that a learner reads, which bounds its time
+_READINGS = 4  # of each kind that are tried, such as both directions on symbols and on classes
+_LEAST_ROWS = 20  # as for any file; fewer labels have too few bits to vouch for a transducer
 _CONCISE = 0.25  # a transducer with this share of its labels' bits cannot have learned them by heart
-_COMPLETING_WORK = 200_000
+_COMPLETING_WORK = 200_000  # a right table lacks few edges, so one that needs more is given up
 
 
 def search_long_rows(trials: Sequence[Trial]) -> list[InferredTransducer]:
@@ -56,7 +64,7 @@ def has_labels(trial: Trial) -> bool:
 
 def _readable(trial: Trial) -> list[Pair]:
     """As many rows as the learners read, or none if they are not for these learners."""
-    pairs = [pair for pair in trial.seen(trial.pairs) if len(pair[0]) <= _LONGEST_TAPE]
+    pairs = [pair for pair in trial.seen(trial.pairs) if len(pair[0]) <= LONGEST_TAPE]
     if not pairs or median(len(tape) for tape, _ in pairs) < LONG:
         return []
     if len({column for tape, _ in pairs for column in tape}) > MOST_COLUMNS:
@@ -92,9 +100,7 @@ def _of_texts(readings: Sequence[tuple[Trial, list[Pair]]]) -> Iterator[Inferred
 def _completed(trial: Trial, table: Table, vouched: Vouched) -> InferredTransducer | None:
     """State merging adds what all rows need beyond a table: what is written at the end, and rare edges."""
     merger = StateMerger(trial.seen(trial.pairs), edges=table)
-    most = merger.work + _COMPLETING_WORK
-    while not merger.done and not merger.failed and merger.work < most:
-        merger.advance()
+    merger.run(max_work=merger.work + _COMPLETING_WORK)
     return trial.assess(_minimal(merger.table()), vouched) if merger.done else None
 
 

@@ -6,18 +6,18 @@ memory its rows agree with most, or to a new state if they contradict every one.
 """
 
 import heapq
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from os.path import commonprefix
 
-from rulebound.rules.transducer.search.coding import Pair, Table
+from rulebound.rules.transducer.search.coding import Pair, Table, common_prefix
 from rulebound.rules.transducer.search.stores import NO_STORE, Store
 from rulebound.rules.transducer.transducer import MAX_STATES
 
-MAX_WRITTEN = 32
-_LOOK = 30
-_CLEAR_LEAD = 60
-_PENALTY = 4
+MAX_WRITTEN = 32  # symbols of one edge; each is a context to train on, and more would let an edge hold a whole row
+_COMPARED_EDGES = 30  # of the busiest missing edges; more would choose a little better, at that many times the work
+_CLEAR_LEAD = 60  # symbols foretold beyond the next best target; such an edge is settled without comparing others
+_PENALTY = 4  # a contradicting row cancels the most that one remembered row adds to the evidence
 
 Pace = Callable[[str, str], int]
 """For a column, and what all rows that read it have yet to write, how much of that its edge writes.
@@ -81,11 +81,16 @@ class StateMerger:
         ends = [{end: (memory[end], 0) for end in ("", *self.store.ends) if end in memory} for memory in self._memory]
         return [edges | end for edges, end in zip(self.edges, ends, strict=True)]
 
+    def run(self, max_states: int = MAX_STATES, max_work: float = math.inf) -> None:
+        """Advance until it is done or has failed, has more than `max_states`, or its `work` reaches `max_work`."""
+        while self._waiting and not self.failed and len(self.edges) <= max_states and self.work < max_work:
+            self.advance()
+
     def advance(self) -> None:
         """Of the busiest missing edges, settle the clearest. One that fits no state goes first, and gets a new one."""
         self.work += len(self._waiting) // 4
         choices = []
-        for key in heapq.nlargest(_LOOK, self._waiting, key=lambda key: len(self._waiting[key])):
+        for key in heapq.nlargest(_COMPARED_EDGES, self._waiting, key=lambda key: len(self._waiting[key])):
             lead, written, target = self._best(*key)
             choices.append((lead, key, written, target))
             if lead >= _CLEAR_LEAD:
@@ -121,15 +126,15 @@ class StateMerger:
         )
         evidence, _, size, target = ranked[-1]
         if column in self.store.restarts:
-            return float("inf"), common[:size] if evidence >= 0 else "", 0
+            return math.inf, common[:size] if evidence >= 0 else "", 0
         if evidence < 0:
-            return float("inf"), common, len(self.edges)
+            return math.inf, common, len(self.edges)
         return evidence - (max(0, ranked[-2][0]) if len(ranked) > 1 else 0), common[:size], -target
 
     def _common(self, outputs: Sequence[str]) -> str:
         """What the outputs begin with, but for as many as the tolerance allows."""
         if not self.tolerance or len(outputs) < 4:
-            return commonprefix(outputs)  # noqa: RUF071 (these are no paths)
+            return common_prefix(outputs)
         common, needed = "", len(outputs) - 1 - self.tolerance * len(outputs)
         while len(common) < MAX_WRITTEN:
             ((symbol, count),) = Counter(output[len(common) : len(common) + 1] for output in outputs).most_common(1)

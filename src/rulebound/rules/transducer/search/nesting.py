@@ -6,13 +6,12 @@ from itertools import accumulate, permutations
 
 from rulebound.rules.transducer.transducer import Column
 
-MAX_PAIRS = 8
+MAX_PAIRS = 8  # each kind multiplies the tops that a closing bracket can see
 _USUAL = ("()", "[]", "{}", "<>")
-_SAMPLE = 600
-_LONGEST = 100
-_LEAST_ROWS = 5
-_BALANCED = 1 / 3
-"""By chance, at most one in eight strings of four or more brackets is balanced."""
+_SAMPLE = 600  # rows in which every pair of symbols is tried
+_LONGEST = 100  # longer rows cost more to try, and tell no more
+_LEAST_ROWS = 5  # fewer balanced rows may be chance, whatever their share
+_BALANCED = 1 / 3  # by chance, at most one in eight strings of four or more brackets is balanced
 
 
 def likely_brackets(tapes: Sequence[str], names: Sequence[Column]) -> list[tuple[str, str]]:

@@ -6,11 +6,10 @@ for the end of a row is held back afterwards.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from os.path import commonprefix
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from rulebound.rules.transducer.search.coding import Pair, Table
+from rulebound.rules.transducer.search.coding import Pair, Table, common_prefix
 from rulebound.rules.transducer.search.merging import MAX_WRITTEN
 from rulebound.rules.transducer.transducer import MAX_STATES
 
@@ -22,12 +21,13 @@ class Caution(NamedTuple):
     margin: int  # symbols at the end of a row that are left out, since its end may break a promise
 
 
+# Tried in order, since no one setting suits both few rows and outputs that lag far behind.
 CAUTIONS = (Caution(witnesses=8, margin=4), Caution(witnesses=20, margin=12), Caution(witnesses=5, margin=9))
-_STATES = 32
+_STATES = 32  # a wrong reading keeps making states, so this ends it early
 _DEPTH = 4  # symbols ahead that a promise is about
 _RUN = 12  # symbols that a row is run on with an edge that is tried
 _TAILS = 1500  # of one state that its promises rest on
-_WORK = 250_000
+_WORK = 250_000  # steps for one reading and caution, of which up to 24 are tried
 
 Promises = dict[str, tuple[int, str]]
 """For the next few symbols, how many rows go on with them, and what all of those write next."""
@@ -87,7 +87,7 @@ class _Inference:
                 return -1
             if count >= self.witnesses and not theirs.startswith(mine):
                 return -1
-            kept += min(count, known[0]) * len(_common((mine, theirs)))
+            kept += min(count, known[0]) * len(common_prefix((mine, theirs)))
         return kept
 
     def _run(self, pairs: Sequence[Pair], size: int, target: int) -> int:
@@ -120,11 +120,7 @@ def infer_onward(pairs: Sequence[Pair], caution: Caution) -> Table | None:
 def _note(promises: Promises, rest: str, output: str) -> None:
     for size in range(_DEPTH + 1):
         count, known = promises.get(rest[:size]) or (0, output[:MAX_WRITTEN])
-        promises[rest[:size]] = (count + 1, known if output.startswith(known) else _common((known, output)))
-
-
-def _common(texts: Iterable[str]) -> str:
-    return commonprefix(list(texts))  # noqa: RUF071 (these are no paths)
+        promises[rest[:size]] = (count + 1, known if output.startswith(known) else common_prefix((known, output)))
 
 
 def _too_early(edges: Table, pairs: Sequence[Pair]) -> list[int]:
@@ -137,7 +133,7 @@ def _too_early(edges: Table, pairs: Sequence[Pair]) -> list[int]:
                 break
             state, written = edge[1], written + edge[0]
         else:
-            early[state] = max(early[state], len(written) - len(_common((written, output))))
+            early[state] = max(early[state], len(written) - len(common_prefix((written, output))))
     # What a state holds back, the edges into it must have left unwritten.
     for _ in edges:
         for state, own in enumerate(edges):

@@ -4,25 +4,26 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import combinations, pairwise, product
+from operator import itemgetter
 from typing import NamedTuple
 
 from rulebound.errors import quote
-from rulebound.rules.transducer.search.coding import Coded, Pair
-from rulebound.rules.transducer.transducer import COPY, END, MAX_PASSES, OTHER, Column, Edge, Pass
+from rulebound.rules.transducer.search.coding import BACKWARDS, FORWARDS, REVERSING, Coded, Pair, Way
+from rulebound.rules.transducer.transducer import COPY, END, MAX_PASSES, OTHER, Column, Edge, Pass, Tape
 
-_MOST_PLACES = 40
-_MOST_FIELDS = 7
-_SAMPLE = 1000
-_LEAST_ROWS = 3
+_MOST_PLACES = 40  # ranges of places are tried this far from either end; their number grows with its square
+_MOST_FIELDS = 7  # ranges of fields likewise; a date with a time has six
+_SAMPLE = 1000  # rows on which picks are compared; the winner is then held against all
+_LEAST_ROWS = 3  # that a pick explains something in; one or two could fit by chance
 _ORDINALS = ("first", "second", "third", "fourth")
 
 
 class Pick(NamedTuple):
-    """A pass, as a quick function on coded tapes and as a transducer. It tells no places apart beyond `reach`."""
+    """A pass that only picks symbols, or writes a constant."""
 
-    take: Callable[[str], str]
+    take: Callable[[str], str]  # as a quick function on coded tapes
     build: Callable[[], Pass]
-    reach: int = 0
+    reach: int = 0  # it tells no places apart beyond this one
     constant: str | None = None
 
 
@@ -32,6 +33,14 @@ class Peeled(NamedTuple):
     front: list[Pick]
     back: list[Pick]
     pairs: list[Pair]
+
+    def ways(self, tape: Tape) -> list[Way]:
+        """Those that are worth a trial for the remainder."""
+        if tape.separators:
+            return [FORWARDS] if tape.align == "left" else [BACKWARDS, FORWARDS]
+        if any(len(output) > 1 for _, output in self.pairs):
+            return [FORWARDS, BACKWARDS, REVERSING]
+        return [FORWARDS, BACKWARDS]
 
 
 def peel(coded: Coded, tolerance: float, constants_only: bool = False, among: str | None = None) -> Peeled:
@@ -82,7 +91,7 @@ def _size(pick: Pick, pairs: Sequence[Pair], has: Callable[[str, str], bool], to
                 return 0
         elif piece:
             right += 1
-            size += len(piece) * (index < _SAMPLE)
+            size += len(piece) if index < _SAMPLE else 0
         if index >= _SAMPLE and right >= _SAMPLE // 4:
             break
     return size if right >= _LEAST_ROWS and wrong <= (tolerance and 1 + tolerance * right) else 0
@@ -110,11 +119,11 @@ def _picks(coded: Coded) -> Iterator[Pick]:
     marks = [code for code in marks if coded.tape.spaced or not coded.names[ord(code)][0].isalnum()]
     yield from _ways(str, lambda: _counting([True], loop=True), "every symbol", 0, counted=False)
     for code, first, last in product(marks, range(_MOST_FIELDS), [*range(_MOST_FIELDS), None]):
-        if first <= last if last is not None else first:
+        if first > 0 if last is None else first <= last:
             mark = coded.names[ord(code)]
             span = _span("field", first, None if last is None else last + 1)
-            take, edges = partial(_fields, code, first, last), partial(_between_marks, mark, first, last)
-            yield from _ways(take, edges, span, 0, aside=f" (fields are split at {quote(mark[0])})")
+            fields, edges = partial(_fields, code, first, last), partial(_between_marks, mark, first, last)
+            yield from _ways(fields, edges, span, 0, aside=f" (fields are split at {quote(mark[0])})")
     for code in sorted(rows_with):
         edges = partial(_one_symbol, coded.names[ord(code)])
         words = f"every {quote(coded.names[ord(code)][0])}"
@@ -123,13 +132,14 @@ def _picks(coded: Coded) -> Iterator[Pick]:
         for place in range(period):
             keeps = [one == place for one in range(period)]
             words = f"the {_ORDINALS[place]} of every {period} symbols"
-            yield from _ways(_slicing(place, None, period), partial(_counting, keeps, True), words, period + 1)
+            take = itemgetter(slice(place, None, period))
+            yield from _ways(take, partial(_counting, keeps, loop=True), words, period + 1)
     most = min(_MOST_PLACES, max(map(len, tapes)))
     spans = [*((start, None) for start in range(1, most)), *combinations(range(most + 1), 2)]
     for start, stop in sorted(spans, key=lambda span: span[1] or span[0]):
         keeps = [False] * start + ([True] if stop is None else [True] * (stop - start) + [False])
-        edges = partial(_counting, keeps, False)
-        yield from _ways(_slicing(start, stop, 1), edges, _span("symbol", start, stop), len(keeps))
+        edges = partial(_counting, keeps, loop=False)
+        yield from _ways(itemgetter(slice(start, stop)), edges, _span("symbol", start, stop), len(keeps))
 
 
 def _ways(
@@ -141,27 +151,25 @@ def _ways(
     aside: str = "",
 ) -> Iterator[Pick]:
     """A pick that is counted from either end of the input, and written in either order."""
+    for way in (FORWARDS, BACKWARDS, REVERSING, Way(turned=True)) if counted else (FORWARDS, REVERSING):
+        said = f"{words} from the end{aside}" if way.backwards and counted else words + aside
+        if way.backwards != way.turned:
+            said += ", back to front"
+        yield Pick(partial(_taken, take, way), partial(_built, edges, way, said), reach)
 
-    def way(backwards: bool, turned: bool) -> Pick:
-        said = words + " from the end" * (backwards and counted) + aside + ", back to front" * (backwards != turned)
-        read, write = -1 if backwards else 1, -1 if turned else 1
-        content = {"direction": "backwards" if backwards else "forwards", "turned": turned, "picks": said}
-        return Pick(
-            lambda tape: take(tape[::read])[::write], lambda: Pass.model_validate({**content, "edges": edges()}), reach
-        )
 
-    ways = [(False, False), (True, True), (True, False), (False, True)] if counted else [(False, False), (True, False)]
-    return (way(*one) for one in ways)
+def _taken(take: Callable[[str], str], way: Way, tape: str) -> str:
+    return take(tape[:: -1 if way.backwards else 1])[:: -1 if way.turned else 1]
+
+
+def _built(edges: Callable[[], list[Edge]], way: Way, words: str) -> Pass:
+    return Pass(direction=way.direction, turned=way.turned, picks=words, edges=tuple(edges()))
 
 
 def _span(noun: str, start: int, stop: int | None) -> str:
     if stop is None:
         return f"{noun} {start + 1} and all further ones"
     return f"{noun} {stop}" if stop == start + 1 else f"{noun}s {start + 1} to {stop}"
-
-
-def _slicing(start: int, stop: int | None, step: int) -> Callable[[str], str]:
-    return lambda tape: tape[start:stop:step]
 
 
 def _only(code: str, tape: str) -> str:
@@ -175,7 +183,7 @@ def _fields(code: str, first: int, last: int | None, tape: str) -> str:
 def _counting(keeps: Sequence[bool], loop: bool) -> list[Edge]:
     """State n has read n symbols. The last state starts again if it may `loop`, and otherwise stays."""
     after = [*range(1, len(keeps)), 0 if loop else len(keeps) - 1]
-    edges = [Edge(state, OTHER, (COPY,) * keep, after[state]) for state, keep in enumerate(keeps)]
+    edges = [Edge(state, OTHER, (COPY,) if keep else (), after[state]) for state, keep in enumerate(keeps)]
     return edges + [Edge(state, END, (), 0) for state in range(len(keeps))]
 
 
@@ -189,7 +197,7 @@ def _between_marks(mark: Column, first: int, last: int | None) -> list[Edge]:
     edges = []
     for state in range(final + 1):
         inside = first <= state and (last is None or state <= last)
-        edges.append(Edge(state, OTHER, (COPY,) * inside, state))
-        edges.append(Edge(state, mark, (COPY,) * (inside and state != last), min(state + 1, final)))
+        edges.append(Edge(state, OTHER, (COPY,) if inside else (), state))
+        edges.append(Edge(state, mark, (COPY,) if inside and state != last else (), min(state + 1, final)))
         edges.append(Edge(state, END, (), 0))
     return edges

@@ -14,16 +14,16 @@ from rulebound.rules.transducer.search.arrays import Labelled
 _STAYS = (4.0, 2.0, 6.0, 3.0, 4.0)
 """For each try, what is added at the start to the logit of an edge that keeps its state. More remembers for longer."""
 
-_FIRST_TRIES = 2
+_FIRST_TRIES = 2  # that every reading gets
 _PROMISING = 0.4  # of a constant's errors; a reading that came so close gets the other tries
 _STATES = 20  # with states to spare, descent is seldom stuck
-_RATE = 0.2
-_BATCH = 48
-_ROUND = 30  # steps
-_ROUNDS = 16
+_RATE = 0.2  # of Adam; high, since the logits must move by several units in a few hundred steps
+_BATCH = 48  # rows; noise in the gradient helps it to leave a plateau
+_ROUND = 30  # steps between two looks at the likeliest edges, each of which runs all rows
+_ROUNDS = 16  # at most, which bounds the time of one try
 _PATIENCE = 4  # rounds in which the loss may fail to fall by a tenth
 _NEARLY = 0.15  # a transducer is worth repairing if it makes this share of a constant's errors
-_REPAIRS = 8
+_REPAIRS = 8  # edges that may be moved; a transducer that needs more is no near miss
 _SUSPECTS = 8  # edges that one repair tries to move
 
 

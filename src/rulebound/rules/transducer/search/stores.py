@@ -12,13 +12,12 @@ from typing import Literal
 from rulebound.rules.transducer.search.coding import Table
 from rulebound.rules.transducer.transducer import EMPTY, Column, Edge
 
-MARK = 256
-MAX_COLUMNS = MARK - 1
-"""A tape with a store has at most so many different symbols. The last code stands for its end."""
+MARK = 256  # codes below it are plain symbols, so it is also the limit on their number
+MAX_COLUMNS = MARK - 1  # the last code stands for the tape's end
 
+# The name of each count, by that count as an index.
 _TOPS = (EMPTY, "> 0", "< 0")
 _TOPS_WITH_ONE = (EMPTY, "1", "> 1", "< -1", "-1")
-"""The name of each count, by that count as an index."""
 
 
 class Store:
@@ -72,7 +71,7 @@ class CounterStore(Store):
 
     def __init__(self, steps: Mapping[str, int], signed: bool, sees_one: bool = False) -> None:
         self.steps, self.signed = steps, signed
-        self._reach = 1 + sees_one
+        self._reach = 2 if sees_one else 1
         self._tops = _TOPS_WITH_ONE if sees_one else _TOPS
         self.ends = "".join(chr(MAX_COLUMNS + MARK * mark) for mark in range(1, len(self._tops)))
 

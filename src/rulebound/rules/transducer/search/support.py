@@ -10,15 +10,16 @@ from rulebound.rules.transducer.search.merging import run_table
 from rulebound.rules.transducer.search.stores import NO_STORE, Store
 from rulebound.rules.transducer.transducer import COPY, END, OTHER, Column, Edge
 
-MIN_SUPPORT = 3
-"""So many rows against every other target make an edge firm. One or two could be wrong labels that were memorised."""
-
-_WITNESSES, _OF_ONE_LENGTH = 600, 100
-_ALIKE_SYMBOLS = 5
-_STATES_WITH_OTHERS = 16
-_FAR = 3
+MIN_SUPPORT = 3  # rows against every other target of an edge; one or two could be wrong labels that were memorised
+MAX_WEAK_ROW_SHARE = 0.03  # with more rows on edges that others do not confirm, rows were learned by heart
+_WITNESSES = 600  # rows of an edge that are held against its rivals, the shortest first, which bounds the time
+_OF_ONE_LENGTH = 100  # of those, so that many short rows leave room for the long ones that tell states apart
+_ALIKE_SYMBOLS = 5  # a state must know so many symbols before "as most do" says anything of a new one
+_STATES_WITH_OTHERS = 16  # in a larger transducer each symbol is likely to matter, so a new one gets no guess
+_FAR = 3  # steps from the start; nearer states are flags as often as counts
 _BUSY = 10  # rows, which are far more than a few wrong labels
-_ROWS_FOR_EQUALS = 40
+_ROWS_FOR_EQUALS = 40  # if so many rows never tell two targets apart, they are taken to be equal under that stack
+
 Behaviour = tuple[tuple[str | None, ...], int]
 
 
@@ -32,12 +33,16 @@ class Support(NamedTuple):
     rarest_state_share: float = 1.0  # rows that reach the rarest state far from the start
     depth: int = 0  # several rows fill a store so far, and empty it again
 
+    @property
+    def suffices(self) -> bool:
+        return not self.unsupported_states and self.weak_row_share <= MAX_WEAK_ROW_SHARE
+
 
 class Vouched(NamedTuple):
     """What a learner knows of its transducer, beyond the rows that contradict each other target."""
 
     closed: Collection[tuple[int, str]] = ()  # edges that are known to lead to the sink, and so have no rivals
-    concise: bool = False  # it is too small to hold rows by heart, so a busy edge is not thin, though it may be unsure
+    concise: bool = False  # it is too small to hold rows by heart, so a busy edge is not weak, though it may be unsure
 
 
 NOTHING_VOUCHED = Vouched()
@@ -74,7 +79,7 @@ def edge_support(
         paths.append(path)
     states = sorted({state for state, _ in counts})
     used = [{column: edge for column, edge in own.items() if counts[state, column]} for state, own in enumerate(table)]
-    counts_against, rivals = {}, {}
+    against, rivals = {}, {}
     shown: dict[int, int] = {}
     for (state, column), rows in visits.items():
         target = table[state][column][1]
@@ -86,11 +91,11 @@ def edge_support(
         if store.kind == "stack" and len(rows) >= _ROWS_FOR_EQUALS:
             # States that differ under one stack can be equal under another, and then either is right.
             refutations = list(filter(None, refutations))
-        counts_against[state, column] = min([len(rows), *map(len, refutations)])
-        if column not in store.ends and counts_against[state, column] >= MIN_SUPPORT:
+        against[state, column] = min([len(rows), *map(len, refutations)])
+        if column not in store.ends and against[state, column] >= MIN_SUPPORT:
             length = max((lengths[0] for lengths in refutations), default=0)
             shown[target] = min(length, shown.get(target, length))
-    weak = {key for key, count in counts.items() if count == 1 or counts_against[key] < least}
+    weak = {key for key, count in counts.items() if count == 1 or against[key] < least}
     if vouched.concise:
         weak = {key for key in weak if counts[key] < _BUSY}
     support = Support(
@@ -100,16 +105,14 @@ def edge_support(
         rarest_state_share=_rarest(used, paths),
     )
     if store is NO_STORE:
-        _prefer_shuffles(used, rivals, visits)
+        _prefer_permutations(used, rivals, visits)
     edges = []
     for (state, column), count in sorted(counts.items()):
         written, target = used[state][column]
         plain = store.plain(column)
         writes = tuple(COPY if code == plain else names[ord(code)][0] for code in written)
         reads = names[ord(plain)] if plain else END
-        edge = Edge(
-            states.index(state), reads, writes, states.index(target), count, counts_against[state, column] >= least
-        )
+        edge = Edge(states.index(state), reads, writes, states.index(target), count, against[state, column] >= least)
         edges.append(store.completed(edge, column, states))
     return edges, support
 
@@ -123,7 +126,7 @@ def _rarest(table: Table, paths: Sequence[set[tuple[int, str]]]) -> float:
     return min(rows.values(), default=len(paths)) / len(paths)
 
 
-def _prefer_shuffles(
+def _prefer_permutations(
     table: Table, rivals: dict[tuple[int, str], list[int]], visits: dict[tuple[int, str], list[tuple[int, str, str]]]
 ) -> None:
     """Where the rows leave an edge's target open, and its column otherwise never leads two states to one, keep it so.
@@ -163,9 +166,10 @@ def _refuting(
             head = output.removesuffix(tail)
             refutes = not output.endswith(tail) or agreed not in (None, head)
             agreed = agreed if refutes else head
-        lengths += [length] * refutes
-        if len(lengths) == MIN_SUPPORT:
-            break
+        if refutes:
+            lengths.append(length)
+            if len(lengths) == MIN_SUPPORT:
+                break
     table[state][column] = own
     return lengths
 

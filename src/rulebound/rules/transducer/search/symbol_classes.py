@@ -1,4 +1,4 @@
-"""Inferring a transducer on the symbol classes first, which takes fewer rows where digits or letters act alike."""
+"""Inferring a transducer on symbol classes (digits, small letters, capitals), which takes fewer rows."""
 
 import string
 from collections import Counter, defaultdict
@@ -8,7 +8,7 @@ from rulebound.rules.transducer.search.coding import Pair, Table
 from rulebound.rules.transducer.search.merging import run_table
 from rulebound.rules.transducer.transducer import Column, Edge
 
-_LEAST_VOTES = 3
+_LEAST_VOTES = 3  # rows or letters that must agree; one or two could be wrong labels, or chance
 _OTHER_CASE = "the other case"  # no symbol has a space inside it
 
 

@@ -5,52 +5,22 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from itertools import chain, compress, zip_longest
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from rulebound.progress import track
-from rulebound.rules.transducer.search.coding import Coded, Pair, Table
-from rulebound.rules.transducer.search.inferred import (
-    SPARE_LENGTH,
-    InferredTransducer,
-    assemble,
-    could_be_noise,
-    longest_of,
-)
-from rulebound.rules.transducer.search.merging import (
-    MAX_WRITTEN,
-    Pace,
-    StateMerger,
-    as_early_as_it_can,
-    in_lockstep,
-    run_table,
-    up_to_the_copy,
-)
+from rulebound.rules.transducer.search import inferred, merging, support, symbol_classes
+from rulebound.rules.transducer.search.coding import LONGEST_TAPE, Coded, Pair, Table, Way
+from rulebound.rules.transducer.search.inferred import InferredTransducer
 from rulebound.rules.transducer.search.picks import Peeled
 from rulebound.rules.transducer.search.stores import NO_STORE, Store
-from rulebound.rules.transducer.search.support import (
-    MIN_SUPPORT,
-    NOTHING_VOUCHED,
-    Vouched,
-    edge_support,
-    well_supported,
-    with_guesses,
-)
-from rulebound.rules.transducer.search.symbol_classes import (
-    by_majority,
-    class_codes,
-    treats_classes_alike,
-    with_other_cases,
-    with_symbols,
-)
 from rulebound.rules.transducer.transducer import Pass
 
-MAX_EDGES = 8000
-_FEW_LABELS = 32
-_FIRST_ROWS = 5000
-_FIRST_SYMBOLS = 60_000
-_SHORTEST_LENGTHS = 12
-_LONGEST_TAPE = 300
-_LEAST_WORK = 200_000
+MAX_EDGES = 8000  # the model trains on every edge, so this bounds its size and steps
+_FEW_LABELS = 32  # so few different outputs are labels, which a stack writes only at the end
+_FIRST_ROWS = 5000  # that states are inferred from; every choice of a target costs time for each of them
+_FIRST_SYMBOLS = 60_000  # the same bound for long rows
+_SHORTEST_LENGTHS = 12  # these take turns among the first rows, so that no length crowds out the others
+_LEAST_WORK = 200_000  # what the other trials may still spend on a smaller rule, however quick the first was
 
 
 class Zeros(NamedTuple):
@@ -67,28 +37,26 @@ class Trial:
         self,
         coded: Coded,
         peeled: Peeled,
-        backwards: bool,
-        turned: bool,
+        way: Way,
         tolerance: float,
         by_classes: bool = False,
         store: Store = NO_STORE,
         zeros: Zeros | None = None,
-        pace: Pace | None = None,
+        pace: merging.Pace | None = None,
     ) -> None:
         self.store, self.zeros = store, zeros
-        self.coded, self.peeled, self.turned, self.tolerance = coded, peeled, turned, tolerance
-        self.direction: Literal["forwards", "backwards"] = "backwards" if backwards else "forwards"
-        self._plain = in_order(peeled.pairs, backwards, turned)
+        self.coded, self.peeled, self.way, self.tolerance = coded, peeled, way, tolerance
+        self._plain = way.ordered(peeled.pairs)
         self.pairs = [(store.marked(tape), output) for tape, output in self._plain]
         if zeros:
             self.pairs = [(tape, output.ljust(len(tape) + zeros.extra, zeros.code)) for tape, output in self.pairs]
-        self.classes = class_codes(coded.names) if by_classes else {}
+        self.classes = symbol_classes.class_codes(coded.names) if by_classes else {}
         seen = self.seen(self.pairs)
         # So many rows have the same symbol classes that they outvote a wrong label.
-        first, self._later = _shortest_first(by_majority(seen) if by_classes and tolerance else seen)
+        first, self._later = _shortest_first(symbol_classes.by_majority(seen) if by_classes and tolerance else seen)
         # A label that is written early leaves a stack's further states idle, so that no row can vouch for them.
         labels = store.kind == "stack" and len({output for _, output in self.pairs}) <= _FEW_LABELS
-        self._merger = partial(StateMerger, store=store, labels=labels, pace=pace)
+        self._merger = partial(merging.StateMerger, store=store, labels=labels, pace=pace)
         self.merger = self._merger(first, 0.0 if by_classes else tolerance)
 
     def seen(self, pairs: Sequence[Pair]) -> Sequence[Pair]:
@@ -97,9 +65,9 @@ class Trial:
 
     def paced(self) -> list["Trial"]:
         """The same reading under each pace that its outputs' lengths allow."""
-        own = in_lockstep if all(len(tape) == len(output) for tape, output in self.pairs) else up_to_the_copy
-        reading = self.coded, self.peeled, self.direction == "backwards", self.turned
-        return [Trial(*reading, self.tolerance, bool(self.classes), pace=pace) for pace in (own, as_early_as_it_can)]
+        same_lengths = all(len(tape) == len(output) for tape, output in self.pairs)
+        paces = merging.in_lockstep if same_lengths else merging.up_to_the_copy, merging.as_early_as_it_can
+        return [Trial(self.coded, self.peeled, self.way, self.tolerance, bool(self.classes), pace=one) for one in paces]
 
     @property
     def cost(self) -> int:
@@ -117,68 +85,51 @@ class Trial:
         """Wrong labels can split a state in two. So infer once more, exactly, from the rows that it bears out."""
         if not self.merger.tolerance:
             return False
-        first, self._later = _shortest_first(well_supported(self.merger.table(), self.pairs, self.store))
+        first, self._later = _shortest_first(support.well_supported(self.merger.table(), self.pairs, self.store))
         self.merger = self._merger(first)
         return True
 
-    def assess(self, table: Table, vouched: Vouched = NOTHING_VOUCHED) -> InferredTransducer | None:
+    def assess(self, table: Table, vouched: support.Vouched = support.NOTHING_VOUCHED) -> InferredTransducer | None:
         """The evidence for a table, which any learner may have made for the rows as they are `seen`."""
-        of_classes, table = table, with_symbols(table, self.pairs, self.classes) if self.classes else table
-        right = [run_table(table, 0, tape, self.store) == output for tape, output in self.pairs]
+        names, store, as_seen = self.coded.names, self.store, table
+        if self.classes:
+            table = symbol_classes.with_symbols(table, self.pairs, self.classes)
+        right = [merging.run_table(table, 0, tape, store) == output for tape, output in self.pairs]
         pairs, plain = list(compress(self.pairs, right)), list(compress(self._plain, right))
-        if not could_be_noise(self.coded.pairs, plain, self.tolerance):
+        if not inferred.could_be_noise(self.coded.pairs, plain, self.tolerance):
             return None
-        least = 1 + bool(self.tolerance)
-        edges, support = edge_support(
-            table, pairs, self.coded.names, least, self.store, NOTHING_VOUCHED if self.classes else vouched
-        )
-        if self.classes and treats_classes_alike(edges):
-            support = edge_support(of_classes, self.seen(pairs), self.coded.names, least, vouched=vouched)[1]
-        if (
-            not self.tolerance
-            and support.distinguishing_length
-            and self.merger.done
-            and of_classes == self.merger.table()
-        ):
-            support = support._replace(late_states=self._late_states(pairs, 1 + max(edge.state for edge in edges)))
-        if self.store.kind:
-            support = support._replace(
-                depth=min(heapq.nlargest(MIN_SUPPORT, (self.store.depth(tape) for tape, _ in plain)))
-            )
+        least = 2 if self.tolerance else 1  # where labels may be wrong, one row rules out nothing
+        known = support.NOTHING_VOUCHED if self.classes else vouched
+        edges, evidence = support.edge_support(table, pairs, names, least, store, known)
+        if self.classes and symbol_classes.treats_classes_alike(edges):
+            _, evidence = support.edge_support(as_seen, self.seen(pairs), names, least, vouched=vouched)
+        merged_exactly = not self.tolerance and self.merger.done and as_seen == self.merger.table()
+        if merged_exactly and evidence.distinguishing_length:
+            evidence = evidence._replace(late_states=self._late_states(pairs, 1 + max(edge.state for edge in edges)))
+        if store.kind:
+            deepest = heapq.nlargest(support.MIN_SUPPORT, (store.depth(tape) for tape, _ in plain))
+            evidence = evidence._replace(depth=min(deepest))
         else:
-            edges = with_guesses(with_other_cases(edges))
-        if len(edges) > MAX_EDGES or any(len(edge.writes) > MAX_WRITTEN for edge in edges):
+            edges = support.with_guesses(symbol_classes.with_other_cases(edges))
+        if len(edges) > MAX_EDGES or any(len(edge.writes) > merging.MAX_WRITTEN for edge in edges):
             return None
-        transducer = Pass(direction=self.direction, turned=self.turned, edges=tuple(edges), store=self.store.kind)
+        own = Pass(direction=self.way.direction, turned=self.way.turned, edges=tuple(edges), store=store.kind)
         if self.zeros:
-            drops, least = self.coded.names[ord(self.zeros.code)][0], int(all(output for _, output in plain))
-            transducer = transducer.model_copy(update={"drops": drops, "least": least})
-        kept = {tape[:: -1 if self.direction == "backwards" else 1] for tape, _ in plain}
+            drops, least = names[ord(self.zeros.code)][0], int(all(output for _, output in plain))
+            own = own.model_copy(update={"drops": drops, "least": least})
+        kept = {tape for tape, _ in self.way.ordered(plain)}
         peeled = self.peeled._replace(pairs=[pair for pair in self.peeled.pairs if pair[0] in kept])
-        return assemble(self.coded, peeled, transducer, support)
+        return inferred.assemble(self.coded, peeled, own, evidence)
 
     def _late_states(self, pairs: Sequence[Pair], states: int) -> int:
         """How many states fewer the transducer has when it is inferred without the longest rows."""
-        most = longest_of(pairs) - SPARE_LENGTH
+        most = inferred.longest_of(pairs) - inferred.SPARE_LENGTH
         short, later = _shortest_first(self.seen([pair for pair in pairs if len(pair[0]) <= most]))
         if not short or states > len(self.merger.edges):
             return 0
         merger = self._merger(short + later)
-        while len(merger.edges) < states and not merger.done and not merger.failed:
-            merger.advance()
+        merger.run(max_states=states - 1)
         return states - len(merger.edges)
-
-
-def in_order(pairs: Sequence[Pair], backwards: bool, turned: bool) -> list[Pair]:
-    """Each tape as it is read, and each output as it is written."""
-    return [(tape[:: -1 if backwards else 1], output[:: -1 if turned else 1]) for tape, output in pairs]
-
-
-def ways(coded: Coded, peeled: Peeled) -> list[tuple[bool, bool]]:
-    """Whether to read backwards, and whether to turn the output round."""
-    if coded.tape.separators:
-        return [(False, False)] if coded.tape.align == "left" else [(True, True), (False, False)]
-    return [(False, False), (True, True), *[(True, False)] * any(len(output) > 1 for _, output in peeled.pairs)]
 
 
 def race(trials: Sequence[Trial], work: int) -> list[InferredTransducer]:
@@ -195,10 +146,10 @@ def race(trials: Sequence[Trial], work: int) -> list[InferredTransducer]:
             advance(merger.work - before)
             if merger.done or merger.failed or merger.size > min(size, len(trial.pairs)):
                 running.remove(trial)
-            if merger.done and (inferred := trial.assess(merger.table())):
-                found.append(inferred)
-                if inferred.settled:
-                    work, size = min(work, spent + merger.work + _LEAST_WORK), min(size, inferred.size)
+            if merger.done and (result := trial.assess(merger.table())):
+                found.append(result)
+                if result.settled:
+                    work, size = min(work, spent + merger.work + _LEAST_WORK), min(size, result.size)
                 elif trial.start_again():
                     running.append(trial)
                     work += merger.work
@@ -210,7 +161,7 @@ def _shortest_first(pairs: Sequence[Pair]) -> tuple[list[Pair], list[Pair]]:
     by_length = defaultdict(list)
     for pair in pairs:
         by_length[len(pair[0])].append(pair)
-    groups = [by_length[length] for length in sorted(by_length) if length <= _LONGEST_TAPE]
+    groups = [by_length[length] for length in sorted(by_length) if length <= LONGEST_TAPE]
     ordered = [pair for pair in chain(*zip_longest(*groups[:_SHORTEST_LENGTHS])) if pair]
     count = len(ordered)
     ordered += chain(*groups[_SHORTEST_LENGTHS:])
