@@ -8,7 +8,7 @@ import torch
 
 from rulebound import Example
 from rulebound.errors import NoRuleError
-from rulebound.experiments.studies import chomsky
+from rulebound.experiments.studies import chomsky, trials
 from rulebound.experiments.studies.chomsky_tables import OURS, Trial, summary
 from rulebound.training.build_model import build_model
 from rulebound.training.recipe import bundled_recipe
@@ -37,7 +37,7 @@ def test_the_study_sets_ours_beside_the_baselines_and_resumes(cut_down, tmp_path
     assert (ours["verdict"], ours["whole answers"], row[OURS]) == ("ok", 1, "100 / 100")
     assert [path.name for path in tmp_path.rglob("*.csv")] == ["02-101.csv"]
 
-    monkeypatch.delattr(chomsky, "learn_rows")
+    monkeypatch.delattr(trials, "learn_rows")
     monkeypatch.delattr(chomsky, "forced_scores")
     assert command("reproduce", "chomsky", "--out", tmp_path, *BRIEF).out == first.out
 
@@ -46,7 +46,7 @@ def test_the_full_size_starts_and_no_rule_is_a_result(cut_down, tmp_path, monkey
     def refuse(*_):
         raise NoRuleError("no rule")
 
-    monkeypatch.setattr(chomsky, "learn_rows", refuse)
+    monkeypatch.setattr(trials, "learn_rows", refuse)
     result = command("reproduce", "chomsky", "--full", "--out", tmp_path, *BRIEF)
     protocol, *_, last = json.loads(result.out)["tables"]
     assert "5 layers, width 64, 8 heads" in [row["here"] for row in records(protocol)]

@@ -11,9 +11,9 @@ from pydantic import TypeAdapter
 
 import rulebound
 from rulebound import Answer, DoubtError, Example, Field, Format, RuleboundError
-from rulebound.experiments.studies.doubts import count_doubts
 from rulebound.experiments.studies.rare_rules import RARE
 from rulebound.experiments.studies.rules import RULES
+from rulebound.experiments.studies.trials import count_doubts
 from rulebound.rules.shared.forms import blind_spot, gather_forms
 from rulebound.rules.shared.portable.forms import Forms
 from rulebound.rules.window import twin_inputs as twins

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+# The recipes were tuned on seeds below 100.
 FIVE_SEEDS = range(100, 105)
 THREE_SEEDS = range(100, 103)
 ONE_SEED = range(100, 101)
@@ -22,27 +23,21 @@ class Arm:
 
 @dataclass(frozen=True)
 class Claim:
-    """`splits` are the columns of the printed table, and `logged` further ones from the end of the training log.
-
-    `programs` are bundled PSL programs to score on the same problems as the arms. A `study` names the function, as
-    `module:name` in `studies`, that measures what is no comparison of recipes. Each arm first tries the settings
-    in `trials` on one tuning seed, and takes those that fit and do best on validation data. With `full_study` the
-    study has a full size too. The command trains up to `jobs` runs at once, unless it is given `--jobs`.
-    """
+    """A finding, ours or a paper's, and how to measure it."""
 
     description: str
     task: str = ""
     arms: Mapping[str, Arm] = field(default_factory=dict)
-    full_arms: Mapping[str, Arm] = field(default_factory=dict)
-    splits: tuple[str, ...] = ()
-    logged: tuple[str, ...] = ()
-    published: tuple[tuple[str, str], ...] = ()  # the figure, and its source
-    programs: tuple[str, ...] = ()
-    study: str | None = None
-    trials: tuple[Mapping[str, Any], ...] = ()
-    reads_data: bool = False
-    full_study: bool = False
-    jobs: int = 1
+    full_arms: Mapping[str, Arm] = field(default_factory=dict)  # those of --full
+    splits: Sequence[str] = ()  # the columns of the printed table
+    logged: Sequence[str] = ()  # further columns, from the end of the training log
+    published: Sequence[tuple[str, str]] = ()  # the figure, and its source
+    programs: Sequence[str] = ()  # bundled PSL programs, to score on the same problems as the arms
+    study: str | None = None  # `module:function` in `studies`, which measures what is no comparison of recipes
+    trials: Sequence[Mapping[str, Any]] = ()  # tried on a tuning seed; the best on validation data that fits is taken
+    reads_data: bool = False  # it takes --data
+    full_study: bool = False  # the study has a full size too
+    jobs: int = 1  # the command's default for --jobs
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,19 @@
-"""The reproductions of mask priors. The paper's masks and figures were not available, so the designs are ours."""
+"""The arms of the claims about mask priors. The paper's masks were not available, so the designs are ours."""
 
 from itertools import combinations
 from random import Random
 from typing import Any
 
-from rulebound.experiments.claim import FIVE_SEEDS, ONE_SEED, Arm, Claim
+from rulebound.experiments.claim import FIVE_SEEDS, ONE_SEED, Arm
 
-_MASK_PAPER = "Ma et al. 2026, arXiv 2608.00418"
-_GOTU_PAPER = "Abbe et al. 2023, arXiv 2301.13105"
+Designs = dict[str, dict[str, Any]]  # settings, by the name of an arm
+
 _FUNCTIONS = ("f1", "f2", "f3", "f4")
-_SPLITS = ("train", "validation", "test")
-_STARTS = ("mimetic", "impulse", "gap-matched")
-_MASSES = ("wanted_mass", "worst_row_mass")
-_FASHION = "/usr/share/datasets/fashion-mnist"
+_INITIALISATIONS = ("mimetic", "impulse", "gap-matched")
+_IMAGES = {"data.path": "/usr/share/datasets/fashion-mnist", "data.train_images": 500}
 _FORTUNES = "/usr/share/games/fortunes"
-_CARRIERS: dict[str, dict[str, Any]] = {
+_TEXT = {"data.path": _FORTUNES, "data.train_bytes": 20_000}
+_CARRIERS: Designs = {
     "mask": {"prior.enabled": True},
     "gap-matched": {"model.start": "gap-matched", "prior.enabled": False},
     "vanilla": {},
@@ -49,17 +48,17 @@ def random_polynomial(seed: int) -> dict[str, Any]:
     }
 
 
-def _rivals(task: str, designs: dict[str, dict[str, Any]], starts: tuple[str, ...], **shared: Any) -> dict[str, Arm]:
-    arms = {name: Arm(FIVE_SEEDS, "default", {**shared, **settings}, task) for name, settings in designs.items()}
+def _rivals(
+    task: str, designs: Designs, initialisations: tuple[str, ...], shared: dict[str, Any], prefix: str = ""
+) -> dict[str, Arm]:
+    """Each design of a mask, beside a vanilla model as it is and under each of these initialisations."""
+    arms = {name: Arm(FIVE_SEEDS, "default", shared | settings, task) for name, settings in designs.items()}
     arms["vanilla"] = Arm(FIVE_SEEDS, "vanilla", shared, task)
-    return arms | {start: Arm(FIVE_SEEDS, "vanilla", {**shared, "model.start": start}, task) for start in starts}
+    arms |= {name: Arm(FIVE_SEEDS, "vanilla", {**shared, "model.start": name}, task) for name in initialisations}
+    return {prefix + name: arm for name, arm in arms.items()}
 
 
-def _prefixed(prefix: str, arms: dict[str, Arm]) -> dict[str, Arm]:
-    return {f"{prefix}-{name}": arm for name, arm in arms.items()}
-
-
-def _full(task: str, **settings: Any) -> dict[str, Arm]:
+def _full(task: str, settings: dict[str, Any]) -> dict[str, Arm]:
     return {
         f"{task}-{name}": Arm(ONE_SEED, "full", {**settings, "prior.enabled": name == "mask"}, task)
         for name in ("mask", "vanilla")
@@ -74,7 +73,7 @@ _FULL_SLOT = {
     "model.final_norm": False,
     "model.readout_scale": 0.0,
 }
-_ABLATIONS: dict[str, dict[str, Any]] = {
+_ABLATIONS: Designs = {
     "as-designed": {},
     "random-keys": {"prior.variant": "random"},
     "no-decoys": {"data.decoys": False},
@@ -83,102 +82,47 @@ _ABLATIONS: dict[str, dict[str, Any]] = {
     "two-layers-alike": {"model.layers": 2, "prior.variant": "same-layers"},
 }
 _SHORT = {"training.steps": 400, "data.variables": 8}
+_ONE_LAYER = {**_SHORT, "model.layers": 1, "prior.strength": 8.0}
+_PRODUCT_MASKS: Designs = {"places": {}, "products": {"data.mask": "products"}}
 
-MASK_CLAIMS = {
-    "gotu": Claim(
-        description="Boolean functions with an unseen region: the slot mask, vanilla, and 20 random polynomials.",
-        arms={
-            **{
-                f"{name}-{recipe}": Arm(FIVE_SEEDS, recipe, task=f"gotu-{name}")
-                for name in _FUNCTIONS
-                for recipe in ("default", "vanilla")
-            },
-            **{
-                f"random-{seed}": Arm(range(seed, seed + 1), "default", random_polynomial(seed), "gotu")
-                for seed in range(100, 120)
-            },
-        },
-        full_arms={
-            f"{name}-{arm}": Arm(ONE_SEED, "full", settings, f"gotu-{name}")
+ARMS = {
+    "gotu": {
+        **{
+            f"{name}-{recipe}": Arm(FIVE_SEEDS, recipe, task=f"gotu-{name}")
             for name in _FUNCTIONS
-            for arm, settings in (("slot", _FULL_SLOT), ("vanilla", {}))
+            for recipe in ("default", "vanilla")
         },
-        splits=("seen", "unseen"),
-        logged=("leak", "interpolator_unseen_mse", "least_squares_unseen_mse"),
-        published=(
-            ("A plain transformer ends very near the min-degree interpolator on all four functions.", _GOTU_PAPER),
-            ("With a mask prior, extrapolation on Boolean functions is near perfect.", _MASK_PAPER),
-        ),
-    ),
-    "persistence": Claim(
-        description="Masks against gap-matched queries and keys, and an ablation of each principle, on f1 with 8 bits.",
-        task="gotu-f1",
-        arms={
-            **{
-                f"{name}-rate-{rate}": Arm(
-                    FIVE_SEEDS,
-                    "vanilla",
-                    {
-                        **_SHORT,
-                        "model.layers": 1,
-                        "prior.strength": 8.0,
-                        "training.learning_rate": rate,
-                        "training.gate_rate": rate,
-                        **own,
-                    },
-                )
-                for rate in (0.001, 0.01)
-                for name, own in _CARRIERS.items()
-            },
-            **{f"slot-{name}": Arm(FIVE_SEEDS, "default", {**_SHORT, **own}) for name, own in _ABLATIONS.items()},
+        **{
+            f"random-{seed}": Arm(range(seed, seed + 1), "default", random_polynomial(seed), "gotu")
+            for seed in range(100, 120)
         },
-        splits=("seen", "unseen"),
-        full_arms={name: Arm(ONE_SEED, "full", {"prior.strength": 8.0, **own}) for name, own in _CARRIERS.items()},
-        logged=_MASSES,
-        study="gradients:gradient_norms",
-        published=(("A prior in the query and key weights is quickly overwritten, and a mask persists.", _MASK_PAPER),),
-    ),
-    "low-data": Claim(
-        description="Addition from 300 pairs and multiplication from 1,000: masks, vanilla and query-key starts.",
-        arms={
-            **_prefixed("add", _rivals("low-data-addition", {"columns": {}}, _STARTS)),
-            **_prefixed("add-short", _rivals("low-data-addition", {"columns": {}}, _STARTS, **{"training.steps": 300})),
-            **_prefixed(
-                "multiply",
-                _rivals(
-                    "low-data-multiplication", {"places": {}, "products": {"data.mask": "products"}}, ("gap-matched",)
-                ),
-            ),
+    },
+    "persistence": {
+        **{
+            f"{name}-rate-{rate}": Arm(
+                FIVE_SEEDS, "vanilla", {**_ONE_LAYER, "training.learning_rate": rate, "training.gate_rate": rate, **own}
+            )
+            for rate in (0.001, 0.01)
+            for name, own in _CARRIERS.items()
         },
-        full_arms=_full("low-data-addition") | _full("low-data-multiplication"),
-        trials=tuple({"training.weight_decay": decay, "training.embedding_decay": decay} for decay in (0.2, 1.0)),
-        splits=_SPLITS,
-        published=(("Masks give gains on arithmetic from little data.", _MASK_PAPER),),
-    ),
-    "vision": Claim(
-        description="Fashion-MNIST from 500 images: two masks, vanilla and the impulse start.",
-        arms=_rivals(
-            "images",
-            {"neighbours": {}, "widening": {"data.mask": "widening"}},
-            ("impulse",),
-            **{"data.path": _FASHION, "data.train_images": 500},
-        ),
-        full_arms=_full("images", **{"data.path": "cifar-10-batches-bin"}),
-        trials=({"training.muon_rate": 0.01}, {"training.muon_rate": 0.03}),
-        splits=_SPLITS,
-        published=(("Masks are competitive with query-key initialisation on vision.", _MASK_PAPER),),
-    ),
-    "language": Claim(
-        description="Bytes of Debian's fortunes: two masks, vanilla and the impulse start.",
-        arms=_rivals(
-            "text",
-            {"offsets": {}, "widening": {"data.mask": "widening"}},
-            ("impulse",),
-            **{"data.path": _FORTUNES, "data.train_bytes": 20_000},
-        ),
-        full_arms=_full("text", **{"data.path": _FORTUNES}),
-        trials=({"training.muon_rate": 0.01}, {"training.muon_rate": 0.03}),
-        splits=_SPLITS,
-        published=(("Masks are competitive on language modelling.", _MASK_PAPER),),
-    ),
+        **{f"slot-{name}": Arm(FIVE_SEEDS, "default", {**_SHORT, **own}) for name, own in _ABLATIONS.items()},
+    },
+    "low-data": {
+        **_rivals("low-data-addition", {"columns": {}}, _INITIALISATIONS, {}, "add-"),
+        **_rivals("low-data-addition", {"columns": {}}, _INITIALISATIONS, {"training.steps": 300}, "add-short-"),
+        **_rivals("low-data-multiplication", _PRODUCT_MASKS, ("gap-matched",), {}, "multiply-"),
+    },
+    "vision": _rivals("images", {"neighbours": {}, "widening": {"data.mask": "widening"}}, ("impulse",), _IMAGES),
+    "language": _rivals("text", {"offsets": {}, "widening": {"data.mask": "widening"}}, ("impulse",), _TEXT),
+}
+FULL_ARMS = {
+    "gotu": {
+        f"{name}-{arm}": Arm(ONE_SEED, "full", settings, f"gotu-{name}")
+        for name in _FUNCTIONS
+        for arm, settings in (("slot", _FULL_SLOT), ("vanilla", {}))
+    },
+    "persistence": {name: Arm(ONE_SEED, "full", {"prior.strength": 8.0, **own}) for name, own in _CARRIERS.items()},
+    "low-data": _full("low-data-addition", {}) | _full("low-data-multiplication", {}),
+    "vision": _full("images", {"data.path": "cifar-10-batches-bin"}),
+    "language": _full("text", {"data.path": _FORTUNES}),
 }

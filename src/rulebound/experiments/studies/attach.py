@@ -11,14 +11,13 @@ from transformers import PreTrainedTokenizerFast
 
 from rulebound.analysis.evaluation import FITTED, draw_split, fits
 from rulebound.blocks import Table
-from rulebound.experiments.claim import THREE_SEEDS, Options
-from rulebound.experiments.studies.fine_tuning import FineTuning, fine_tune, keep_tokens, seeded_trial
+from rulebound.experiments.claim import Options
+from rulebound.experiments.studies.fine_tuning import FineTuning, fine_tune, keep_tokens, measure_arms
 from rulebound.nn.prior import Prior
 from rulebound.pretrained.attaching import attach
 from rulebound.pretrained.collating import Collator
 from rulebound.pretrained.sources import Source, load_model, load_tokenizer
 from rulebound.structure.relation import KeyIn, Offset, QueryIn
-from rulebound.sweeps.workers import run_all
 from rulebound.tasks.arithmetic.addition import Addition, AdditionSettings
 from rulebound.training.devices import find_device
 
@@ -40,8 +39,7 @@ class _Plan(FineTuning):
 
 def fine_tuning(options: Options) -> list[Table]:
     plan = _Plan.parse(_PLAN | dict(options.settings), "--set")
-    jobs = [(arm, seed) for seed in options.seeds or THREE_SEEDS for arm in _ARMS]
-    rows = run_all(partial(_arm, plan, options), jobs, options.jobs)
+    rows = list(measure_arms(partial(_arm, plan, options), _ARMS, options).values())
     columns = ("arm", "seed", "train", *(f"{factor * plan.length} digits" for factor in _FACTORS), "CPU s")
     title = f"Exact match of {plan.model}, after sums of up to {plan.length} digits"
     return [Table(title, columns, rows, _verdict(rows, plan))]
@@ -59,24 +57,19 @@ def _verdict(rows: list[list[Any]], plan: _Plan) -> str:
     )
 
 
-def _arm(plan: _Plan, options: Options, job: tuple[str, int]) -> list[Any]:
-    arm, seed = job
-
-    def measure() -> list[Any]:
-        model, collator = _prepared(plan, arm, options.device)
-        task, began = collator.task, time.process_time()
-        for _ in fine_tune(model, plan, lambda step: collator(task.sample(Random(f"{seed}/{step}"), plan.batch_size))):
-            pass
-        seconds = time.process_time() - began
-        names = ["train", *(f"length-{factor * plan.length}" for factor in _FACTORS)]
-        splits = {split.name: split for split in task.splits([factor * plan.length for factor in _FACTORS])}
-        scores = [
-            task.exact_match(collator.predict(model, [one.input for one in examples]), examples)["exact_match"]
-            for examples in (draw_split(splits[name], plan.count, 0) for name in names)
-        ]
-        return [arm, seed, *scores, seconds]
-
-    return seeded_trial(arm, seed, options, measure)
+def _arm(plan: _Plan, options: Options, arm: str, seed: int) -> list[Any]:
+    model, collator = _prepared(plan, arm, options.device)
+    task, began = collator.task, time.process_time()
+    for _ in fine_tune(model, plan, lambda step: collator(task.sample(Random(f"{seed}/{step}"), plan.batch_size))):
+        pass
+    seconds = time.process_time() - began
+    names = ["train", *(f"length-{factor * plan.length}" for factor in _FACTORS)]
+    splits = {split.name: split for split in task.splits([factor * plan.length for factor in _FACTORS])}
+    scores = [
+        task.exact_match(collator.predict(model, [one.input for one in examples]), examples)["exact_match"]
+        for examples in (draw_split(splits[name], plan.count, 0) for name in names)
+    ]
+    return [arm, seed, *scores, seconds]
 
 
 def _prepared(plan: _Plan, arm: str, device: str) -> tuple[Any, Collator]:

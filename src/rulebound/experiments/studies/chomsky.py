@@ -1,6 +1,5 @@
 """`reproduce chomsky`: the 15 tasks of Delétang et al., for plain transformers and for discovery from a file."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,13 +15,11 @@ from rulebound.errors import RuleboundError
 from rulebound.experiments.claim import Options
 from rulebound.experiments.runner import train_groups
 from rulebound.experiments.studies.chomsky_tables import OURS, Trial, tables_of
-from rulebound.experiments.studies.discovery import Outcome, learn_rows, refusal, remembered
+from rulebound.experiments.studies.trials import Outcome, answered, measure_all, try_rows
 from rulebound.nn.transformer import Transformer, evaluating
-from rulebound.rules.shared.file_task import FileTask
 from rulebound.runs.run import Run
 from rulebound.structure.coordinates import NO_TARGET
 from rulebound.structure.example import Example
-from rulebound.sweeps.workers import run_all
 from rulebound.tasks.chomsky import CHOMSKY_TASKS
 from rulebound.tasks.task import TRAINING_SPLIT, Task
 from rulebound.training.devices import threads
@@ -54,13 +51,19 @@ def chomsky(options: Options) -> list[Table]:
     size = _FULL if options.full else _SMALL
     seeds = dict.fromkeys(options.seeds or size.seeds)
     recipes = {(name, scheme): _recipe(name, scheme, size, options) for name in _TASKS for scheme in _SCHEMES}
-    ours = [Trial(name, OURS, seed) for name in _TASKS for seed in seeds]
+    # A file is named by a number, so that not even its path tells discovery what the task is.
+    files = {
+        Trial(name, OURS, seed): options.folder / "files" / f"{list(CHOMSKY_TASKS).index(name) + 1:02}-{seed}"
+        for name in _TASKS
+        for seed in seeds
+    }
+    deciding = replace(options, settings={"rows": _ROWS, "tests": len(size.lengths)})  # whether a kept result holds
+    outcomes = measure_all(partial(_try_ours, replace(options, settings={}), size.lengths), files, deciding, dict)
     plain = [Trial(name, scheme, seed) for name, scheme in recipes for seed in seeds]
-    outcomes = run_all(partial(_try_ours, options, size.lengths), ours, options.jobs)
     jobs = [(f"{trial.name}/{trial.arm}-{trial.seed}", recipes[trial.name, trial.arm], trial.seed) for trial in plain]
-    trained = [(trial, run.path) for trial, run in zip(plain, train_groups({"": jobs}, options)[""], strict=True)]
-    outcomes += run_all(partial(_test_baseline, options, size.lengths), trained, options.jobs)
-    return tables_of(dict(zip(ours + plain, outcomes, strict=True)), next(iter(recipes.values())), size.lengths, _ROWS)
+    trained = {trial: run.path for trial, run in zip(plain, train_groups({"": jobs}, options)[""], strict=True)}
+    outcomes |= measure_all(partial(_test_baseline, size.lengths), trained, options, dict)
+    return tables_of(outcomes, next(iter(recipes.values())), size.lengths, _ROWS)
 
 
 def _recipe(name: str, scheme: str, size: Size, options: Options) -> Recipe:
@@ -85,39 +88,20 @@ def draw_tests(name: str, lengths: Sequence[int]) -> list[Example]:
     return [task.draw(random, length) for length in lengths]
 
 
-def _try_ours(options: Options, lengths: Sequence[int], trial: Trial) -> Outcome:
-    # The file is named by a number, so that not even its path tells discovery what the task is.
-    folder = options.folder / "files" / f"{list(CHOMSKY_TASKS).index(trial.name) + 1:02}-{trial.seed}"
-
-    def measure() -> Outcome:
-        task, random = CHOMSKY_TASKS[trial.name](), Random(f"rows/{trial.name}/{trial.seed}")
-        rows = [task.sample(random, 1)[0] for _ in range(_ROWS)]
-        resumed, began = folder.exists(), time.process_time()
-        try:
-            run = learn_rows(rows, folder, trial.seed, replace(options, settings={}))
-        except RuleboundError as error:
-            return {"verdict": refusal(error, folder), "CPU s": round(time.process_time() - began, 1)}
-        seconds = time.process_time() - began + resumed * run.results["train_cpu_seconds"]
-        return {
-            **{key: run.results[key] for key in ("verdict", "hypothesis", "steps")},
-            **_decoded_scores(run, draw_tests(trial.name, lengths)),
-            "examples": run.results["examples_seen"],
-            "CPU s": round(seconds, 1),
-        }
-
-    return remembered(folder, replace(options, settings={"rows": _ROWS, "tests": len(lengths)}), measure, dict)
-
-
-def _decoded_scores(run: Run, tests: Sequence[Example]) -> Outcome:
+def _try_ours(options: Options, lengths: Sequence[int], trial: Trial, folder: Path) -> Outcome:
     """An input that the run refuses for its form is wrong in every symbol, and counts as doubted."""
-    assert isinstance(run.task, FileTask)
-    readable = [test for test in tests if run.task.can_read(test.input)]
-    answers = list(zip(run.answers([test.input for test in readable]), readable, strict=True))
+    task, random = CHOMSKY_TASKS[trial.name](), Random(f"rows/{trial.name}/{trial.seed}")
+    run, outcome = try_rows([task.sample(random, 1)[0] for _ in range(_ROWS)], folder, trial.seed, options)
+    if run is None:
+        return outcome
+    answers = answered(run, draw_tests(trial.name, lengths))
     wrong = [one for one, test in answers if one.answer != test.output]
-    return {
-        "score": sum(share_right(one.answer, test.output) for one, test in answers) / len(tests),
-        "whole answers": (len(readable) - len(wrong)) / len(tests),
+    return outcome | {
+        "score": sum(share_right(one.answer, test.output) for one, test in answers) / len(lengths),
+        "whole answers": (len(answers) - len(wrong)) / len(lengths),
         "wrong and not doubted": sum(one.doubt is None for one in wrong),
+        "steps": run.results["steps"],
+        "examples": run.results["examples_seen"],
     }
 
 
@@ -128,18 +112,13 @@ def share_right(written: Sequence[object], expected: Sequence[object]) -> float:
     return sum(own == right for own, right in zip(written, expected, strict=False)) / len(expected)
 
 
-def _test_baseline(options: Options, lengths: Sequence[int], job: tuple[Trial, Path]) -> Outcome:
-    trial, folder = job
-
-    def measure() -> Outcome:
-        run = Run(folder)
-        fit = run.results["splits"][TRAINING_SPLIT]["exact_match"]
-        with threads(1):
-            scores = forced_scores(run.model, run.task, draw_tests(trial.name, lengths))
-        seconds = round(run.results["train_cpu_seconds"], 1)
-        return {**scores, "training lengths": fit, "fitted": fits("exact_match", fit), "CPU s": seconds}
-
-    return remembered(folder, options, measure, dict)
+def _test_baseline(lengths: Sequence[int], trial: Trial, folder: Path) -> Outcome:
+    run = Run(folder)
+    fit = run.results["splits"][TRAINING_SPLIT]["exact_match"]
+    with threads(1):
+        scores = forced_scores(run.model, run.task, draw_tests(trial.name, lengths))
+    seconds = round(run.results["train_cpu_seconds"], 1)
+    return {**scores, "training lengths": fit, "fitted": fits("exact_match", fit), "CPU s": seconds}
 
 
 def forced_scores(model: Transformer, task: Task, tests: Sequence[Example]) -> Outcome:

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from rulebound.analysis.evaluation import FITTED
 from rulebound.blocks import Table
-from rulebound.experiments.studies.discovery import Outcome
+from rulebound.experiments.studies.trials import (
+    Outcome,
+)
 from rulebound.training.recipe import Recipe
 
 OURS = "ours"

@@ -1,18 +1,20 @@
 """`reproduce dependences`: which kinds of dependence a pointer with a short window learns, on made-up words."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from random import Random
 from typing import Any
 
 from rulebound.blocks import Table
-from rulebound.discovery.pipeline import learn
 from rulebound.discovery.sources import Source
 from rulebound.experiments.claim import Options
-from rulebound.experiments.studies.discovery import remembered
+from rulebound.experiments.studies.trials import (
+    learn_source,
+    measure_all,
+)
 from rulebound.structure.example import Example
-from rulebound.sweeps.workers import run_all
-from rulebound.training.recipe import DEFAULT
 
 Syllables = list[tuple[str, str, str]]
 """For each, the consonants before its vowel, the vowel, and the consonants after it."""
@@ -53,8 +55,9 @@ _RULES: dict[str, Callable[[Syllables], str]] = {
 
 
 def dependences(options: Options) -> list[Table]:
-    jobs = [(name, seed) for name in _RULES for seed in options.seeds or [100]]
-    rows = run_all(partial(_try, options), jobs, options.jobs)
+    seeds = options.seeds or [100]
+    folders = {(name, seed): options.folder / f"{name.replace(' ', '-')}-{seed}" for name in _RULES for seed in seeds}
+    rows = list(measure_all(partial(_try, options), folders, options, list).values())
     return [Table("Kinds of dependence", ("rule", "seed", *_ARMS), rows, _NOTE)]
 
 
@@ -63,20 +66,14 @@ def _word(random: Random) -> Syllables:
     return [(random.choice(onsets), random.choice("aeiou"), random.choice(codas)) for _ in range(random.randint(2, 6))]
 
 
-def _try(options: Options, job: tuple[str, int]) -> list[Any]:
+def _try(options: Options, job: tuple[str, int], folder: Path) -> list[Any]:
     name, seed = job
-    folder = options.folder / f"{name.replace(' ', '-')}-{seed}"
-
-    def measure() -> list[Any]:
-        random = Random(f"{name}/{seed}")
-        words = {_spelled(word): word for word in (_word(random) for _ in range(2 * (_ROWS + _TESTS)))}
-        rows = [Example(text, _RULES[name](word)) for text, word in words.items()]
-        errors = []
-        for arm, settings in _ARMS.items():
-            source = Source(rows[:_ROWS], approximate=True)
-            request = source.request(DEFAULT, {**_SMALL, **settings, **options.settings}, seed, options.device)
-            run = learn(request, folder / arm.replace(" ", "-"), resume=True, overwrite=False)
-            errors.append(round(100 * run.task.score(run.model, rows[-_TESTS:])["word_error"], 1))
-        return [name, seed, *errors]
-
-    return remembered(folder, options, measure, list)
+    random = Random(f"{name}/{seed}")
+    words = {_spelled(word): word for word in (_word(random) for _ in range(2 * (_ROWS + _TESTS)))}
+    rows = [Example(text, _RULES[name](word)) for text, word in words.items()]
+    errors = []
+    for arm, settings in _ARMS.items():
+        own = replace(options, settings={**_SMALL, **settings, **options.settings})
+        run = learn_source(Source(rows[:_ROWS], approximate=True), folder / arm.replace(" ", "-"), seed, own)
+        errors.append(round(100 * run.task.score(run.model, rows[-_TESTS:])["word_error"], 1))
+    return [name, seed, *errors]

@@ -1,14 +1,18 @@
 """What the studies that fine-tune a pretrained model share."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pydantic
 import torch
 from torch import Tensor
 
-from rulebound.experiments.claim import Options
-from rulebound.experiments.studies.discovery import remembered
+from rulebound.experiments.claim import THREE_SEEDS, Options
+from rulebound.experiments.studies.trials import (
+    measure_all,
+)
 from rulebound.pretrained.embedding_tables import resize, tables_of
 from rulebound.progress import track
 from rulebound.settings import Settings
@@ -27,11 +31,20 @@ class FineTuning(Settings):
     count: int = pydantic.Field(default=100, ge=1)
 
 
-def seeded_trial(name: str, seed: int, options: Options, measure: Callable[[], list[Any]]) -> list[Any]:
-    """What `measure` gives on one thread and from this seed, unless an earlier attempt has left it."""
+def measure_arms(
+    measure: Callable[[str, int], list[Any]], arms: Sequence[str], options: Options, prefix: str = ""
+) -> dict[tuple[str, int], list[Any]]:
+    """What `measure` gives for each arm and seed, on one thread and with torch seeded."""
+    seeds = options.seeds or THREE_SEEDS
+    folders = {(arm, seed): options.folder / f"{prefix}{arm}-{seed}" for seed in seeds for arm in arms}
+    return measure_all(partial(_seeded, measure), folders, options, list)
+
+
+def _seeded(measure: Callable[[str, int], list[Any]], job: tuple[str, int], folder: Path) -> list[Any]:
+    arm, seed = job
     with threads(1), torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        return remembered(options.folder / f"{name}-{seed}", options, measure, list)
+        return measure(arm, seed)
 
 
 def keep_tokens(model: Any, ids: Sequence[int]) -> None:

@@ -2,16 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from random import Random
 from statistics import median
 
 from rulebound.blocks import Table
 from rulebound.experiments.claim import Options
 from rulebound.experiments.studies import automata_rival, plain_rival
-from rulebound.experiments.studies.discovery import NAMED, NOISY_TITLE, Outcome, Trial, remembered, tabulate, try_rule
+from rulebound.experiments.studies.discovery import NAMED, NOISY_TITLE, Trial, tabulate, try_rule
 from rulebound.experiments.studies.further_rules import FURTHER
 from rulebound.experiments.studies.machine_rules import EVERYDAY, FORMATS, MACHINES, PASSES, UNBOUNDED, random_machine
-from rulebound.sweeps.workers import run_all
+from rulebound.experiments.studies.trials import (
+    Outcome,
+    measure_all,
+)
 
 _ROWS, _FEW_ROWS = 5000, 30
 _TESTS = 200
@@ -74,13 +78,13 @@ def machines(options: Options) -> list[Table]:
         ]
         for title, (names, _) in _GROUPS.items()
     }
-    trials = [trial for members in groups.values() for trial in members]
-    ours = dict(zip(trials, run_all(partial(_try_ours, options), trials, options.jobs), strict=True))
+    folders = {trial: options.folder / trial.label for members in groups.values() for trial in members}
+    ours = measure_all(partial(_try_ours, options), folders, options, dict)
     tables = []
     for title, members in groups.items():
-        columns = (*_COLUMNS, *["disputed rows", NAMED] * (title == NOISY_TITLE))
+        columns = (*_COLUMNS, "disputed rows", NAMED) if title == NOISY_TITLE else _COLUMNS
         tables.append(tabulate(title, columns, members, ours, _TESTS, _GROUPS[title][1]))
-    compared = [trial for trial in trials if trial.name in _COMPARED and not trial.noisy]
+    compared = [trial for trial in ours if trial.name in _COMPARED and not trial.noisy]
     rivals = [_automata_table(compared, options), _transformer_table(compared, ours, options)]
     return [_summary(groups, ours), *tables, *rivals]
 
@@ -102,38 +106,31 @@ def _summary(groups: Mapping[str, list[Trial]], ours: Mapping[Trial, Outcome]) -
 def _automata_table(trials: list[Trial], options: Options) -> Table:
     if reason := automata_rival.why_unavailable():
         return Table("AALpy on the same rows", ("not run",), [[reason]], automata_rival.NOTE)
-    outcomes = dict(zip(trials, run_all(partial(_try_automata, options), trials, options.jobs), strict=True))
+    folders = {trial: options.folder / f"{trial.label}-aalpy" for trial in trials}
+    outcomes = measure_all(_try_automata, folders, options, dict)
     return tabulate("AALpy on the same rows", automata_rival.COLUMNS, trials, outcomes, _TESTS, automata_rival.NOTE)
 
 
 def _transformer_table(trials: list[Trial], ours: Mapping[Trial, Outcome], options: Options) -> Table:
-    jobs = [(trial, ours[trial]["CPU s"]) for trial in trials]
-    outcomes = dict(zip(trials, run_all(partial(_try_transformer, options), jobs, options.jobs), strict=True))
+    folders = {trial: options.folder / f"{trial.label}-transformer" for trial in trials}
+    outcomes = measure_all(partial(_try_transformer, ours), folders, options, dict)
     title, tests = "A plain transformer with the same rows and CPU time", min(_TESTS, plain_rival.LONG_TESTS)
     return tabulate(title, ("our CPU s", *plain_rival.COLUMNS), trials, outcomes, tests, plain_rival.NOTE)
 
 
-def _try_ours(options: Options, trial: Trial) -> Outcome:
-    return try_rule(_RULES[trial.name], trial, options, certify=True)
+def _try_ours(options: Options, trial: Trial, folder: Path) -> Outcome:
+    return try_rule(_RULES[trial.name], trial, folder, options, certify=True)
 
 
-def _try_automata(options: Options, trial: Trial) -> Outcome:
-    def measure() -> Outcome:
-        if trial.name in _ONLY_IN_COLUMNS:
-            return {"learner": automata_rival.CANNOT_EXPRESS}
-        rows, _, tests = trial.draw(_RULES[trial.name])
-        return automata_rival.try_automata(rows, tests)
-
-    return remembered(options.folder / f"{trial.folder(options).name}-aalpy", options, measure, dict)
+def _try_automata(trial: Trial, folder: Path) -> Outcome:
+    if trial.name in _ONLY_IN_COLUMNS:
+        return {"learner": automata_rival.CANNOT_EXPRESS}
+    rows, _, tests = trial.draw(_RULES[trial.name])
+    return automata_rival.try_automata(rows, tests)
 
 
-def _try_transformer(options: Options, job: tuple[Trial, float]) -> Outcome:
-    trial, seconds = job
-
-    def measure() -> Outcome:
-        rule = _RULES[trial.name]
-        rows, _, tests = trial.draw(rule)
-        fresh = rule.rows(Random(f"fresh/{trial.name}/{trial.seed}"), plain_rival.SHORT_TESTS)
-        return {"our CPU s": seconds, **plain_rival.try_transformer(rows, fresh, tests, seconds, trial.seed)}
-
-    return remembered(options.folder / f"{trial.folder(options).name}-transformer", options, measure, dict)
+def _try_transformer(ours: Mapping[Trial, Outcome], trial: Trial, folder: Path) -> Outcome:
+    rule, seconds = _RULES[trial.name], ours[trial]["CPU s"]
+    rows, _, tests = trial.draw(rule)
+    fresh = rule.rows(Random(f"fresh/{trial.name}/{trial.seed}"), plain_rival.SHORT_TESTS)
+    return {"our CPU s": seconds, **plain_rival.try_transformer(rows, fresh, tests, seconds, trial.seed)}

@@ -1,6 +1,5 @@
 """`reproduce pronunciation`: each language of a shared task, beside its published baseline and a plain transformer."""
 
-import time
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -8,14 +7,12 @@ from typing import Any, NamedTuple
 
 from rulebound.analysis.evaluation import fits
 from rulebound.blocks import Table
-from rulebound.discovery.pipeline import learn
 from rulebound.discovery.sources import Source
 from rulebound.errors import RuleboundError
 from rulebound.example_files.reader import read_examples
 from rulebound.example_files.tables import FileOptions
 from rulebound.experiments.claim import Options
-from rulebound.experiments.studies.discovery import Outcome, remembered
-from rulebound.sweeps.workers import run_all
+from rulebound.experiments.studies.trials import Outcome, learn_source, measure_all, stopwatch
 from rulebound.training.recipe import DEFAULT
 
 _WHERE = (
@@ -61,7 +58,8 @@ def pronunciation(options: Options) -> list[Table]:
     """All of our own runs come first, so that an interrupted study has left the rows that matter most."""
     ours = [_Job(path, seed, DEFAULT) for path in _training_files(options.data) for seed in options.seeds or [100]]
     jobs = [*ours, *(job._replace(recipe=_PLAIN) for job in ours)]
-    outcomes = dict(zip(jobs, run_all(partial(_try, options), jobs, options.jobs), strict=True))
+    names = {job: f"{job.training.parent.name}-{job.language}-{job.recipe}-{job.seed}" for job in jobs}
+    outcomes = measure_all(partial(_try, options), {job: options.folder / names[job] for job in jobs}, options, dict)
     tables = []
     for size in dict.fromkeys(job.training.parent.name for job in ours):
         rows = [_row(job, outcomes) for job in ours if job.training.parent.name == size]
@@ -91,26 +89,19 @@ def _row(job: _Job, outcomes: dict[_Job, Outcome]) -> list[Any]:
     return [job.language, job.seed, published, *map(ours.get, _OURS), *map(plain.get, _THEIRS), fitted]
 
 
-def _try(options: Options, job: _Job) -> Outcome:
-    folder = options.folder / f"{job.training.parent.name}-{job.language}-{job.recipe}-{job.seed}"
-
-    def measure() -> Outcome:
-        resumed, began = folder.exists(), time.process_time()
-        source = Source(job.training, _OPTIONS, approximate=True, dev=job.file("dev"))
-        request = source.request(job.recipe, options.settings, job.seed, options.device)
-        run = learn(request, folder, resume=True, overwrite=False)
-        seconds = time.process_time() - began + resumed * run.results["train_cpu_seconds"]
-        tests = list(read_examples(job.file("test"), **_OPTIONS._asdict()).values())
-        answers = run.rank([test.input for test in tests], top=1)
-        wrong = [not run.task.matches(one.answer, test) for one, test in zip(answers, tests, strict=True)]
-        kept = [own for own, one in zip(wrong, answers, strict=True) if one.doubt is None]
-        shares = {
-            "word error": fmean(wrong),
-            "doubted": 1 - len(kept) / len(tests),
-            "word error of the rest": fmean(kept) if kept else None,
-            "mean confidence": fmean(one.confidence for one in answers),
-            "right in training": run.results["splits"]["train"]["exact_match"],
-        }
-        return {key: share and round(100 * share, 1) for key, share in shares.items()} | {"CPU s": round(seconds)}
-
-    return remembered(folder, options, measure, dict)
+def _try(options: Options, job: _Job, folder: Path) -> Outcome:
+    clock, source = stopwatch(folder), Source(job.training, _OPTIONS, approximate=True, dev=job.file("dev"))
+    run = learn_source(source, folder, job.seed, options, job.recipe)
+    seconds = clock(run)
+    tests = list(read_examples(job.file("test"), **_OPTIONS._asdict()).values())
+    answers = run.rank([test.input for test in tests], top=1)
+    wrong = [not run.task.matches(one.answer, test) for one, test in zip(answers, tests, strict=True)]
+    kept = [own for own, one in zip(wrong, answers, strict=True) if one.doubt is None]
+    shares = {
+        "word error": fmean(wrong),
+        "doubted": 1 - len(kept) / len(tests),
+        "word error of the rest": fmean(kept) if kept else None,
+        "mean confidence": fmean(one.confidence for one in answers),
+        "right in training": run.results["splits"]["train"]["exact_match"],
+    }
+    return {key: share and round(100 * share, 1) for key, share in shares.items()} | {"CPU s": round(seconds)}

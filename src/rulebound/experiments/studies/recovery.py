@@ -9,13 +9,12 @@ from torch import Tensor
 
 from rulebound.blocks import Table
 from rulebound.errors import RuleboundError
-from rulebound.experiments.claim import THREE_SEEDS, Options
-from rulebound.experiments.studies.fine_tuning import FineTuning, fine_tune, keep_tokens, seeded_trial
+from rulebound.experiments.claim import Options
+from rulebound.experiments.studies.fine_tuning import FineTuning, fine_tune, keep_tokens, measure_arms
 from rulebound.pretrained.greedy import write_greedily
 from rulebound.pretrained.sources import Source, load_model, load_tokenizer
 from rulebound.pretrained.spreading import Trial
 from rulebound.structure.coordinates import NO_TARGET
-from rulebound.sweeps.workers import run_all
 from rulebound.tasks.bases.padding import flush_right
 from rulebound.tasks.logic.checker import first_fault
 from rulebound.tasks.logic.problems import Problem
@@ -32,12 +31,11 @@ _TARGET, _CHECKS = 0.9, 15
 
 def recovery(options: Options) -> list[Table]:
     plan = FineTuning.parse(_PLAN | dict(options.settings), "--set")
-    jobs = [(arm, seed) for seed in options.seeds or THREE_SEEDS for arm in _ARMS]
-    curves = dict(zip(jobs, run_all(partial(_curve, plan, options), jobs, options.jobs), strict=True))
+    curves = measure_arms(partial(_curve, plan, options), _ARMS, options, "recovery-")
     reached = {job: next((step for step, score in own if score >= _TARGET), None) for job, own in curves.items()}
-    rows = [[arm, seed, reached[arm, seed], curves[arm, seed][-1][1]] for arm, seed in jobs]
+    rows = [[arm, seed, reached[arm, seed], curves[arm, seed][-1][1]] for arm, seed in curves]
     title = f"Steps of fine-tuning {plan.model} until {_TARGET:.0%} of its proofs are valid"
-    drawn = {arm: [curves[job] for job in jobs if job[0] == arm] for arm in _ARMS}
+    drawn = {arm: [curves[job] for job in curves if job[0] == arm] for arm in _ARMS}
     return [Table(title, ("names", "seed", "steps", "valid at the end"), rows, _verdict(reached, plan), drawn)]
 
 
@@ -61,18 +59,13 @@ def _verdict(reached: dict[tuple[str, int], int | None], plan: FineTuning) -> st
     )
 
 
-def _curve(plan: FineTuning, options: Options, job: tuple[str, int]) -> list[Any]:
-    arm, seed = job
-
-    def measure() -> list[Any]:
-        model = _with_names(plan, arm, seed).to(find_device(options.device))
-        tests = _problems(Random("test"), plan.count)
-        every = max(1, plan.steps // _CHECKS)
-        steps = fine_tune(model, plan, lambda step: _batch(_problems(Random(f"{seed}/{step}"), plan.batch_size)))
-        start = [0, _valid(model, tests)]
-        return [start, *([step, _valid(model, tests)] for step in steps if step % every == 0 or step == plan.steps)]
-
-    return seeded_trial(f"recovery-{arm}", seed, options, measure)
+def _curve(plan: FineTuning, options: Options, arm: str, seed: int) -> list[Any]:
+    model = _with_names(plan, arm, seed).to(find_device(options.device))
+    tests = _problems(Random("test"), plan.count)
+    every = max(1, plan.steps // _CHECKS)
+    steps = fine_tune(model, plan, lambda step: _batch(_problems(Random(f"{seed}/{step}"), plan.batch_size)))
+    start = [0, _valid(model, tests)]
+    return [start, *([step, _valid(model, tests)] for step in steps if step % every == 0 or step == plan.steps)]
 
 
 def ordinary_words(tokenizer: Any) -> list[int]:
