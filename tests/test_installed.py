@@ -5,6 +5,7 @@ with its output below it. The other Python blocks make one script, and a `text` 
 In any output `...` stands for what the page leaves out.
 """
 
+import json
 import os
 import re
 import subprocess
@@ -121,3 +122,31 @@ def test_the_tutorial_runs_as_written(page, shell, tmp_path):
         printed = shell("python tutorial.py", tmp_path, errors=subprocess.PIPE).split(NEXT_BLOCK)
         for shown, part in zip(outputs, printed, strict=True):
             assert agrees(shown, part), part
+
+
+EXPERIMENTS = """
+import contextlib, sys
+from rulebound.cli.main import main
+from rulebound.experiments.studies import dependences
+
+dependences._RULES = dict([dependences._RULES.popitem()])
+dependences._ROWS, dependences._TESTS = 60, 2
+with contextlib.suppress(SystemExit):
+    main("reproduce dependences --set training.steps=2 --set training.members=1 --json".split())
+assert "rulebound.experiments.speed" not in sys.modules, "only bench should load the benchmarks"
+
+from rulebound.experiments.speed import stacking, timing
+
+stacking._SEEDS, stacking._STEPS, timing.LEAST_SECONDS = 2, 1, 0
+main("bench stack --json".split())
+"""
+
+
+def test_reproduce_and_bench_run_from_the_wheel(shell, tmp_path):
+    """Both are cut down, and share one process, so that torch loads once."""
+    (tmp_path / "both.py").write_text(EXPERIMENTS)
+    study, speed = map(json.loads, shell("python both.py", tmp_path, errors=subprocess.PIPE).splitlines())
+    ((rule, seed, *errors),) = study["tables"][0]["rows"]
+    assert (seed, len(errors)) == (100, 2)
+    assert rule in (tmp_path / study["report"]).read_text()
+    assert speed["stack"]["2 seeds"]["share_of_the_time_alone"] > 0

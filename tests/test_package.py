@@ -4,9 +4,12 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 import grimp
+import pytest
 from helpers import ROOT
 
 import rulebound
+from rulebound.experiments.claims.registry import CLAIMS
+from rulebound.experiments.runner import find_study
 
 
 def test_packages_import_only_from_the_floors_below():
@@ -23,3 +26,9 @@ def test_there_is_no_import_cycle_even_through_a_function():
 def test_every_public_name_loads_and_none_is_a_module():
     for name in rulebound.__all__:
         assert not isinstance(getattr(rulebound, name), type(sys))
+
+
+def test_every_claim_measures_something_and_every_study_is_found():
+    pytest.importorskip("transformers")
+    assert all(claim.arms or claim.study for claim in CLAIMS.values())
+    assert all(callable(find_study(claim.study)) for claim in CLAIMS.values() if claim.study)

@@ -19,7 +19,7 @@ from rulebound.example_files.tables import FILE_FLAGS, FileOptions
 from rulebound.experiments import runner as reproductions
 from rulebound.experiments.claim import Options
 from rulebound.experiments.programs import NamedModel, evaluate_program
-from rulebound.files import as_path, check_page, read_json, write_page
+from rulebound.files import as_path, check_page, is_file, read_json, write_page
 from rulebound.launch import leads
 from rulebound.plugins import Plugins, load_plugins
 from rulebound.psl.sources import is_bundled, is_folder
@@ -89,15 +89,15 @@ def train(
         plan = None if layout is None else as_path(layout, "layout")
         examples = Source(source, options, approximate, dev, plan, allow_noise, skip_bad_rows)
         kind = f"-{recipe}" if recipe not in (None, DEFAULT) else "-approximate" if approximate else ""
-        folder = Path("runs", f"{examples.path.stem}{kind}-{seed or 0}") if out is None else as_path(out, "out")
+        folder = _folder(out, f"{examples.path.stem}{kind}-{seed or 0}")
         if seed is None and resume and files.is_started(folder):
             seed = resumed_config(folder).seed
         request = examples.request(recipe or DEFAULT, settings or {}, seed or 0, device)
         return _with_report(learn(request, folder, **modes))
     assert isinstance(source, type | str | os.PathLike)
-    if (approximate or dev is not None) and isinstance(source, str | os.PathLike) and not _is_known(source):
-        raise RuleboundError(f"{source}: no such file of examples.")
     if approximate or dev is not None:
+        if not (isinstance(source, type) or source in TASKS or is_file(source) or _names_object(str(source))):
+            raise RuleboundError(f"{source}: no such file of examples.")
         raise RuleboundError("--approximate and --dev are for a file of examples.")
     if layout or options != FileOptions() or allow_noise or skip_bad_rows:
         raise RuleboundError(f"--layout, --allow-noise, --skip-bad-rows, {FILE_FLAGS} are for a file of examples.")
@@ -105,11 +105,7 @@ def train(
         source = import_task(source)
     source = listed_name(source) if isinstance(source, str) else source
     chosen = _find_recipe(source, recipe)
-    folder = (
-        Path("runs", f"{chosen.task.rpartition(':')[2]}-{chosen.name}-{seed or 0}")
-        if out is None
-        else as_path(out, "out")
-    )
+    folder = _folder(out, f"{chosen.task.rpartition(':')[2]}-{chosen.name}-{seed or 0}")
     config = Config.new(chosen.updated(settings or {}), seed or 0)
     if resume and files.is_started(folder):
         stored = resumed_config(folder)
@@ -120,24 +116,20 @@ def train(
     return _with_report(train_run(config, folder, device=device, **modes))
 
 
+def _folder(out: PathLike | None, default: str) -> Path:
+    return Path("runs", default) if out is None else as_path(out, "out")
+
+
 def _with_report(run: Run) -> Run:
     if leads() and not os.path.lexists(run.path / files.REPORT):
         report(run)
     return run
 
 
-def _is_file(source: PathLike) -> bool:
-    return os.path.isfile(source)  # noqa: PTH113 (unlike Path.is_file, this takes a name of any length)
-
-
-def _is_known(source: PathLike) -> bool:
-    return source in TASKS or _is_file(source) or _names_object(str(source))
-
-
 def _is_examples(source: Examples) -> bool:
     if not isinstance(source, str | os.PathLike):
         return True
-    return source not in TASKS and _is_file(source) and Path(source).suffix.lower() != ".toml"
+    return source not in TASKS and is_file(source) and Path(source).suffix.lower() != ".toml"
 
 
 def _names_object(source: str) -> bool:
@@ -150,7 +142,7 @@ def _find_recipe(source: PathLike, name: str | None) -> Recipe:
             return read_recipe(Path(name), source)
         return bundled_recipe(source, DEFAULT if name is None else name)
     path = Path(source)
-    if not _is_file(path):
+    if not is_file(path):
         raise RuleboundError(f"{quote(str(source), 200)} is neither a task nor a file.{suggest(str(source), TASKS)}")
     if name is not None:
         raise RuleboundError(f'{path} is a recipe already. To build on a bundled one, write base = "{name}" in it.')
@@ -217,7 +209,7 @@ def _is_pretrained(source: PathLike, task: object) -> bool:
     if is_folder(source):
         content = read_json(Path(source, files.CONFIG))
         return isinstance(content, dict) and "model_type" in content
-    return task == "templatic" and not is_bundled(source) and not _is_file(source)
+    return task == "templatic" and not is_bundled(source) and not is_file(source)
 
 
 def _is_program(source: PathLike) -> bool:
@@ -344,7 +336,7 @@ def reproduce(
     `data` is the folder that the reproduction `pronunciation` reads.
     """
     load_plugins(plugins)
-    folder = Path("runs", f"reproduce-{name}{'-full' * full}") if out is None else as_path(out, "out")
+    folder = _folder(out, f"reproduce-{name}-full" if full else f"reproduce-{name}")
     cluster = None if slurm is None else read_sweep(as_path(slurm, "slurm")).slurm
     source = None if data is None else as_path(data, "data")
     options = Options(full, seeds, folder, settings or {}, device, jobs, cluster, source, stack)
@@ -369,8 +361,9 @@ def sweep(
     `stack` seeds of a recipe train in each step.
     """
     grid = as_path(file, "file")
-    folder = Path("runs", f"sweep-{grid.stem}") if out is None else as_path(out, "out")
-    return sweeps.sweep(grid, folder, device, jobs, slurm, task, load_plugins(plugins), stack)
+    return sweeps.sweep(
+        grid, _folder(out, f"sweep-{grid.stem}"), device, jobs, slurm, task, load_plugins(plugins), stack
+    )
 
 
 def export(

@@ -226,6 +226,10 @@ def as_path(value: object, name: str) -> Path:
     return Path(value)
 
 
+def is_file(path: str | os.PathLike[str]) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 (unlike Path.is_file, this takes a name of any length)
+
+
 def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

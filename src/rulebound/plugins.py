@@ -4,11 +4,11 @@ import importlib
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import Any, ClassVar, Generic, TypeVar, cast
+from typing import Any, ClassVar, TypeVar, cast
 
 from rulebound.errors import RuleboundError, quote
 from rulebound.settings import suggest
@@ -25,7 +25,7 @@ _folders: dict[str, str] = {}
 """Where each of the user's modules was looked for. These folders do not stay on `sys.path`."""
 
 
-class Registry(Mapping[str, type[Part]], Generic[Part]):
+class Registry(dict[str, type[Part]]):
     """The subclasses of one `base`, by name. Looking a name up never imports anything."""
 
     every: ClassVar[list["Registry[Any]"]] = []
@@ -34,38 +34,28 @@ class Registry(Mapping[str, type[Part]], Generic[Part]):
         """`base` is a class. It is annotated as a callable because `type[...]` would refuse an abstract one."""
         self.what = what
         self.base = cast(type[Part], base)
-        self._classes: dict[str, type[Part]] = {}
         self._names: dict[type[Part], str] = {}
         self.every.append(self)
 
     def add(self, name: str, kind: type[Part]) -> None:
         """A class may take the place of its own earlier self, as when a notebook's cell is run again."""
-        known = self._classes.get(name, kind)
+        known = self.get(name, kind)
         if (known.__module__, known.__qualname__) != (kind.__module__, kind.__qualname__):
             raise RuleboundError(f"The {self.what} {quote(name)} is {known.__module__}.{known.__qualname__} already.")
-        self._classes[name] = kind
+        self[name] = kind
         self._names[kind] = name
 
     def find(self, name: str) -> type[Part]:
-        if name not in self._classes:
+        if name not in self:
             raise RuleboundError(
                 f"There is no {self.what} named {quote(name)}.{suggest(name, self)} If a module of yours registers it, "
                 f"name that module with --plugin (in Python, import it first)."
             )
-        return self._classes[name]
+        return self[name]
 
     def name_of(self, kind: type[Part]) -> str | None:
         """The name of this very class. A subclass may behave otherwise, so it does not go by its base's name."""
         return self._names.get(kind)
-
-    def __getitem__(self, name: str) -> type[Part]:
-        return self._classes[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._classes)
-
-    def __len__(self) -> int:
-        return len(self._classes)
 
 
 def register(name: str) -> Callable[[Class], Class]:

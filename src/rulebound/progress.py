@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rulebound.errors import printable
 from rulebound.launch import leads
 
-_LINE_EVERY_SECONDS = 10.0
+_LINE_EVERY_SECONDS = 10.0  # often enough to show life, and seldom enough for a log
 _display: ContextVar[Progress | None] = ContextVar("display", default=None)
 
 

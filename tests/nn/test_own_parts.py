@@ -32,8 +32,8 @@ class Summing(Readout):
 
 @pytest.fixture(autouse=True)
 def _registered(monkeypatch):
-    monkeypatch.setitem(ATTENTIONS._classes, "averaging", Averaging)
-    monkeypatch.setitem(READOUTS._classes, "summing", Summing)
+    monkeypatch.setitem(ATTENTIONS, "averaging", Averaging)
+    monkeypatch.setitem(READOUTS, "summing", Summing)
 
 
 @pytest.mark.parametrize("choice", [{"attention": "averaging", "sharpness": 0.0}, {"readout": "summing"}])

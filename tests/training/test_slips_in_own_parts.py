@@ -58,7 +58,7 @@ def test_a_slip_is_named_before_training(monkeypatch, tmp_path, base, method, fu
         Attention: (ATTENTIONS, "model.attention"),
         Head: (READOUTS, "model.readout"),
     }[base]
-    monkeypatch.setitem(registry._classes, "slip", type("Slip", (base,), {method: function, "__module__": __name__}))
+    monkeypatch.setitem(registry, "slip", type("Slip", (base,), {method: function, "__module__": __name__}))
     with pytest.raises(RuleboundError, match=message):
         rulebound.train(Echo, settings=SMALL | {key: "slip"}, out=tmp_path / "run")
 

@@ -2,8 +2,8 @@ import rulebound
 from rulebound.cli.options import AsJson, PluginNames, RunPath, TaskName
 from rulebound.cli.output import say, say_json, say_table
 
-_LINES_OF_A_TABLE, _SAMPLE = 60, 20
-_LINES_OF_ALL_TABLES = 80
+_LINES_OF_A_TABLE, _SAMPLE = 60, 20  # a table that is longer than about a screen shows only a sample of its rows
+_LINES_OF_ALL_TABLES = 80  # after so many, further tables are left to --json
 
 
 def explain(run: RunPath, task: TaskName = None, plugins: PluginNames = None, as_json: AsJson = False) -> None:

@@ -13,7 +13,7 @@ from rulebound.errors import RuleboundError
 from rulebound.example_files.json_objects import read_records
 from rulebound.files import decode_text, split_lines
 
-MAX_INPUT_BYTES = 256 * 2**20
+MAX_INPUT_BYTES = 256 * 2**20  # as for a file of examples, since all of it is held in memory
 _JSON_OBJECTS = re.compile(r'\s*(\[\s*)?\{\s*"')
 
 Answer = Callable[[list[str]], Sequence[Line]]

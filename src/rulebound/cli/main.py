@@ -32,7 +32,7 @@ from rulebound.errors import RuleboundError, RuleboundWarning
 from rulebound.progress import show_progress
 from rulebound.version import __version__
 
-_OBJECTS_PER_COLLECTION = 200_000
+_OBJECTS_PER_COLLECTION = 200_000  # new objects between searches for garbage: a handful of searches while torch loads
 
 app = typer.Typer(
     help="Transformers that follow rules beyond their training data, with evidence.",

@@ -30,7 +30,6 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print exactly one JSON obj
 Device = Annotated[str, typer.Option(help="Where to train: cpu, cuda, cuda:N, mps (untested) or auto.")]
 OverwritePage = Annotated[bool, typer.Option("--overwrite", help="Replace a page that is yours, or that you edited.")]
 Stack = Annotated[int, typer.Option(metavar="N", help="Train up to N seeds of a recipe in each step.")]
-Jobs = Annotated[int, typer.Option(help="How many runs to train at once.")]
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in training.steps=500.")
 ]

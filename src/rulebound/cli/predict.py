@@ -1,4 +1,3 @@
-import os
 import re
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -13,6 +12,7 @@ from rulebound.cli.inputs import standard_input_outcomes
 from rulebound.cli.options import AsJson, PluginNames, RunPath, TaskName
 from rulebound.cli.output import Line, note, say_answer, say_json
 from rulebound.errors import RuleboundError, quote
+from rulebound.files import is_file
 
 _SHEET_SUFFIXES = {".csv", ".tsv", ".txt", ".json", ".jsonl", ".xlsx", ".xls", ".ods"}
 _LINE_BREAK = "the answer has a line break, which one line can show only as \\n or \\r; --json gives it as it is"
@@ -74,7 +74,7 @@ def predict(
 def _check_argument(text: str, run: str) -> None:
     if re.match("--[a-z]", text):
         raise RuleboundError(f"predict has no option {quote(text)}. Give an input like that on standard input.")
-    if Path(text).suffix.lower() in _SHEET_SUFFIXES and os.path.isfile(text):  # noqa: PTH113, as text may be too long
+    if Path(text).suffix.lower() in _SHEET_SUFFIXES and is_file(text):
         raise RuleboundError(
             f"{quote(text)} is a file, and an INPUT is the text itself. To answer a file's rows, give their inputs "
             f"one a line on standard input: rulebound predict {run} < inputs.txt. The name of a file can be "

@@ -9,7 +9,7 @@ from rulebound.cli.output import say, say_json, say_table
 from rulebound.errors import UnsafeRepairError, quote
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A folder, or a name on the Hugging Face hub.")]
-_SHOWN = 20
+_SHOWN = 20  # rows of a table, so that it fits a screen; --json has more
 _MEASURES = ("cosine", "centred_cosine", "spread_ratio", "norm")
 
 

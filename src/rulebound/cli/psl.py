@@ -8,10 +8,10 @@ from rulebound import psl
 from rulebound.cli.inputs import answer_standard_input
 from rulebound.cli.options import AsJson, OverwritePage
 from rulebound.cli.output import note, say, say_answer, say_json, say_table
-from rulebound.cli.turing import turing
 from rulebound.errors import RuleboundError, quote
 from rulebound.psl.backends.execution import MAX_NEW_TOKENS, MAX_ROUNDS
 from rulebound.psl.ir import STOP
+from rulebound.psl.turing import CONSTRUCTIONS
 
 app = typer.Typer(help="Check, run, compile and trace PSL programs.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -40,7 +40,7 @@ def check(program: Source, as_json: AsJson = False) -> None:
         return
     for warning in warnings:
         say(warning)
-    say(f"{program}: no errors, {len(warnings)} warning{'s' * (len(warnings) != 1)}.")
+    say(f"{program}: no errors, {len(warnings)} {'warning' if len(warnings) == 1 else 'warnings'}.")
 
 
 @app.command()
@@ -139,4 +139,23 @@ def trace(
     say(str(page))
 
 
-app.command()(turing)
+@app.command()
+def turing(
+    table: Annotated[
+        str,
+        typer.Argument(
+            metavar="TABLE", help="A file with rows 'state read next write L|R', or compact notation: 1RB1LB_1LA1RH."
+        ),
+    ],
+    to: Annotated[str, typer.Option(help="fixed prints a program; universal prints a prompt for turing-universal.")],
+    tape: Annotated[
+        str | None, typer.Option(help="For universal: the squares, with spaces between. [default: one blank]")
+    ] = None,
+) -> None:
+    """Turn a Turing machine's table into a PSL program, or into a prompt."""
+    if to not in CONSTRUCTIONS:
+        raise RuleboundError(f"--to must be fixed or universal, not {quote(to)}.")
+    if to == "fixed" and tape is not None:
+        raise RuleboundError("--tape is for --to universal. A fixed program takes its tape as the prompt of `psl run`.")
+    machine = psl.TuringMachine.read(table)
+    say(machine.fixed_source().rstrip() if to == "fixed" else machine.universal_prompt(tape or ""))

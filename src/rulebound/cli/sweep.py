@@ -4,14 +4,14 @@ from typing import Annotated
 import typer
 
 import rulebound
-from rulebound.cli.options import AsJson, Device, Jobs, PluginNames, Stack, TaskName
+from rulebound.cli.options import AsJson, Device, PluginNames, Stack, TaskName
 from rulebound.cli.output import note, say, say_json, say_table
 
 
 def sweep(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A TOML file with a task, seeds and a grid.")],
     out: Annotated[Path | None, typer.Option(help="The runs' folder. [default: runs/sweep-FILE]")] = None,
-    jobs: Jobs = 1,
+    jobs: Annotated[int, typer.Option(help="How many runs to train at once.")] = 1,
     stack: Stack = 1,
     slurm: Annotated[bool, typer.Option("--slurm", help="Submit the runs to SLURM, and wait for them.")] = False,
     device: Device = "cpu",

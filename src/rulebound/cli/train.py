@@ -79,11 +79,9 @@ def train(
             plugins=plugins,
         )
     except NoRuleError as error:
-        if not leads():
-            raise typer.Exit(1) from None
-        if as_json:
+        if leads() and as_json:
             say_json({"run": None, "verdict": "refused", "reason": str(error)})
-        else:
+        elif leads():
             say(f"Verdict: refused. {error}")
         raise typer.Exit(1) from None
     except KeyboardInterrupt:

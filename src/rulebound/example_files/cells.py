@@ -10,8 +10,8 @@ from rulebound.structure.example import Example
 
 Cells = tuple[str, ...]
 Rows = list[tuple[int, Cells]]
-MAX_ROWS = 2_000_000
-MAX_BYTES = 256 * 2**20
+MAX_ROWS = 2_000_000  # all are held in memory; about twice what a sheet of Excel can have
+MAX_BYTES = 256 * 2**20  # a file is read whole, and its cells take several times its size
 DAMAGE = re.compile(r"(?P<rounded>-?\d(?:[.,]\d+)?E\+\d\d\d?)|#{3,}|#[A-Z][A-Z/0]+[?!]|#N/A|#NV|Err:5\d\d")
 ADVICE = "Format the column as text before you put the values in, and save the file again."
 _FEW_SLIPS = 2  # so many rows show no rule

@@ -12,8 +12,8 @@ from rulebound.example_files.cells import ADVICE, DAMAGE, Altered, Cells, Rows, 
 from rulebound.progress import announce
 
 FILE_FLAGS = "--input-column, --output-column, --delimiter, --header and --sheet"
-HEAD_ROWS = 50
-_FOOTER_ROWS = 10
+HEAD_ROWS = 50  # a header must be among these; lower down, a row is more likely an example than a title
+_FOOTER_ROWS = 10  # at most so many last rows can be totals or remarks, for the same reason
 _MANY = 20  # among fewer rows, an example is often odd by chance
 _DASHES = re.compile(r"[-=_:+ ]{3,}|")
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|average|mean|count|итого|合计|合計):?")

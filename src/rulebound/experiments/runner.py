@@ -1,8 +1,8 @@
 """Running a claim's arms over seeds, and summing them up."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 from rulebound import psl
@@ -22,7 +22,7 @@ from rulebound.sweeps.workers import Cluster, Failure
 from rulebound.tasks.task import LOSSES, TRAINING_SPLIT, VALIDATION_SPLIT
 from rulebound.training.recipe import Recipe, bundled_recipe
 
-_TUNING_SEED = 0
+_TUNING_SEED = 0  # apart from the seeds that are reported, which start at 100
 _TUNING_SPLITS = (TRAINING_SPLIT, VALIDATION_SPLIT)
 
 
@@ -43,8 +43,7 @@ def reproduce(name: str, options: Options) -> dict[str, Any]:
         for program in claim.programs
     }
     if claim.study is not None:
-        module, function = claim.study.split(":")
-        tables += getattr(import_module(f"rulebound.experiments.studies.{module}"), function)(options)
+        tables += find_study(claim.study)(options)
     everything = [run for members in runs.values() for run in members]
     html = page.render_report(
         everything, title=claim.description, published=claim.published, programs=programs, tables=tables
@@ -58,6 +57,11 @@ def reproduce(name: str, options: Options) -> dict[str, Any]:
         "tables": [asdict(table) for table in tables],
         "report": str(options.folder / files.REPORT),
     }
+
+
+def find_study(name: str) -> Callable[[Options], list[Table]]:
+    """A study is imported only when it is run, since some need the extra hf."""
+    return resolve_name(f"rulebound.experiments.studies.{name}")
 
 
 def _train_arms(claim: Claim, options: Options) -> tuple[dict[str, list[Run]], list[Table]]:

@@ -41,7 +41,7 @@ from rulebound.structure.layouts.columns import ColumnLayout
 from rulebound.structure.relation import StoredRelation
 from rulebound.version import __version__
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 2  # 2 added `saved`, by which the base model is checked
 CONFIG, WEIGHTS = "rulebound_adapter.json", "rulebound_adapter.safetensors"
 _DERIVED = "derived/"
 

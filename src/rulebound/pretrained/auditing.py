@@ -16,10 +16,10 @@ from rulebound.pretrained.clusters import find_clusters, measure
 from rulebound.pretrained.matrices import Matrix, find_matrices, read_ids, write_ids
 from rulebound.pretrained.sources import Source, load_tokenizer
 
-_RANKED = 1000
+_RANKED = 1000  # ids listed with their tokens; a whole vocabulary would swell the result
 _UNUSED = re.compile(r"<unused\d+>|\[unused\d+\]")
-_MAX_DATA_BYTES = 256 * 2**20
-_LINES_PER_BATCH = 2000
+_MAX_DATA_BYTES = 256 * 2**20  # the text is held in memory
+_LINES_PER_BATCH = 2000  # tokenised at once: enough for its threads, and little memory
 
 
 def audit_model(source: Source, ids: str | Iterable[int] | None, data: Path | None) -> dict[str, Any]:

@@ -13,13 +13,15 @@ from rulebound.pretrained.matrices import Matrix
 FLAG_BELOW = 0.25
 """A row is flagged within this distance of a cluster's centre, in units of the vocabulary's spread."""
 
-_EXTREMES = 400
+_EXTREMES = 400  # suspects taken for each trait; comparing them all takes time in the square of their number
+_HASHES, _BITS = 4, 24  # near copies share 24 random signs in one of 4 tries, and other rows seldom do
+_HASHED, _PER_BUCKET = 300, 12  # the fullest buckets of a hash, and the rows taken from each: enough for a cluster
 _ROUNDS = ((8, FLAG_BELOW), (1, 0.01))
 """A cluster is a row with this many neighbours within this distance. Fewer than nine rows must be all but equal."""
 _LOOSE, _WIDEST, _GAP = (8, 0.55), 0.4, 2
-"""A looser cluster counts if it stands apart: nine or more rows within some radius, and no other within twice it."""
-_MAX_CLUSTERS = 16
-_HASHES, _BITS, _PER_BUCKET, _HASHED = 4, 24, 12, 300
+"""A looser cluster counts if it stands apart: nine or more rows within a radius of up to `_WIDEST`, and no other
+within `_GAP` times that."""
+_MAX_CLUSTERS = 16  # of each kind; every row is measured against every centre
 
 
 class Moments:

@@ -21,7 +21,7 @@ from rulebound.tasks.bases.padding import flush_right
 from rulebound.tasks.registry import task_type
 from rulebound.tasks.task import Task, blaming
 
-_ROWS_PER_BATCH = 32
+_ROWS_PER_BATCH = 32  # decoded at once; more would be faster, with a larger key-value cache
 
 
 class TokenLayout(Layout):

@@ -17,7 +17,7 @@ from rulebound.pretrained.sources import Source
 _INPUT = re.compile(r"(^|\.)(embed_tokens|wte|word_embeddings|embed_in|shared|tok_embeddings|embeddings)\.weight$")
 _OUTPUT = re.compile(r"(^|\.)(lm_head|embed_out|predictions\.decoder|lm_head\.decoder|vocab_projector)\.weight$")
 _TYPES = {"F64": torch.float64, "F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
-_ENTRIES_PER_CHUNK = 2**21
+_ENTRIES_PER_CHUNK = 2**21  # 8 MiB in float32, whatever the size of the matrix
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,9 @@ class Matrix:
         """These rows, in float32."""
         rows = torch.empty(len(ids), self.width, dtype=self.dtype)
         memory = rows.view(torch.uint8).numpy()
-        stretches = [(ids[0], memory)] if isinstance(ids, range) and ids else zip(ids, memory, strict=True)
+        pieces = [(ids[0], memory)] if isinstance(ids, range) and ids else zip(ids, memory, strict=True)
         with self.path.open("rb") as file:
-            for row, room in stretches:
+            for row, room in pieces:
                 file.seek(self.offset(row))
                 file.readinto(room.data)
         return rows.float()

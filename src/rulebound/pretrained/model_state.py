@@ -13,8 +13,8 @@ from rulebound.errors import RuleboundError, quote
 from rulebound.pretrained.changes import digest, mark, unchanged_digest
 from rulebound.settings import Settings
 
-_SAMPLED = 8
-_LARGEST_BUFFER = 2**16
+_SAMPLED = 8  # entries of each base tensor: enough to tell a cast from other weights
+_LARGEST_BUFFER = 2**16  # entries; frequencies are far smaller, and a stored mask would swell the adapter
 _FAR_SETTINGS = re.compile("window|rope|rotary|position_embed|layer_types|attention_chunk|softcap")
 """Settings that may show only on long inputs, or only a little, and so can escape a probe."""
 

@@ -10,8 +10,6 @@ from rulebound.errors import RuleboundError
 from rulebound.settings import Settings
 
 PEFT_CONFIG, PEFT_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
-_PLAIN_STARTS = (True, False, "gaussian")
-"""Other starts, such as PiSSA, take a part of the base's weights into the LoRA."""
 
 Name = Annotated[str, Field(pattern=r"^[^./\\]+$")]
 
@@ -37,10 +35,15 @@ class PeftParts(Settings):
         return cls.parse({"adapters": list(model.peft_config), "active": model.active_adapters}, "The PEFT model")
 
 
+def _rewrites_base(config: Any) -> bool:
+    """Other initialisations than these, such as PiSSA, take a part of the base's weights into the LoRA."""
+    return getattr(config, "init_lora_weights", True) not in (True, False, "gaussian")
+
+
 def rewritten_by_peft(model: Any) -> list[Tensor]:
     """The base's weights that an adapter changed as it was made."""
     configs = getattr(model, "peft_config", {})
-    names = {name for name, one in configs.items() if getattr(one, "init_lora_weights", True) not in _PLAIN_STARTS}
+    names = {name for name, one in configs.items() if _rewrites_base(one)}
     return [
         module.get_base_layer().weight
         for module in model.modules()
@@ -53,7 +56,7 @@ def with_peft(model: Any, path: Path, parts: PeftParts) -> Any:
     first, *others = parts.adapters
     configs = {name: _read_config(path, name) for name in parts.adapters}
     for config in configs.values():
-        if getattr(config, "init_lora_weights", True) not in _PLAIN_STARTS:
+        if _rewrites_base(config):
             config.init_lora_weights = True
     wrapped = _peft().get_peft_model(model, configs[first], first)
     for name in others:
@@ -66,15 +69,14 @@ def with_peft(model: Any, path: Path, parts: PeftParts) -> Any:
 
 def with_released_peft(model: Any, path: Path) -> Any:
     """Format 1 leaves the adapter's weights to PEFT's own file, and does not say which of several was active."""
-    names = ["default"] * (path / PEFT_CONFIG).is_file() + [one.parent.name for one in path.glob(f"*/{PEFT_CONFIG}")]
-    name = names[0] if len(names) == 1 else "default"
+    names = [one.parent.name for one in path.glob(f"*/{PEFT_CONFIG}")]
+    name = names[0] if len(names) == 1 and not (path / PEFT_CONFIG).is_file() else "default"
     if not (weights := adapter_folder(path, name) / PEFT_WEIGHTS).is_file():
         raise RuleboundError(f"{weights} is missing")
     config = _read_config(path, name)
-    if getattr(config, "init_lora_weights", True) not in _PLAIN_STARTS:
-        for (
-            parameter
-        ) in model.parameters():  # PEFT may write to them, and their memory is shared while loading is tried
+    if _rewrites_base(config):
+        # PEFT may write to the parameters, and their memory is shared while loading is tried.
+        for parameter in model.parameters():
             parameter.data = parameter.data.clone()
     return _peft().PeftModel.from_pretrained(model, str(weights.parent), name, is_trainable=True, config=config)
 

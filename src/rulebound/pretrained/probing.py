@@ -9,7 +9,7 @@ from rulebound.nn.transformer import evaluating
 from rulebound.pretrained.hooks import COORDINATES, NAME
 from rulebound.structure.coordinates import Coordinates
 
-_TOKENS, _LOGITS = 8, 32
+_TOKENS, _LOGITS = 8, 32  # places, and about so many logits at each; few, since an adapter stores them all
 
 
 def probe(model: Any, stride: int = 1) -> Tensor:

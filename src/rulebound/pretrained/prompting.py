@@ -12,7 +12,7 @@ from rulebound.structure.example import Example
 from rulebound.tasks.bases.padding import groups_by_length
 from rulebound.tasks.task import Task, blaming
 
-_TOKENS_PER_WORD = 4
+_TOKENS_PER_WORD = 4  # an allowance for words that a tokenizer splits, which ends a runaway answer
 
 
 def pretrained_scorer(source: Source, task: Task) -> Scorer:

@@ -12,14 +12,15 @@ from torch.nn import functional
 
 from rulebound.errors import RuleboundError, UnsafeRepairError
 from rulebound.files import read_text
+from rulebound.nn.transformer import evaluating
 from rulebound.pretrained.embedding_tables import tables_of
 
-TOLERANCE = 1e-3
-_SAMPLE = 4096
-_LOUD_DIRECTIONS = 8
-_PASSAGE_TOKENS = 64
-_MAX_PASSAGES = 64
-_LEAST_TO_CENTRE = 8
+TOLERANCE = 1e-3  # the most probability that may move at a place; up to this, no greedy prediction may change
+_SAMPLE = 4096  # used rows that new ones are mixed from; more would model them better, and take memory
+_LOUD_DIRECTIONS = 8  # of the hidden states; avoiding more is safer, and leaves the rows less room to differ
+_PASSAGE_TOKENS = 64  # short, since a whole vocabulary's probabilities are kept at each place
+_MAX_PASSAGES = 64  # bounds the time and that memory
+_LEAST_TO_CENTRE = 8  # new rows; centring fewer would set them against each other
 
 
 def spread_rows(used: Tensor, count: int, generator: torch.Generator, hidden: Tensor | None = None) -> Tensor:
@@ -129,19 +130,14 @@ class Trial:
             )
         return effect
 
-    @torch.no_grad()
     def _run(self, passage: list[int]) -> tuple[Tensor, Tensor]:
         """What the output rows are multiplied with, and the probabilities, at each position."""
         model, states = self.model, []
         tokens = torch.tensor([passage], device=self.matrices["input"].device)
         extra = {"labels": tokens} if model.config.is_encoder_decoder else {}
-        modes = {module: module.training for module in model.modules()}
-        with model.get_output_embeddings().register_forward_pre_hook(lambda _, given: states.append(given[0])):
-            try:
-                logits = model.eval()(input_ids=tokens, attention_mask=torch.ones_like(tokens), **extra).logits
-            finally:
-                for module, mode in modes.items():
-                    module.training = mode
+        hook = model.get_output_embeddings().register_forward_pre_hook(lambda _, given: states.append(given[0]))
+        with hook, evaluating(model):
+            logits = model(input_ids=tokens, attention_mask=torch.ones_like(tokens), **extra).logits
         if not states:
             raise RuleboundError(f"{type(model).__name__} does not call its output embeddings, so it is unsupported.")
         return states[0][0].float().cpu(), logits[0].float().softmax(-1).cpu()

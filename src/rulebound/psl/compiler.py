@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import overload
 
@@ -17,7 +18,7 @@ from rulebound.psl.sources import WEIGHTS, Source, is_folder, read_program
 from rulebound.settings import suggest
 
 BACKENDS = ("engine", "dat", "softmax")
-DEFAULT_MAX_LENGTH = 1024
+DEFAULT_MAX_LENGTH = 1024  # cells of a softmax model; each doubling adds a bit to every register
 
 AnyProgram = Program | Backend | Source
 """A parsed program, a compiled one, a bundled name, a file or a compiled folder."""
@@ -138,18 +139,12 @@ def write_qkvl(program: AnyProgram, path: Source, *, overwrite: bool = False) ->
         overwrite: Replace that file if it exists.
     """
     text = json.dumps(to_qkvl(_program(program)), indent=4) + "\n"
-    if isinstance(program, str | os.PathLike) and _same_file(program, path):
-        raise RuleboundError(f"{path}: this is the program's own source. Choose another --out.")
+    with suppress(OSError):
+        if isinstance(program, str | os.PathLike) and Path(program).samefile(path):
+            raise RuleboundError(f"{path}: this is the program's own source. Choose another --out.")
     if Path(path).exists() and not overwrite:
         raise RuleboundError(f"{path}: this exists already. Choose another --out, or pass --overwrite.")
     write_atomically(Path(path), text)
-
-
-def _same_file(first: Source, second: Source) -> bool:
-    try:
-        return Path(first).samefile(second)
-    except OSError:
-        return False
 
 
 def _program(source: AnyProgram) -> Program:

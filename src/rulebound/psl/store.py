@@ -15,8 +15,8 @@ from rulebound.psl.ir import Mask, Program, Ref
 from rulebound.psl.sources import CONFIG, WEIGHTS
 from rulebound.settings import Settings
 
-FORMAT_VERSION = 1
-MAX_LENGTH = 16_384
+FORMAT_VERSION = 1  # of a compiled folder; counted apart from a run's
+MAX_LENGTH = 16_384  # cells of a softmax model, whose attention scores then take 1 GiB
 
 
 class Sublayer(Settings):

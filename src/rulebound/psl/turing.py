@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from string import Template
 from typing import NamedTuple, Self
 
 from rulebound.errors import RuleboundError, quote
@@ -25,6 +26,7 @@ _MARKERS = (";", "$")
 _ENTRY = "(?:[0-9][LR][A-Z]|---)"
 _COMPACT = re.compile(f"{_ENTRY}+(?:_{_ENTRY}+)*")
 _UNIVERSAL = Path(__file__).parent / "programs" / "turing-universal.psl"
+_FIXED = _UNIVERSAL.with_name("turing-fixed.template")
 
 Tape = str | Sequence[str]
 """The squares with spaces between, or one by one as in `Halted.tape`."""
@@ -124,8 +126,8 @@ class TuringMachine:
     def fixed_source(self) -> str:
         """A PSL program with one production for each row. Its prompt is the tape."""
         states, symbols = _constant_names("STATE", self.states), _constant_names("SYMBOL", self.symbols)
-        return _FIXED.format(
-            count=f"{len(self.rows)} row{'s' * (len(self.rows) != 1)}",
+        return Template(read_text(_FIXED)).substitute(
+            count="1 row" if len(self.rows) == 1 else f"{len(self.rows)} rows",
             constants="\n".join(
                 f"    {name}: {_string(value)}," for value, name in (*states.items(), *symbols.items())
             ),
@@ -288,77 +290,3 @@ def _read_halted(last: Pass) -> Halted:
     tape = tuple(str(table["symbol"][cell]) for cell in (*reversed(left), head, *beyond("right")))
     moves = {one.round for one in last.snapshots if one.round and not {"L", "R"}.isdisjoint(one.table["move"])}
     return Halted(state, tape, len(left), len(moves))
-
-
-_FIXED = """\
-# A Turing machine with its table of {count} in the productions, as `psl turing --to fixed` writes it.
-#
-# The prompt is the tape, with the head on its first square. One round of the loop is one step. The output is L or R if
-# the head left the tape on that side; the next pass then starts again with one more blank square there. The output is
-# "." once no row applies.
-
-registers: {{
-    symbol: "s", position: "p", parse: "a", status: "o",
-    state: "q",         # the machine's state in the head's square, and AWAY in all others
-    after: "t",         # the state that the head carries to the next square
-    move: "m",          # L or R in the square that the head is leaving
-    left: "l",          # the positions of the neighbouring squares, or NONE
-    right: "r",
-    side: "d",          # in a generated square, the end of the tape that it extends
-    edge: "e",          # and the position of the square that it adjoins
-}}
-constants: {{
-    AWAY, L, R, STAY, NONE, STOP: ".", 0, 1,
-{constants}
-}}
-system: {{symbol: symbol, position: position, output: status, parse: parse}}
-watch: [symbol, state, move, after]
-causal_attn: false
-
-# Every pass starts the machine afresh.
-where position[N] == position[N]:
-    state[N] = AWAY  after[N] = AWAY  move[N] = STAY  left[N] = NONE  right[N] = NONE
-where parse[N] == 1:
-    side[N] = NONE  edge[N] = NONE
-where position[N] == 1:
-    state[N] = {start}
-
-# The prompt's squares lie in order.
-where position[n] == position[N]@pos_decrement and parse[N] == 1:
-    left[N] = position[n]
-
-# A generated square is blank, and adjoins the square from which the head left the tape.
-where side[N] == L:
-    symbol[N] = {blank}  right[N] = edge[N]
-where side[N] == R:
-    symbol[N] = {blank}  left[N] = edge[N]
-
-# Make every link go both ways.
-where left[n] == position[N]:
-    right[N] = position[n]
-where right[n] == position[N]:
-    left[N] = position[n]
-
-repeat:
-    # The table. A row that fires takes the head off its square, so no other fires in the same round.
-{rows}
-
-    # A neighbour takes the head.
-    where move[n] == R and right[n] == position[N]:
-        state[N] = after[n]
-    where move[n] == L and left[n] == position[N]:
-        state[N] = after[n]
-
-    # The move is over once some square has the head. A move off the tape stays on record.
-    where state[n] != AWAY:
-        move[N] = STAY
-until NO_CHANGE
-
-# The head left the tape: ask for another square, which inherits where it belongs.
-where move[n] in [L, R]:
-    status[N] = move[n]  side[N] = move[n]  edge[N] = position[n]  parse[N] = 0
-
-# The head is on the tape and no row applies: the machine has halted.
-where state[n] != AWAY:
-    status[N] = STOP
-"""

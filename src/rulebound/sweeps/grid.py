@@ -22,7 +22,7 @@ from rulebound.settings import Settings
 from rulebound.tasks.registry import is_imported, task_type
 from rulebound.training.recipe import DEFAULT, FREE_ON_RESUME, Recipe, bundled_recipe, flatten, read_recipe
 
-MAX_RUNS = 10_000
+MAX_RUNS = 10_000  # every one is checked and listed first, and a larger grid is more likely a slip
 _LATER_SETTINGS = {
     **{"model.attention": "softmax", "model.dropout": 0.0},
     **{"training.members": 1, "training.patience": 0, "training.average": 0.0, "training.rule": ""},

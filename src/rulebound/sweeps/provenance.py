@@ -15,7 +15,7 @@ from types import CodeType, ModuleType
 from typing import NamedTuple
 
 from rulebound.errors import RuleboundError
-from rulebound.files import read_versioned, write_json
+from rulebound.files import read_versioned, sha256_of, write_json
 from rulebound.plugins import Registry, classes_named, import_module
 from rulebound.runs import folder as files
 from rulebound.tasks.registry import task_type
@@ -27,7 +27,7 @@ _DATA = "data.path"
 _MAX_HASHED_BYTES = 2**28
 """Every process of a sweep reads the data for its hash. Beyond this, the files' names and sizes stand in."""
 
-_RUNS_NAMED = 3
+_RUNS_NAMED = 3  # in a message; the rest are counted
 
 
 class Part(NamedTuple):
@@ -198,5 +198,5 @@ def _data_digest(path: Path) -> str | None:
 
 @lru_cache(maxsize=2**16)
 def _content(path: Path, size: int, modified: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    """The size and the time only key the cache."""
+    return sha256_of(path)

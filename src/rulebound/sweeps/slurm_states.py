@@ -9,8 +9,8 @@ from submitit.slurm.slurm import SlurmInfoWatcher
 
 _ENDED = ("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "OUT_OF_MEMORY")
 _ENDED_UNLESS_REQUEUED = ("NODE_FAIL", "PREEMPTED", "TIMEOUT")
-_REQUEUE_SECONDS = 600
-_POLL_SECONDS = 120
+_REQUEUE_SECONDS = 600  # a stopped job's time to be requeued, before it counts as ended
+_POLL_SECONDS = 120  # the longest pause between calls of sacct, which load a database that all users share
 
 
 class Watcher(SlurmInfoWatcher):

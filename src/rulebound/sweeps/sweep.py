@@ -39,7 +39,7 @@ from rulebound.tasks.task import Task
 from rulebound.training.devices import find_device
 from rulebound.training.recipe import Recipe
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # of a sweep's folder; counted apart from a run's
 MARKER, TABLE, LOGS = "sweep.json", "results.csv", "slurm"
 _OWN_COLUMNS = ("seed", "run", "error", "certificate")
 
@@ -138,7 +138,8 @@ def _train_alone(device: str, order: _Order, recipe: Recipe) -> None:
             run = learn(request, order.folder, resume=True, overwrite=False)
         run.results  # noqa: B018
     except RuleboundError as error:
-        raise RuleboundError(f"{error}{' To train it anew, delete its folder.' * finished}") from None
+        advice = " To train it anew, delete its folder." if finished else ""
+        raise RuleboundError(f"{error}{advice}") from None
 
 
 def sweep(

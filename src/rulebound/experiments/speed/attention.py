@@ -22,7 +22,7 @@ _SIZE = {"model.width": 128, "model.layers": 2, "model.heads": 4, "model.head_wi
 _SIZE |= {"training.batch_size": 8}
 _DIGITS = 84
 """With the marks and the answer, the model reads 256 tokens."""
-_QUERIES_PER_CHUNK = 256
+_QUERIES_PER_CHUNK = 256  # keeps the dense reference to megabytes of scores at a time
 
 
 class _LongSums(Addition):

@@ -13,7 +13,8 @@ from rulebound.experiments.speed.timing import peak_mib, timed
 from rulebound.pretrained.auditing import audit_model
 from rulebound.pretrained.sources import Source
 
-_ROWS, _WIDTH, _ROWS_PER_CHUNK = 262_144, 5_376, 4096
+_ROWS, _WIDTH = 262_144, 5_376  # the embeddings of Gemma 3 27B
+_ROWS_PER_CHUNK = 4096  # written at once, so that the matrix is never in memory
 _PLANTED = range(6, 105)
 
 

@@ -18,9 +18,10 @@ from rulebound.structure.format import BOUNDARY
 from rulebound.structure.layouts.pointer import FIELD_END, TURN, PointerLayout
 from rulebound.structure.relation import KeyIn, Offset
 
-_RIGHT = 3
+_RIGHT = 3  # the token `>`, which moves the pointer
 _LAYOUT = PointerLayout(fields=("text",), vocabulary=tuple("$|=>abcd"), moves={_RIGHT: "right"})
-_TRAINED, _PLAIN, _SHORT, _LONG = 6, 100, 1_000, 10_000
+_TRAINED, _PLAIN = 6, 100  # the length in training, and one at which decoding without a cache is still quick
+_SHORT, _LONG = 1_000, 10_000  # linear time shows as a ratio of 10
 
 
 def pointer() -> dict[str, Any]:

@@ -17,7 +17,7 @@ from rulebound.structure.example import Example
 from rulebound.tasks.templatic.lexicons import LETTER_PAIRS
 from rulebound.tasks.templatic.templates import TemplateSizes
 
-_TOKEN_LIMIT = 64
+_TOKEN_LIMIT = 64  # room for the continuation of a one-shot problem
 _DAT_TOKEN_LIMIT = 32
 """The dense matrices grow with the limit. This one keeps a short prompt's blocks at their least width, 96."""
 

@@ -9,7 +9,7 @@ from rulebound.experiments.speed.training import make_trainer, own_step, repeate
 from rulebound.training.hardware import tuned
 from rulebound.training.stack import Stack
 
-_SEEDS, _STEPS = 16, 20
+_SEEDS, _STEPS = 16, 20  # seeds in the stack, and steps in a timed call
 
 
 def stacking() -> dict[str, Any]:
@@ -21,10 +21,7 @@ def stacking() -> dict[str, Any]:
             with tuned(trainer.model, trainer.recipe.training):
                 repeated(partial(own_step, trainer), _STEPS)
 
-    cases: dict[str, Callable[[], None]] = {
-        "alone": one_by_one,
-        "stacked": partial(repeated, Stack(together).step, _STEPS),
-    }
-    seconds, _ = timed(cases)
+    stacked: Callable[[], None] = partial(repeated, Stack(together).step, _STEPS)
+    seconds, _ = timed({"alone": one_by_one, "stacked": stacked})
     figures = {f"{name}_seconds_per_seed_and_step": value / _SEEDS / _STEPS for name, value in seconds.items()}
     return {f"{_SEEDS} seeds": figures | {"share_of_the_time_alone": seconds["stacked"] / seconds["alone"]}}

@@ -9,6 +9,8 @@ from pathlib import Path
 from statistics import median
 from typing import TypeVar
 
+LEAST_SECONDS = 1  # a quick case is repeated for so long, so that a busy machine slows all cases alike
+
 Key = TypeVar("Key")
 Result = TypeVar("Result")
 
@@ -16,16 +18,13 @@ Result = TypeVar("Result")
 def timed(
     cases: Mapping[Key, Callable[[], Result]], rounds: int = 3, clock: Callable[[], float] = time.process_time
 ) -> tuple[dict[Key, float], dict[Key, Result]]:
-    """Each case's seconds per call, by default of the CPU, as the median of a few rounds, and its result.
-
-    The cases take turns, and a quick one is repeated for a second, so that a busy machine slows them all alike.
-    """
+    """Each case's seconds per call, by default of the CPU, and its result. The median of rounds in turn is taken."""
     times = defaultdict(list)
     results = {}
     for _ in range(rounds):
         for key, work in cases.items():
             start, calls = clock(), 0
-            while not calls or clock() - start < 1:
+            while not calls or clock() - start < LEAST_SECONDS:
                 results[key] = work()
                 calls += 1
             times[key].append((clock() - start) / calls)

@@ -38,7 +38,9 @@ _NARROW = {
     "training.weight_decay": 0.0,
     "training.embedding_decay": 0.0,
 }
-_TARGET, _BUDGET, _CHECK_EVERY, _RATES, _SEEDS = 0.95, 3000, 50, (0.003, 0.01), (100, 101, 102)
+_TARGET, _BUDGET = 0.95, 3000  # the exact match to reach, and the most steps allowed for it
+_CHECK_EVERY = 50  # steps; checking more often would time more finely, and take longer
+_RATES, _SEEDS = (0.003, 0.01), (100, 101, 102)  # each model counts at its better rate, by its median seed
 
 
 def make_trainer(

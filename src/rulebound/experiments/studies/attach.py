@@ -21,7 +21,7 @@ from rulebound.structure.relation import KeyIn, Offset, QueryIn
 from rulebound.tasks.arithmetic.addition import Addition, AdditionSettings
 from rulebound.training.devices import find_device
 
-_FACTORS = (1, 2, 5)
+_FACTORS = (1, 2, 5)  # the test lengths, as multiples of the training length
 _WRITING = QueryIn("equals", "answer") & KeyIn("a", "b")
 # Operands see only themselves, so however deep the model is, a digit of the sum depends on two columns.
 _RELATIONS = (

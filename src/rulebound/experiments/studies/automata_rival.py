@@ -14,8 +14,8 @@ from rulebound.errors import missing_extra
 from rulebound.structure.example import Example
 
 CANNOT_EXPRESS = "cannot express"
-_SECONDS = 5
-_ROWS_PER_LABEL = 50
+_SECONDS = 5  # for each of up to four attempts, so that one hopeless rule does not hold the study up
+_ROWS_PER_LABEL = 50  # with so many rows for each distinct output, outputs are taken for labels
 _LEARNERS = ("RPNI", "EDSM")
 _DIRECTIONS = {"forwards": 1, "backwards": -1}
 

@@ -27,9 +27,9 @@ from rulebound.training.recipe import Recipe, bundled_recipe
 
 _TASKS = tuple(CHOMSKY_TASKS)
 _SCHEMES = ("none", "sinusoidal", "absolute", "relative", "alibi", "rope", "randomised")
-_ROWS = 20_000
-_FIT_TESTS = 200
-_SHORTEST, _LONGEST = 41, 500
+_ROWS = 20_000  # in our file; the baselines draw fresh examples
+_FIT_TESTS = 200  # problems of the training lengths, which tell whether a baseline fitted
+_SHORTEST, _LONGEST = 41, 500  # the benchmark's test lengths
 _MARKS = 3  # the tokens of a row besides its input and its answer
 
 

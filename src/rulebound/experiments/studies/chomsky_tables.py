@@ -14,7 +14,7 @@ from rulebound.experiments.studies.trials import (
 from rulebound.training.recipe import Recipe
 
 OURS = "ours"
-_SOLVED = 0.9
+_SOLVED = 0.9  # the score from which Delétang et al. count a task as solved
 _SCORES = ("score", "whole answers")
 _OUR_COLUMNS = ("verdict", "hypothesis", *_SCORES, "wrong and not doubted", "steps", "examples", "CPU s")
 _PLAIN_COLUMNS = (*_SCORES, "training lengths", "fitted", "CPU s")

@@ -24,7 +24,7 @@ _KNOWN = {
     "google/flan-t5-small": ("padding rows", "32100-32127"),
     _PYTHIA: ("padding rows", "50277-50303"),
 }
-_SYMBOLS, _REPEATED, _SEQUENCES = 32, 8, 32
+_SYMBOLS, _REPEATED, _SEQUENCES = 32, 8, 32  # symbols to choose among, those in a sequence, and the sequences scored
 
 
 def collapse(options: Options) -> list[Table]:

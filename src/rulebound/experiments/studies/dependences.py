@@ -19,7 +19,7 @@ from rulebound.structure.example import Example
 Syllables = list[tuple[str, str, str]]
 """For each, the consonants before its vowel, the vowel, and the consonants after it."""
 
-_ROWS, _TESTS = 800, 300
+_ROWS, _TESTS = 800, 300  # words to learn from, as in the shared task's low-resource languages, and to test on
 _SMALL = {"training.members": 2, "training.steps": 300}
 _ARMS = {"window alone": {"data.surroundings": False, "positions.scheme": "none"}, "with surroundings": {}}
 _NOTE = (

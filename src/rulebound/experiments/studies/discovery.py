@@ -13,9 +13,9 @@ from rulebound.experiments.studies.trials import Outcome, count_doubts, measure_
 from rulebound.rules.transducer.trace_layout import TraceLayout
 from rulebound.structure.example import Example
 
-_ROWS = 5000
-_TESTS = 200
-_LENGTH = 1000
+_ROWS = 5000  # in each file, of lengths 1 to 10
+_TESTS = 200  # for each seed; a rate of 99% needs at least 100
+_LENGTH = 1000  # of a test: 100 times the longest row
 _COLUMNS = ("verdict", "right", "hypothesis", "wrong and not doubted", "disputed rows", "CPU s")
 _NOISY = ("addition", "rule-110", "reverse")
 _GROUPS = {

@@ -16,8 +16,8 @@ from rulebound.experiments.studies.trials import (
     measure_all,
 )
 
-_ROWS = 5000
-_TESTS = 10_000
+_ROWS = 5000  # drawn for each file, before the rare case is left out
+_TESTS = 10_000  # many, since even a probe seldom meets the rare case
 _SUM = "addition, 200 digits"
 _COLUMNS = ("rule", "seed", "verdict", "inputs", "refused", "doubted", "wrong", "wrong and not doubted")
 

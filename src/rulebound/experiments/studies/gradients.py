@@ -12,7 +12,7 @@ from rulebound.nn.attention import Attention
 from rulebound.training.build_model import build_model
 from rulebound.training.recipe import bundled_recipe
 
-_SCALES = (0.01, 0.1, 1.0, 10.0)
+_SCALES = (0.01, 0.1, 1.0, 10.0)  # factors on normalised features, over three orders of magnitude
 
 
 def gradient_norms(options: Options) -> list[Table]:

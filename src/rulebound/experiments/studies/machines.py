@@ -17,8 +17,8 @@ from rulebound.experiments.studies.trials import (
     measure_all,
 )
 
-_ROWS, _FEW_ROWS = 5000, 30
-_TESTS = 200
+_ROWS, _FEW_ROWS = 5000, 30  # in a file; formats get as few as a person would type
+_TESTS = 200  # for each seed; a rate of 99% needs at least 100
 _COLUMNS = (
     "verdict",
     "hypothesis",

@@ -19,10 +19,11 @@ from rulebound.training.devices import threads
 from rulebound.training.loop import Trainer
 from rulebound.training.recipe import Recipe, bundled_recipe
 
-SHORT_TESTS = 200
-LONG_TESTS = 20
-_WARM_STEPS, _TIMED_STEPS, _ROUNDING = 2, 10, 50
-_FIRST_TOKENS = 8
+SHORT_TESTS = 200  # enough to tell whether it fitted
+LONG_TESTS = 20  # few, since dense attention is costly at length 1,000
+_WARM_STEPS, _TIMED_STEPS = 2, 10  # to time a step; the first ones also allocate memory
+_ROUNDING = 50  # the steps are rounded up to a multiple, so that noise in the timing seldom changes them
+_FIRST_TOKENS = 8  # written first; most wrong answers have failed by then
 _PLACEHOLDER = (Example("0", "1"),)  # a recipe makes its task without arguments, to check it
 
 COLUMNS = ("steps", "CPU s", "training rows", "fresh short rows", "right", "comparison")

@@ -23,10 +23,11 @@ from rulebound.training.devices import find_device
 
 _PLAN = {"model": "EleutherAI/pythia-31m", "steps": 300, "batch_size": 16, "learning_rate": 3e-4}
 _ARMS = ("collapsed", "repaired", "ordinary")
-_NAMES, _IN_A_PROBLEM, _LONGEST_PROOF = 24, 8, 8
+_NAMES, _IN_A_PROBLEM = 24, 8  # Pythia has 27 rows without a token; and the names in one chain
+_LONGEST_PROOF = 8  # tokens that the model may write
 _WORDS = (",", "?", ":", " yes", " no")
 _NEXT, _QUERY, _FACT, _YES, _NO = range(_NAMES, _NAMES + len(_WORDS))
-_TARGET, _CHECKS = 0.9, 15
+_TARGET, _CHECKS = 0.9, 15  # the paper's share of valid proofs, and how often a run is scored
 
 
 def recovery(options: Options) -> list[Table]:

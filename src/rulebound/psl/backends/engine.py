@@ -9,8 +9,8 @@ from rulebound.errors import InputError
 from rulebound.psl.backends.execution import Backend, RegisterValues, Session, StaleError, first_table, top_numeral
 from rulebound.psl.ir import Production, Program, Ref, Term, numeral
 
-MAX_CELLS = 2_000_000
-_REMEMBERED_CELLS = 30_000_000
+MAX_CELLS = 2_000_000  # each is a tuple of all registers, held in memory
+_REMEMBERED_CELLS = 30_000_000  # cached over all layers; beyond it each token runs a whole pass
 
 Row = tuple[str | None, ...]
 """One cell's registers. Rows are never changed, so layers and memories can share them."""

@@ -14,9 +14,9 @@ from rulebound.errors import InputError, RuleboundError, quote
 from rulebound.progress import track
 from rulebound.psl.ir import END_OF_PROMPT, STOP, Loop, Program
 
-MAX_NEW_TOKENS = 256
-MAX_ROUNDS = 10_000
-MAX_TRACE_VALUES = 20_000_000
+MAX_NEW_TOKENS = 256  # by default; it ends a program that never writes '.', and widens the DAT's blocks
+MAX_ROUNDS = 10_000  # by default; it ends a loop that never settles
+MAX_TRACE_VALUES = 20_000_000  # a trace keeps them all, at 8 bytes or more each
 
 Cells = TypeVar("Cells")
 RegisterValues = dict[str, list[str | None]]

@@ -59,12 +59,9 @@ def interpret(
     roles: dict[str, str] = {role: register for role, register in program.roles.items()}  # noqa: C416
     inputs = []
     for place, word in enumerate(words, 1):
-        start = {
-            "symbol": word,
-            "position": str(place),
-            "parse": "1",
-            **({"eop": "EOP"} if place == len(words) else {}),
-        }
+        start = {"symbol": word, "position": str(place), "parse": "1"}
+        if place == len(words):
+            start["eop"] = "EOP"
         inputs.append(dict.fromkeys(program.registers) | {roles[role]: start[role] for role in start if role in roles})
     for _ in range(max_new_tokens):
         states = [list(inputs)]

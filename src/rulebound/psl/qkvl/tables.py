@@ -181,7 +181,7 @@ class _Writer:
                     f"Compare in an earlier production without [n], and test the result here."
                 )
                 raise self.listing.error(term.place, message)
-            slot = self.short_names[term.left.register] + _PRIME * (term.left.cell == "n")
+            slot = self.short_names[term.left.register] + (_PRIME if term.left.cell == "n" else "")
             while slot in query:
                 slot += _PRIME
             if slot.endswith(_PRIME):

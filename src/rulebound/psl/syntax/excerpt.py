@@ -1,16 +1,17 @@
 """Messages that point into a program's text: the place, the cause, the source line and a caret."""
 
-import unicodedata
 from collections.abc import Collection
 from functools import cached_property
+
+from rich.cells import cell_len
 
 from rulebound.errors import RuleboundError, printable
 from rulebound.files import split_lines
 from rulebound.psl.ir import Place
 from rulebound.settings import suggest
 
-_SHOWN = 120
-_LONGEST_SUGGESTION = 60
+_SHOWN = 120  # characters of a source line, around the fault
+_LONGEST_SUGGESTION = 60  # characters of a name; comparing longer ones is slow
 
 
 class Listing:
@@ -34,7 +35,7 @@ class Listing:
         start = max(0, min(column - _SHOWN // 2, len(line) - _SHOWN))
         before = ("..." if start else "") + _visible(line[start:column])
         after = _visible(line[column : start + _SHOWN]) + ("..." if start + _SHOWN < len(line) else "")
-        return f"{heading}\n    {(before + after).rstrip()}\n    {' ' * sum(map(_width, before))}^"
+        return f"{heading}\n    {(before + after).rstrip()}\n    {' ' * cell_len(before)}^"
 
     def error(self, place: Place, message: str) -> RuleboundError:
         return RuleboundError(self.describe(place, message))
@@ -50,7 +51,3 @@ def nearest(wrong: str, known: Collection[str]) -> str:
 def _visible(text: str) -> str:
     """A tab is one column in PSL, so it is shown as one space."""
     return printable(text.replace("\t", " "))
-
-
-def _width(letter: str) -> int:
-    return 0 if unicodedata.combining(letter) else 2 if unicodedata.east_asian_width(letter) in "WF" else 1

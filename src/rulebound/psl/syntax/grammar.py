@@ -11,52 +11,7 @@ from rulebound.psl.ir import Place
 from rulebound.psl.syntax.excerpt import Listing
 from rulebound.psl.syntax.lexer import NO_ARITHMETIC, NO_OR, Lexeme
 
-MAX_NESTING = 1000
-
-# The three rules for a register look alike on purpose. Were they one, LALR would merge their look-aheads, and a
-# register named `and` or `in` at the start of an assignment would be taken for the keyword.
-_GRAMMAR = r"""
-start: (registers | constants | system | watch | directive | production | loop)*
-
-registers: REGISTERS ":" "{" _list{register} "}"
-constants: CONSTANTS ":" "{" _list{constant} "}"
-system:    SYSTEM    ":" "{" _list{role} "}"
-watch:     WATCH     ":" "[" _list{ID} "]"
-register:  NAME ":" NAME
-constant:  KEY (":" SYMBOL)?
-role:      WORD ":" NAME
-_list{item}: (item ("," item)* ","?)?
-
-directive:  CAUSAL_ATTN ":" WORD
-production: (WHERE | WHERE_LM | WHERE_RM) condition ":" assignment* DEDENT
-loop:       REPEAT ":" production* "until" (NO_CHANGE | condition)
-
-condition:  _terms
-_terms:     _term ("and" _term)*
-_term:      "(" _terms ")" | comparison | membership
-comparison: subject [NOT] (EQUALS | DIFFERS) compared
-membership: subject [NOT] "in" "[" _list{WORD} "]"
-assignment: subject "=" copied
-
-subject:  WORD  "[" WORD "]" ("@" WORD)?
-compared: WORD ("[" WORD "]" ("@" WORD)?)?
-copied:   WORD ("[" WORD "]" ("@" WORD)?)?
-
-REGISTERS: "registers"
-CONSTANTS: "constants"
-SYSTEM: "system"
-WATCH: "watch"
-CAUSAL_ATTN: "causal_attn"
-WHERE: "where"
-WHERE_LM: "where_lm"
-WHERE_RM: "where_rm"
-REPEAT: "repeat"
-NO_CHANGE: "NO_CHANGE"
-NOT: "not"
-EQUALS: "=="
-DIFFERS: "!="
-%declare WORD NAME KEY SYMBOL ID DEDENT
-"""
+MAX_NESTING = 1000  # far above any real program; it bounds the parser's stack
 
 # The terminals that stand for any text: the kinds of token that each admits, and what errors call it.
 _FREE = {
@@ -77,7 +32,7 @@ def parse_tree(lexemes: list[Lexeme], listing: Listing) -> Tree[Token]:
 
 @cache
 def _parser() -> Lark:
-    return Lark(_GRAMMAR, parser="lalr", lexer="basic", maybe_placeholders=True)
+    return Lark.open("grammar.lark", rel_to=__file__, parser="lalr", lexer="basic", maybe_placeholders=True)
 
 
 class _Feeder:

@@ -12,7 +12,7 @@ from rulebound.psl.backends.dat.session import TensorSession
 from rulebound.psl.backends.dat.space import Space
 from rulebound.psl.backends.execution import Backend, Session
 
-MAX_WEIGHTS = 2_000_000_000
+MAX_WEIGHTS = 2_000_000_000  # 8 GB in float32
 
 
 class DenseDAT(Backend):

@@ -15,8 +15,8 @@ from rulebound.psl.backends.dat.weights import BlockSparse
 from rulebound.psl.backends.execution import MAX_NEW_TOKENS, Backend, Session
 from rulebound.psl.store import Compiled, save_compiled
 
-MAX_RESIDUAL_VALUES = 250_000_000
-_VALUES_PER_BATCH = 2_000_000
+MAX_RESIDUAL_VALUES = 250_000_000  # 1 GB in float32, of which a layer makes copies
+_VALUES_PER_BATCH = 2_000_000  # prompts share a residual stream of up to 8 MB; more would add padding
 
 
 class DAT(LayerStack, Backend):
@@ -43,7 +43,7 @@ class DAT(LayerStack, Backend):
         return DenseDAT(self)
 
     def summary(self) -> str:
-        size = sum(tensor.numel() * tensor.element_size() for tensor in self.state_dict().values())
+        size = sum(tensor.nbytes for tensor in self.state_dict().values())
         return f"{super().summary()} The block-sparse weights take {size:,} bytes."
 
     def check_loaded(self, place: str) -> None:

@@ -9,7 +9,7 @@ from rulebound.psl.backends.dat.layers import Layer, LayerStack
 from rulebound.psl.backends.dat.space import Projection, Space
 from rulebound.psl.backends.execution import RegisterValues, Session, first_table
 
-_REMEMBERED_VALUES = 250_000_000
+_REMEMBERED_VALUES = 250_000_000  # 1 GB of cached keys and values; beyond it each token runs a whole pass
 
 
 class TensorSession(Session[Tensor]):

@@ -81,11 +81,7 @@ class Space:
                 move.zero_()
                 for place, symbol in enumerate(self.vocabularies[0]):
                     number = numeral(symbol)
-                    if (
-                        number is not None
-                        and min(number, number + step) >= 0
-                        and max(number, number + step) <= self.tops[0]
-                    ):
+                    if number is not None and number <= self.tops[0] and 0 <= number + step <= self.tops[0]:
                         move[place + step, place] = 1
             matrix[block, :, int(weights.source[slot])] = weights.scale[slot] * move + weights.fill[slot] * move.sum(0)
             bias[block] = weights.bias[slot, self._bias_columns]

@@ -55,7 +55,7 @@ def slots(production: Production) -> dict[str, tuple[Entry, Entry]]:
     """The query's and the key's entry for each term, under the name that QKVL gives its slot."""
     named = {}
     for term in production.terms:
-        name = term.left.register + "`" * (term.left.cell == "n")
+        name = f"{term.left.register}`" if term.left.cell == "n" else term.left.register
         while name in named:
             name += "`"
         pair = (Entry(term.left), Entry(term.right, term.negated))

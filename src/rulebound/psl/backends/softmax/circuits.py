@@ -13,7 +13,7 @@ from rulebound.psl.backends.softmax.codes import Codes
 from rulebound.psl.ir import Mask, Production, Ref, Term
 
 CELL, NULL, INDEX, TOP, STOP = "cell", "null", "index", "top", "stop"
-MAX_SEARCHES = 256
+MAX_SEARCHES = 256  # attention blocks for one production; each inequality multiplies them by the bits of a code
 
 
 @dataclass(frozen=True)

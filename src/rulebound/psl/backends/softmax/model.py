@@ -22,7 +22,7 @@ from rulebound.psl.store import MAX_LENGTH, Compiled, StoredSizes, Sublayer, sav
 MARGIN = 1024
 """How far the chosen cell's attention logit is above every other. exp(-1024) is zero in float32 and float64."""
 
-MAX_WEIGHTS = 500_000_000
+MAX_WEIGHTS = 500_000_000  # 2 GB in float32
 SCALE = "scale"
 _FIXED = (CELL, NULL, INDEX, TOP, STOP, SCALE)
 _SCALE = 2.0**50
@@ -37,7 +37,6 @@ class SoftmaxModel(nn.Module, Backend):
     """
 
     backend = "softmax"
-    margin = MARGIN
 
     def __init__(self, program: Program, dimensions: Sequence[str], shape: StoredSizes) -> None:
         """A model of this shape, with no meaningful weights yet. `compile_softmax` is the way to make one."""
@@ -79,11 +78,8 @@ class SoftmaxModel(nn.Module, Backend):
             rows = [self._one_pass(indices, session)[0, 1:] for indices, session in sessions]
         return nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_side="left")
 
-    def run_layer(self, residual: Float[Tensor, "batch cells width"], layer: int) -> Float[Tensor, "batch cells width"]:
-        """Run one production on a residual stream whose first cell is the null one."""
-        return self.run_blocks(residual, self.layers[layer], self.shape.layers[layer])
-
     def run_blocks(self, residual: Tensor, blocks: nn.Module, sublayers: Sequence[Sublayer]) -> Tensor:
+        """Run a production, or a loop's test, on a residual stream whose first cell is the null one."""
         count = residual.shape[1]
         for block, sublayer in zip(blocks.children(), sublayers, strict=True):
             if sublayer.mask is None:
@@ -101,7 +97,7 @@ class SoftmaxModel(nn.Module, Backend):
         count = sum(parameter.numel() for parameter in self.parameters())
         return (
             f"{super().summary()} Width {len(self.dimensions):,} and {count:,} weights; exact in float32 for up to "
-            f"{self.max_length:,} cells, with an attention margin of {self.margin}."
+            f"{self.max_length:,} cells, with an attention margin of {MARGIN}."
         )
 
     def check_loaded(self, place: str) -> None:
@@ -242,7 +238,7 @@ class _Session(Session[Tensor]):
         self.inputs = residual[None]
 
     def apply(self, layer: int, cells: Tensor, memory: dict[str, Any] | None) -> Tensor:
-        return self.model.run_layer(cells, layer)
+        return self.model.run_blocks(cells, self.model.layers[layer], self.model.shape.layers[layer])
 
     def changed(self, before: Tensor, after: Tensor) -> int:
         return not torch.equal(self._codes(before), self._codes(after))
@@ -272,10 +268,8 @@ class _Session(Session[Tensor]):
         return {name: [self.model.codes.decode(code, self.words) for code in column] for name, column in columns}
 
     def _encode(self, symbols: Sequence[str | None]) -> Tensor:
-        return (
-            torch.tensor([self.model.codes.encode(symbol, self.numbered) for symbol in symbols])[:, None] >> self.bits
-            & 1
-        )
+        codes = torch.tensor([self.model.codes.encode(symbol, self.numbered) for symbol in symbols])
+        return codes[:, None] >> self.bits & 1
 
     def _codes(self, cells: Tensor) -> Tensor:
         """Each cell's registers as integers. The construction leaves no rounding error, so any is refused."""
