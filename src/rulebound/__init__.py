@@ -38,8 +38,8 @@ if TYPE_CHECKING:
     from rulebound.nn.prior import MaskPrior as MaskPrior
     from rulebound.nn.prior import Prior as Prior
     from rulebound.nn.readouts import Readout as Readout
+    from rulebound.nn.settings import ModelSettings as ModelSettings
     from rulebound.nn.symbols import SymbolRows as SymbolRows
-    from rulebound.nn.transformer import ModelSettings as ModelSettings
     from rulebound.nn.transformer import Transformer as Transformer
     from rulebound.plugins import register as register
     from rulebound.pretrained.adapters import load_adapter as load_adapter

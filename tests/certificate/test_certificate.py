@@ -16,7 +16,7 @@ from rulebound.certificate.columns import ColumnProof, collect_cases
 from rulebound.certificate.problem_graph import ProblemGraph
 from rulebound.certificate.proof import UnsupportedError
 from rulebound.decoding.contexts import Contexts, row_bytes
-from rulebound.nn.positions.schemes import Positions, PositionSettings
+from rulebound.nn.positions.schemes import PositionScheme, PositionSettings
 from rulebound.structure.format import Answer, Field, Format
 from rulebound.tasks.arithmetic.addition import Addition
 from rulebound.tasks.machine import Machine
@@ -187,7 +187,7 @@ def test_a_cast_does_not_inherit_the_certificate(adder):
     ("relations", "settings", "reason"),
     [
         (None, {}, "no prior"),
-        ([Offset(0)], {"positions": Positions(PositionSettings(scheme="coupled"), 3, 8)}, "position table"),
+        ([Offset(0)], {"positions": PositionScheme(PositionSettings(scheme="coupled"), 3, 8)}, "position table"),
         ([Offset(0)], {"causal": False}, "not causal"),
         ([Offset(0), Other()], {}, "more keys the longer"),
         ([Offset(high=-2)], {}, "more keys the longer"),

@@ -58,7 +58,7 @@ def test_teacher_forcing_accepts_what_decoding_writes_and_nothing_else(format, r
         written[row, place] = (written[row, place] + 1) % len(task.vocabulary)
     tokens = torch.cat([group.coordinates.tokens[:, : group.prompt_length], written[:, :-1]], 1)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(forcing, "_ENTRIES_PER_STRETCH", random.choice([1, 2**21]))
+        patch.setattr(forcing, "ENTRIES_PER_STRETCH", random.choice([1, 2**21]))
         right = forcing.would_write(model, replace(group.coordinates, tokens=tokens), written)
     assume(right is not None)
     assert right.tolist() == [True, False, True, False]

@@ -13,7 +13,7 @@ from rulebound.decoding import cached
 from rulebound.decoding.cached import CachedDecoder
 from rulebound.decoding.generation import generate, with_room
 from rulebound.decoding.parts import runs_in_steps
-from rulebound.nn.positions.schemes import SCHEMES, Positions, PositionSettings
+from rulebound.nn.positions.schemes import SCHEMES, PositionScheme, PositionSettings
 from rulebound.nn.readouts import CopyHead, Outputs, make_readout
 from rulebound.nn.transformer import TokenEmbedder, evaluating
 from rulebound.structure import growing_index
@@ -46,7 +46,7 @@ def ends(settings):
 def model_of(relations, seed, scheme=None, size=202, **options):
     torch.manual_seed(seed)
     sizes = {"heads": 2, "layers": options.get("layers", 1)}
-    positions = scheme and Positions(PositionSettings(scheme=scheme, size=size), 2, 8, **sizes)
+    positions = scheme and PositionScheme(PositionSettings(scheme=scheme, size=size), 2, 8, **sizes)
     model = random_model(SimpleNamespace(make_ends=ends), relations, seed, positions=positions, **options)
     model.readout.weight.data[0] *= 0.3  # so that most answers are long
     return model

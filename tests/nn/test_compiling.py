@@ -12,7 +12,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 
 from rulebound import Example, MaskPrior, Other, Prior, RuleboundError
 from rulebound.experiments.speed.training import make_trainer
-from rulebound.nn.positions.schemes import SCHEMES, Positions, PositionSettings
+from rulebound.nn.positions.schemes import SCHEMES, PositionScheme, PositionSettings
 from rulebound.nn.readouts import CopyHead
 from rulebound.tasks.arithmetic.addition import Addition
 
@@ -30,7 +30,7 @@ def assert_compiles(model, batch=ROWS, **options):
 
 @torch.no_grad()
 def check_position_scheme(scheme):
-    positions = Positions(PositionSettings(scheme=scheme), 1, 8, heads=2)
+    positions = PositionScheme(PositionSettings(scheme=scheme), 1, 8, heads=2)
     assert_compiles(random_model(TASK, None, 0, positions=positions, feed_forward=0))
 
 

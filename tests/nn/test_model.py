@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from rulebound import Attention, Example, KeyIn, Offset, Other, Prior, RuleboundError
-from rulebound.nn.positions.schemes import Positions, PositionSettings
+from rulebound.nn.positions.schemes import PositionScheme, PositionSettings
 from rulebound.tasks.arithmetic.addition import Addition
 
 TASK = Addition()
@@ -120,7 +120,7 @@ def test_bad_priors(arguments, cause):
 
 
 def augmented(**settings):
-    table = Positions(PositionSettings(scheme="coupled", size=12, random_start=True, **settings), 1, 4)
+    table = PositionScheme(PositionSettings(scheme="coupled", size=12, random_start=True, **settings), 1, 4)
     coordinates = TASK.locate([TASK.draw(Random(seed), 3) for seed in range(400)])
     return coordinates, table.augment(coordinates, torch.Generator().manual_seed(0))
 

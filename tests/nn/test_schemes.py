@@ -13,7 +13,7 @@ from rulebound import Example, RuleboundError
 from rulebound.decoding.greedy import decode, decode_cached, decode_plain
 from rulebound.experiments.claims.coupling import COMPARED_SCHEMES
 from rulebound.nn.positions.distances import Alibi, BucketBias, Fire, rotate, rotation_angles
-from rulebound.nn.positions.schemes import SCHEMES, Positions, PositionSettings
+from rulebound.nn.positions.schemes import SCHEMES, PositionScheme, PositionSettings
 from rulebound.runs.folder import Config
 from rulebound.structure.coordinates import NO_TARGET, PADDING
 from rulebound.structure.hints import Hints
@@ -124,7 +124,7 @@ def test_alibi_and_fire_follow_their_formulas():
 
 
 def test_sinusoids_and_buckets_follow_their_formulas():
-    rows = Positions(PositionSettings(scheme="sinusoidal"), 1, 4).embedding(torch.tensor([[[3]]]))
+    rows = PositionScheme(PositionSettings(scheme="sinusoidal"), 1, 4).embedding(torch.tensor([[[3]]]))
     assert rows.flatten().tolist() == pytest.approx([sin(3), sin(0.03), cos(3), cos(0.03)])
     bias = BucketBias(1)
     bias.scores.weight.data = torch.arange(64.0)[:, None]
@@ -136,7 +136,7 @@ def test_abacus_numbers_each_run_of_digits_in_its_own_format():
     task = make("addition", {"positions.scheme": "abacus"})
     whole = task.locate([Example("653+49", "702")])
     assert "".join(task.vocabulary[token] for token in whole.tokens[0]) == "$356+94=2070$"
-    ids = Positions(PositionSettings(scheme="abacus"), 1, 1).number(whole)
+    ids = PositionScheme(PositionSettings(scheme="abacus"), 1, 1).number(whole)
     assert ids.flatten().tolist() == [0, 1, 2, 3, 0, 1, 2, 0, 1, 2, 3, 4, 0]
     assert make("addition", {"positions.scheme": "abacus", "data.reversal": "none"}).settings.reversal == "none"
 

@@ -13,7 +13,7 @@ from rulebound import Example, RuleboundError
 from rulebound.certificate.checker import check
 from rulebound.certificate.columns import ColumnProof
 from rulebound.decoding.greedy import decode, decode_plain
-from rulebound.nn.positions.schemes import Positions, PositionSettings
+from rulebound.nn.positions.schemes import PositionScheme, PositionSettings
 from rulebound.structure.hints import Hints
 from rulebound.tasks.bases.two_sizes import TwoSizeTask
 from rulebound.training.build_model import build_model
@@ -86,7 +86,7 @@ def test_all_rows_of_the_authors_data_code_match():
     for case in cases:
         name, settings = CASE_TASKS.get(case["task"], (case["task"], {}))
         task = make(name, settings)
-        scheme = Positions(PositionSettings(scheme=settings.get("positions.scheme", "coupled")), 1, 1)
+        scheme = PositionScheme(PositionSettings(scheme=settings.get("positions.scheme", "coupled")), 1, 1)
         joiner = "*" if "multiplication" in name else "/" if "board" in case else "+"
         text = joiner.join(case.get("operands") or case.get("board") or [case["string"]])
         example = Example(text, oracle(name, text))
@@ -124,7 +124,7 @@ def test_generation_has_the_coordinates_of_training_and_reads_back_the_answer(na
 @pytest.mark.parametrize("name", ["minesweeper", "multi-addition", "multiplication", "parity"])
 @pytest.mark.parametrize(("layers", "blind"), [(1, True), (1, False), (2, True)])
 def test_waves_agree_with_plain_decoding(name, layers, blind, monkeypatch):
-    monkeypatch.setattr("rulebound.decoding.waves._ENTRIES_PER_STRETCH", 4000 if layers > 1 else 300)
+    monkeypatch.setattr("rulebound.decoding.waves.ENTRIES_PER_STRETCH", 4000 if layers > 1 else 300)
     task = make(name)
     model = random_model(task, task.relations, 3, layers=layers, blind_queries=blind)
     (group,) = task.prompts([example.input for example in task.splits([4])[1].draw(Random(0), 3)])

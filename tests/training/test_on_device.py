@@ -50,7 +50,7 @@ def test_drawn_rows_are_the_encodings_of_right_answers(name, settings):
     task, generator = make_task(name, settings), torch.Generator().manual_seed(0)
     format = task.layout.format
     for length in (1, 2, 3, 9, 60):
-        rows = task.as_tensor_source().draw_rows(generator, 200, length)
+        rows = task.draw_rows(generator, 200, length)
         examples = []
         for row in rows.tolist():
             parts = format.cut("".join(task.vocabulary[token] for token in row[1:]).partition("=")[0])
@@ -66,7 +66,7 @@ def test_drawn_rows_have_the_distribution_of_the_hosts(name, settings, length):
     """Chi-square tests of two samples, on every pair of columns."""
     task, random, count = make_task(name, settings), Random(0), 4000
     host = task.batch_at_once([task.draw(random, length) for _ in range(count)]).coordinates.tokens
-    device = task.as_tensor_source().draw_rows(torch.Generator().manual_seed(0), count, length)
+    device = task.draw_rows(torch.Generator().manual_seed(0), count, length)
     for first, second in torch.combinations(torch.arange(host.shape[1])).tolist():
         ours, theirs = (Counter((100 * rows[:, first] + rows[:, second]).tolist()) for rows in (device, host))
         cells = ours + theirs

@@ -26,7 +26,7 @@ Scorer = Callable[[Sequence[Example]], dict[str, float]]
 FITTED = 0.95
 """Below this median score on its training distribution, a recipe says nothing about generalisation."""
 
-MAX_SPLIT_SYMBOLS = 200_000_000
+MAX_SPLIT_SYMBOLS = 200_000_000  # count times length; a split is held in memory whole
 
 
 class DataFile(NamedTuple):

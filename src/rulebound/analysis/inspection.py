@@ -15,6 +15,7 @@ from rulebound.nn.transformer import Block, Transformer, evaluating
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.drawing import Svg, check_drawable, draw_grid
 from rulebound.tasks.abilities import EnsembleTask
+from rulebound.tasks.bases.generative import GenerativeTask
 from rulebound.tasks.task import Task
 
 MAX_WEIGHTS = 2**25
@@ -105,8 +106,8 @@ def _record(model: Transformer, coordinates: Coordinates) -> tuple[Tensor, Tenso
 def _prompt_length(task: Task, text: str) -> int:
     """0 if that is not known. What is wrong with a bad input is said when it is answered."""
     with suppress(RuleboundError):
-        if (codec := task.as_codec()) is not None:
-            return len(codec.encode(text)[0])
+        if isinstance(task, GenerativeTask):
+            return len(task.encode(text)[0])
     return 0
 
 

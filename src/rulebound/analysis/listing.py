@@ -10,7 +10,7 @@ from rulebound.structure.coordinates import PADDING
 from rulebound.structure.example import Example
 from rulebound.tasks.task import Split, Task
 
-_ROWS_AT_ONCE = 32
+_ROWS_AT_ONCE = 32  # located together: few, so that output begins at once and padding stays small
 
 
 def find_split(task: Task, name: str, usual_lengths: Sequence[int]) -> Split:

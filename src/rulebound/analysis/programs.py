@@ -8,7 +8,7 @@ from rulebound.psl.backends.softmax.model import SoftmaxModel
 from rulebound.structure.example import Example
 from rulebound.tasks.task import Task
 
-_PROMPTS_PER_GROUP = 64
+_PROMPTS_PER_GROUP = 64  # more are faster, but one failure makes the whole group run again singly
 
 
 def score_program(backend: Backend, task: Task, examples: Sequence[Example]) -> dict[str, float]:

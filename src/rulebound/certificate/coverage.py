@@ -13,7 +13,8 @@ from rulebound.certificate.proof import UnsupportedError
 from rulebound.decoding.contexts import why_no_contexts
 from rulebound.decoding.parts import unknown_parts
 from rulebound.errors import quote
-from rulebound.nn.transformer import ModelSettings, Transformer
+from rulebound.nn.settings import ModelSettings
+from rulebound.nn.transformer import Transformer
 from rulebound.structure.format import Answer, Field, Format
 from rulebound.structure.layouts.columns import ColumnLayout
 from rulebound.structure.relation import AllOf, AnyOf, KeyAt, KeyIn, Not, Offset, Other, QueryIn

@@ -17,8 +17,8 @@ from rulebound.structure.growing_index import GrowingIndex
 from rulebound.structure.layout import Layout
 from rulebound.structure.pattern import KeyIndex, Pattern
 
-MAX_DENSE_TOKENS = 20_000
-_CHUNK = 128
+MAX_DENSE_TOKENS = 20_000  # time grows with the square of the length, so beyond this a refusal beats the wait
+_CHUNK = 128  # queries read at once; bounds the memory of a long prompt's attention
 
 Locate = Callable[[Tensor], Coordinates]
 """Gives the coordinates of rows that are written up to some token."""

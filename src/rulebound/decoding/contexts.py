@@ -19,8 +19,9 @@ from rulebound.nn.readouts import Readout
 from rulebound.nn.transformer import TokenEmbedder, Transformer, evaluating, every_kind
 from rulebound.structure.pattern import KeyIndex, Pattern
 
-MAX_CONTEXT_SIZE = 1024
-_ENTRIES_PER_BATCH = 16_384
+MAX_CONTEXT_SIZE = 1024  # entries in a row; it multiplies with each layer, and larger rows hardly ever repeat
+ENTRIES_PER_STRETCH = 2**21  # of the rows that are built at once: 16 MiB
+_ENTRIES_PER_BATCH = 16_384  # in one forward pass; trades the cost of a call against memory
 
 
 def why_no_contexts(model: Transformer) -> str | None:

@@ -8,27 +8,21 @@ import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
-from rulebound.decoding.contexts import MAX_CONTEXT_SIZE, why_no_contexts
-from rulebound.decoding.parts import runs_in_steps
-from rulebound.decoding.remembering import RememberingDecoder
+from rulebound.decoding.contexts import ENTRIES_PER_STRETCH
+from rulebound.decoding.remembering import remembering_decoder
 from rulebound.nn.transformer import Transformer
 from rulebound.structure.coordinates import Coordinates
-
-_ENTRIES_PER_STRETCH = 2**21
 
 
 def would_write(
     model: Transformer, coordinates: Coordinates, targets: Int[Tensor, "batch written"]
 ) -> Bool[Tensor, " batch"] | None:
     """For rows that share a layout. None unless the model's outputs are known to follow from small contexts."""
-    if why_no_contexts(model) is not None or not runs_in_steps(model):
+    if (decoder := remembering_decoder(model, coordinates)) is None:
         return None
-    decoder = RememberingDecoder(model, coordinates)
     contexts, indexes = decoder.contexts, decoder.indexes
-    if contexts.size > MAX_CONTEXT_SIZE:
-        return None
     right = torch.ones(len(targets), dtype=torch.bool)
-    stretch = max(1, _ENTRIES_PER_STRETCH // contexts.size // len(targets))
+    stretch = max(1, ENTRIES_PER_STRETCH // contexts.size // len(targets))
     everything = coordinates.positions(coordinates.length - targets.shape[1])
     for queries, wanted in zip(everything.split(stretch), targets.split(stretch, 1), strict=True):
         positions, frame = contexts.frame(indexes, queries)

@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
+from typing import Any
 
 import torch
-from torch import Tensor
 
 from rulebound.decoding.cached import CachedDecoder
 from rulebound.decoding.greedy import HINTS_NEED_COLUMNS, TOKENS_PER_BATCH, check_causal, decode_plain
 from rulebound.decoding.parts import runs_in_steps
 from rulebound.errors import RuleboundError
 from rulebound.nn.transformer import Transformer
-from rulebound.structure.coordinates import PADDING, Coordinates
+from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.layout import Layout
 
 
@@ -82,13 +82,6 @@ def _batches(lengths: Sequence[int], limits: Sequence[int], mixed: bool) -> Iter
 
 def with_room(layout: Layout, prompts: Sequence[Sequence[int]], capacity: int) -> Coordinates:
     """The prompts' coordinates, filled up to `capacity` on the right. The layout never sees the filling."""
-    parts = [layout.locate(torch.tensor(list(alike))) for _, alike in groupby(prompts, len)]
-
-    def joined(name: str, fill: int = 0) -> Tensor:
-        tensors = [getattr(part, name) for part in parts]
-        margins = [(*(0, 0) * (tensor.ndim - 2), 0, capacity - tensor.shape[1]) for tensor in tensors]
-        return torch.cat([torch.nn.functional.pad(*pair, value=fill) for pair in zip(tensors, margins, strict=True)])
-
-    ids = None if parts[0].position_ids is None else joined("position_ids")
-    tokens, segments, levels = joined("tokens"), joined("segments", PADDING), joined("levels")
-    return replace(parts[0], tokens=tokens, segments=segments, levels=levels, position_ids=ids, features=None)
+    parts = [layout.locate(torch.tensor(list(alike))).padded(capacity, "right") for _, alike in groupby(prompts, len)]
+    joined: dict[str, Any] = {name: torch.cat([getattr(part, name) for part in parts]) for name in parts[0].tensors()}
+    return replace(replace(parts[0], **joined), features=None)

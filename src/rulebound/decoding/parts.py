@@ -8,12 +8,12 @@ from torch import nn
 
 from rulebound.nn.attention import Attention
 from rulebound.nn.kernels import RMSNorm
-from rulebound.nn.positions.schemes import Positions
+from rulebound.nn.positions.schemes import PositionScheme
 from rulebound.nn.prior import MaskPrior, Prior
 from rulebound.nn.readouts import CopyHead, TiedReadout
 from rulebound.nn.transformer import Block, FeedForward, TokenEmbedder, Transformer
 
-_OWN = (Transformer, TokenEmbedder, Positions, Prior, MaskPrior, Block, Attention, FeedForward, RMSNorm)
+_OWN = (Transformer, TokenEmbedder, PositionScheme, Prior, MaskPrior, Block, Attention, FeedForward, RMSNorm)
 _READOUTS = (TiedReadout, CopyHead)
 _TORCH = (nn.Embedding, nn.Linear, nn.LayerNorm, nn.Identity, nn.ModuleList)
 
@@ -25,8 +25,8 @@ def unknown_parts(model: nn.Module) -> dict[str, str]:
         kind = type(module)
         if path.startswith("positions."):  # a position scheme builds its own modules
             continue
-        if isinstance(module, Positions) and module.stepwise:
-            kind = Positions
+        if isinstance(module, PositionScheme) and module.stepwise:
+            kind = PositionScheme
         if kind not in (*_OWN, *_READOUTS, *_TORCH):
             unknown[path] = f"of the class {kind.__name__}"
         elif module._forward_hooks or module._forward_pre_hooks or _has_replaced_method(module):

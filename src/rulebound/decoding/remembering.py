@@ -7,14 +7,15 @@ from itertools import pairwise, product
 import torch
 from torch import Tensor
 
-from rulebound.decoding.contexts import Contexts, row_bytes
+from rulebound.decoding.contexts import MAX_CONTEXT_SIZE, Contexts, row_bytes, why_no_contexts
+from rulebound.decoding.parts import runs_in_steps
 from rulebound.nn.transformer import Transformer
 from rulebound.progress import track
 from rulebound.structure.coordinates import Coordinates
 
-_LONGEST_STRETCH = 16_384
-_LARGEST_TABLE = 8192
-_FRAME_BITS = 32
+_LONGEST_STRETCH = 16_384  # queries settled together; more make larger batches, but longer sweeps
+_LARGEST_TABLE = 8192  # contexts evaluated ahead under every guess, of which most may never occur
+_FRAME_BITS = 32  # a context's key has its frame's number in these low bits, and its guesses above
 
 
 class RememberingDecoder:
@@ -110,6 +111,14 @@ class RememberingDecoder:
 
     def _remember(self, contexts: Iterable[int], rows: Tensor) -> None:
         self._choices.update(zip(contexts, self.contexts.logits(rows).argmax(-1).tolist(), strict=True))
+
+
+def remembering_decoder(model: Transformer, coordinates: Coordinates) -> RememberingDecoder | None:
+    """None unless the model's outputs are known to follow from small contexts."""
+    if why_no_contexts(model) is not None or not runs_in_steps(model):
+        return None
+    decoder = RememberingDecoder(model, coordinates)
+    return decoder if decoder.contexts.size <= MAX_CONTEXT_SIZE else None
 
 
 def _awaited(positions: Tensor, unknown: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,13 +7,12 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
-from rulebound.decoding.contexts import Contexts, row_bytes
+from rulebound.decoding.contexts import ENTRIES_PER_STRETCH, Contexts, row_bytes
 from rulebound.progress import track
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.pattern import KeyIndex
 
-_ENTRIES_PER_STRETCH = 2**21
-_MAX_REMEMBERED = 2_000_000
+_MAX_REMEMBERED = 2_000_000  # contexts; then all are forgotten, which bounds memory
 
 
 def decode_in_waves(
@@ -27,13 +26,13 @@ def decode_in_waves(
     choices: dict[bytes, int] = {}
     everything = coordinates.positions(prompt_length - 1)
     with track("Decoding", len(everything)) as advance:
-        for queries in everything.split(max(1, _ENTRIES_PER_STRETCH // contexts.size)):
+        for queries in everything.split(max(1, ENTRIES_PER_STRETCH // contexts.size)):
             positions, frame = contexts.frame(indexes, queries)
             if contexts.model.settings.blind_queries and len(indexes) == 1:
                 # Such a query does not read its own token, so it need not wait for it.
                 positions[:, 0] = frame[:, 0] = 0
             for wave in _waves(positions, int(queries[0])):
-                for some in wave.split(max(1, _ENTRIES_PER_STRETCH // contexts.size // len(tokens))):
+                for some in wave.split(max(1, ENTRIES_PER_STRETCH // contexts.size // len(tokens))):
                     rows = (frame[some] + tokens[:, positions[some]]).flatten(0, 1)
                     tokens[:, queries[some] + 1] = _choose(contexts, rows, choices).view(len(tokens), -1)
                 advance(len(wave))

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-BLOCK = 64
-_LANES = 16
+BLOCK = 64  # queries at a time; fewer skip more masked keys, and more make faster products
+_LANES = 16  # float32 values in a CPU's widest vector (AVX-512)
 
 
 def softmax_axis(scores: Tensor) -> int:

@@ -13,7 +13,7 @@ from torch.nn import functional
 from rulebound.errors import RuleboundError, quote
 from rulebound.settings import suggest
 from rulebound.structure.coordinates import PADDING, Coordinates
-from rulebound.structure.pattern import KeyIndex, Pattern, dense_pattern
+from rulebound.structure.pattern import Pattern, dense_pattern
 from rulebound.structure.relation import Other, Relation
 
 
@@ -78,11 +78,6 @@ class Prior(nn.Module):
         relations = pattern.relations.reshape(batch, 1, -1).expand(-1, len(table), -1)
         return table.expand(batch, -1, -1).gather(2, relations).view(batch, -1, queries, keys)
 
-    @property
-    def compares_symbols(self) -> bool:
-        """Whether the keys that a query sees may depend on the tokens, and not on the layout alone."""
-        return not self.reads_layout_only
-
     @cached_property
     def reads_layout_only(self) -> bool:
         """Whether segments and levels alone decide the pattern. Of a user's own prior that is not known."""
@@ -91,9 +86,6 @@ class Prior(nn.Module):
     def open_relations(self, layer: int) -> list[bool]:
         """For each relation, whether any head of the layer still has it."""
         return self.open[layer].any(0).tolist()
-
-    def key_index(self, coordinates: Coordinates, layer: int, causal: bool, complete: bool = False) -> KeyIndex:
-        return KeyIndex(self.relations, self.open_relations(layer), coordinates, causal, complete)
 
     def harden(self, threshold: float = 0.0) -> "Prior":
         """Return a copy whose closed gates are removed, so that distant keys cannot dilute the softmax."""
@@ -135,9 +127,12 @@ class MaskPrior(Prior):
         self.gates = nn.Parameter(torch.where(wanted, float(strength), -float(strength)).flatten(2))
         self.open = torch.ones_like(self.gates, dtype=torch.bool)
 
+    def check_length(self, length: int) -> None:
+        if length > self.length:
+            raise RuleboundError(f"the mask is for {self.length} tokens, and this input has {length}.")
+
     def pattern(self, coordinates: Coordinates, queries: Tensor, causal: bool) -> Pattern:
-        if coordinates.length > self.length:
-            raise RuleboundError(f"the mask is for {self.length} tokens, and this input has {coordinates.length}.")
+        self.check_length(coordinates.length)
         # Without padding all rows share one pattern, and so one bias.
         rows = slice(None if torch.compiler.is_compiling() or (coordinates.segments == PADDING).any() else 1)
         hidden = super().pattern(coordinates[rows, :], queries, causal).relations > 0

@@ -12,18 +12,18 @@ from torch.nn import functional
 
 from rulebound.errors import RuleboundError
 from rulebound.nn.attention import ATTENTIONS, Attention, KeyValueCache, linear
-from rulebound.nn.positions.schemes import Positions
+from rulebound.nn.positions.schemes import PositionScheme
 from rulebound.nn.prepared import Cache, LayerPattern, Prepared
 from rulebound.nn.prior import MaskPrior, Prior
 from rulebound.nn.readouts import Readout, Streams
-from rulebound.nn.settings import ModelSettings as ModelSettings
+from rulebound.nn.settings import ModelSettings
 from rulebound.structure.coordinates import Coordinates, rows_alike
 from rulebound.structure.hints import NO_HINTS, Hints
 from rulebound.structure.pattern import SPARSE_GAIN, KeyIndex, Pattern, dense_pattern
 from rulebound.structure.relation import Other
 
 _EVERY_KEY = (Other(),)
-_KNOWN_PAIRS = 2**20
+_KNOWN_PAIRS = 2**20  # of a query and a key, in all patterns that are kept between steps: 8 MiB
 
 
 class TokenEmbedder(nn.Module):
@@ -140,7 +140,7 @@ class Transformer(nn.Module):
         readout: nn.Module,
         *,
         prior: Prior | None = None,
-        positions: Positions | None = None,
+        positions: PositionScheme | None = None,
     ) -> None:
         super().__init__()
         if prior is not None and prior.gates.shape[:2] != (settings.layers, settings.heads):
@@ -174,7 +174,7 @@ class Transformer(nn.Module):
     ) -> Float[Tensor, "batch queries ..."]:
         """Outputs for every position, or for the `last` few.
 
-        By default a hardened prior takes the sparse path once that pays; `sparse` forces the choice. A model on a card
+        By default a hardened prior takes the sparse path once that pays; `sparse` forces the choice. A model on a GPU
         answers a batch on the CPU with outputs on the CPU.
         """
         if not isinstance(coordinates, Prepared):
@@ -192,11 +192,13 @@ class Transformer(nn.Module):
         coordinates, start = prepared.coordinates, prepared.start
         new = coordinates[:, start:] if start else coordinates
         apart = coordinates[:1, :] if prepared.shared_ids else coordinates
-        hidden, angles = self.embed(new), self.angles(new)
+        hidden = self.embed(new)
+        angles = None if self.positions is None else self.positions.angles(new, self.settings.head_width)
         for layer, (block, (queries, pattern, bias)) in enumerate(zip(self.blocks, prepared.layers, strict=True)):
             bias = self.bias(pattern, layer, hidden.dtype) if bias is None else bias
-            if isinstance(queries, slice):
-                bias = self.with_distances(bias, apart, start + queries.start, pattern.keys, layer)
+            if isinstance(queries, slice) and self.positions is not None:
+                added = self.positions.bias(apart, start + queries.start, pattern.keys, layer)
+                bias = bias if added is None else bias + added.to(bias.dtype)
             if weights is not None:
                 weights.append(cast(Block, block).weights(hidden, bias, angles))
             entering = hidden
@@ -256,7 +258,7 @@ class Transformer(nn.Module):
     def shares_ids(self, coordinates: Coordinates) -> bool:
         """Whether the position scheme adds to the scores, and one row's dense bias serves all rows."""
         scheme = self.positions
-        if scheme is None or not scheme.stepwise or type(scheme).score_bias is Positions.score_bias:
+        if scheme is None or not scheme.stepwise or type(scheme).score_bias is PositionScheme.score_bias:
             return False
         return rows_alike(scheme.ids(coordinates))
 
@@ -300,16 +302,6 @@ class Transformer(nn.Module):
         hidden = hidden if self.positions is None else self.positions(hidden, coordinates)
         return _dropped(hidden, self.settings.dropout, self.training)
 
-    def angles(self, coordinates: Coordinates) -> Float[Tensor, "batch length pairs"] | None:
-        return None if self.positions is None else self.positions.angles(coordinates, self.settings.head_width)
-
-    def with_distances(
-        self, bias: Tensor, coordinates: Coordinates, first: int, keys: Tensor | None, layer: int
-    ) -> Tensor:
-        """The bias of the queries from position `first` on, plus what ALiBi or FIRE adds."""
-        added = None if self.positions is None else self.positions.bias(coordinates, first, keys, layer)
-        return bias if added is None else bias + added.to(bias.dtype)
-
     def read(self, hidden: Float[Tensor, "batch queries width"]) -> Float[Tensor, "batch queries ..."]:
         return self.readout(self.norm(hidden))
 
@@ -330,10 +322,8 @@ class Transformer(nn.Module):
             if sparse and self.prior is None:
                 raise RuleboundError("The sparse path needs a prior, and this model has none.")
             return []
-        indexes = [
-            self.prior.key_index(coordinates, layer, self.settings.causal, complete)
-            for layer in range(len(self.blocks))
-        ]
+        wanted = map(self.prior.open_relations, range(len(self.blocks)))
+        indexes = [KeyIndex(self.prior.relations, own, coordinates, self.settings.causal, complete) for own in wanted]
         pays = all(index.width * SPARSE_GAIN <= coordinates.length for index in indexes)
         return indexes if sparse or pays else []
 

@@ -17,6 +17,7 @@ from rulebound.structure.format import BOUNDARY, EQUALS
 from rulebound.structure.layout import Layout
 from rulebound.structure.layouts.columns import ColumnLayout
 from rulebound.structure.layouts.piecewise import ProductsLayout, SumsLayout
+from rulebound.tasks.bases.generative import GenerativeTask
 from rulebound.tasks.bases.padding import flush_right
 from rulebound.tasks.registry import task_type
 from rulebound.tasks.task import Task, blaming
@@ -81,10 +82,11 @@ class Collator:
 
     def __init__(self, task: str | Task, tokenizer: Any) -> None:
         made = task_type(task)() if isinstance(task, str) else task
-        codec = made.as_codec()
-        if codec is None or not isinstance(made.layout, ColumnLayout | SumsLayout | ProductsLayout):
+        if not isinstance(made, GenerativeTask) or not isinstance(
+            made.layout, ColumnLayout | SumsLayout | ProductsLayout
+        ):
             raise RuleboundError("A Collator needs a task whose tokens show its columns, such as a ColumnTask.")
-        self.task, self._codec = made, codec
+        self.task = made
         ids = [_single_token(tokenizer, symbol) for symbol in made.vocabulary]
         if twice := [symbol for symbol, token in zip(made.vocabulary, ids, strict=True) if ids.count(token) > 1]:
             raise RuleboundError(f"The tokenizer gives {quote(twice[0])} and {quote(twice[1])} one id.")
@@ -97,9 +99,9 @@ class Collator:
         for index, row in enumerate(rows):
             with blaming(index):
                 example = _example(row)
-                prompt, shape = self._codec.encode(example.input)
+                prompt, shape = self.task.encode(example.input)
                 prompts.append(prompt)
-                answers.append(self._codec.target(example, shape))
+                answers.append(self.task.target(example, shape))
         batch = self._padded([prompt + answer for prompt, answer in zip(prompts, answers, strict=True)])
         labels = flush_right([[self.layout.ids[token] for token in answer] for answer in answers], NO_TARGET)
         missing = batch["input_ids"].shape[1] - labels.shape[1]
@@ -117,7 +119,7 @@ class Collator:
         # Only rows of one size share a batch. Otherwise a short one would have to write on, beyond its layout's end.
         alike: dict[tuple[int, int], list[int]] = defaultdict(list)
         for index, (prompt, shape) in enumerate(encoded):
-            alike[len(prompt), self._codec.room(shape)].append(index)
+            alike[len(prompt), self.task.room(shape)].append(index)
         answers = [""] * len(encoded)
         for (_, room), indices in alike.items():
             for start in range(0, len(indices), _ROWS_PER_BATCH):
@@ -125,14 +127,14 @@ class Collator:
                 rows = [[self.layout.ids[token] for token in encoded[index][0]] for index in batch]
                 written = write_greedily(model, rows, room, lambda _, tokens: tokens[-1] == self.stop)
                 for index, row in zip(batch, written, strict=True):
-                    answers[index] = self._codec.read([own.get(token, EQUALS) for token in row], encoded[index][1])
+                    answers[index] = self.task.read([own.get(token, EQUALS) for token in row], encoded[index][1])
         return answers
 
     def _encoded(self, inputs: Sequence[str]) -> list[tuple[list[int], Any]]:
         encoded = []
         for index, text in enumerate(inputs):
             with blaming(index):
-                encoded.append(self._codec.encode(text))
+                encoded.append(self.task.encode(text))
         return encoded
 
     def _padded(self, rows: Sequence[Sequence[int]]) -> dict[str, Tensor]:

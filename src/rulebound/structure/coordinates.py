@@ -1,7 +1,8 @@
 """A batch of tokens, each with its segment and its levels."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -66,24 +67,23 @@ class Coordinates:
 
     def __getitem__(self, index: tuple[slice | Tensor, slice]) -> Self:
         """Select rows and positions, as in `coordinates[:, :10]`."""
-        return replace(
-            self,
-            tokens=self.tokens[index],
-            segments=self.segments[index],
-            levels=self.levels[index],
-            position_ids=None if self.position_ids is None else self.position_ids[index],
-            features=None if self.features is None else self.features[index],
-        )
+        return self.mapped(lambda part: part[index])
 
     def to(self, device: torch.device | str) -> Self:
-        return replace(
-            self,
-            tokens=self.tokens.to(device),
-            segments=self.segments.to(device),
-            levels=self.levels.to(device),
-            position_ids=None if self.position_ids is None else self.position_ids.to(device),
-            features=None if self.features is None else self.features.to(device),
-        )
+        return self.mapped(lambda part: part.to(device))
+
+    def tensors(self) -> dict[str, Any]:
+        """The fields that hold a tensor, by name."""
+        names = ("tokens", "segments", "levels", "position_ids", "features")
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+    def mapped(self, change: Callable[[Tensor], Any]) -> Self:
+        return replace(self, **{name: change(part) for name, part in self.tensors().items()})
+
+    def padded(self, length: int, side: str) -> Self:
+        """The rows filled up to `length` with padding, on the `left` or the `right`."""
+        zeros = self.mapped(lambda part: pad_rows(part, length, 0, side))
+        return replace(zeros, segments=pad_rows(self.segments, length, PADDING, side))
 
     def rows_share_layout(self) -> bool:
         return rows_alike(self.segments) and rows_alike(self.levels)
@@ -152,6 +152,12 @@ class Points:
             positions = self.positions.expand(values.shape[0], -1, -1)
             self._gathered[key] = values.gather(1, positions.flatten(1)).view(positions.shape)
         return self._gathered[key]
+
+
+def pad_rows(values: Tensor, length: int, filling: int, side: str) -> Tensor:
+    missing = length - values.shape[1]
+    margins = (missing, 0) if side == "left" else (0, missing)
+    return torch.nn.functional.pad(values, (*(0, 0) * (values.ndim - 2), *margins), value=filling)
 
 
 def rows_alike(values: Tensor) -> bool:

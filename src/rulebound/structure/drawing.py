@@ -8,9 +8,9 @@ import torch
 from rulebound.errors import RuleboundError, printable
 from rulebound.structure.coordinates import MARK_SEGMENTS, PADDING, POSITION, TOKEN, Coordinates
 
-MAX_DRAWN_TOKENS = 200
-_CELL, _LETTER, _LINE = 18, 7, 16
-_LONGEST_LABEL, _LONGEST_CAPTION = 24, 100
+MAX_DRAWN_TOKENS = 200  # a drawing has a cell for each pair, so a larger one is heavy and unreadable
+_CELL, _LETTER, _LINE = 18, 7, 16  # pixels: a cell's side, a letter's width and a line's height
+_LONGEST_LABEL, _LONGEST_CAPTION = 24, 100  # characters; longer text would crowd out the grid
 _LEVELS = ("column", "from_start", "from_end")
 
 
@@ -107,8 +107,9 @@ def draw_relation(
     vocabulary: Sequence[str],
 ) -> Svg:
     """A relation's `matrix` on a first row, or on one that is made up to have these `segments` and `levels`."""
-    note = f"Rows are queries, and columns keys{', of a made-up example' * (coordinates is None)}."
+    note = "Rows are queries, and columns keys."
     if coordinates is None:
+        note = "Rows are queries, and columns keys, of a made-up example."
         coordinates, vocabulary = _made_up_row(segments, levels)
     if not isinstance(coordinates, Coordinates):
         raise RuleboundError(

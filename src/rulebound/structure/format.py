@@ -21,7 +21,7 @@ ANSWER_SEGMENT = "answer"
 MALFORMED = "?"
 """Appended to an answer that does not end where the format says, so that it is never taken for a right one."""
 
-MAX_TOKENS = 16_000_000
+MAX_TOKENS = 16_000_000  # of one input with its answer; refuses at once what would exhaust memory
 
 Symbols = Sequence[str]
 """Symbols in reading order: a string if each is one character, and otherwise a tuple."""
@@ -232,7 +232,7 @@ class Format(Form):
         if len(cells) != width:
             raise RuleboundError(f"the answer {quote(text)} has {len(cells)} symbols, but the format gives it {width}.")
         written = cells if answer.direction == "left-to-right" else cells[::-1]
-        return [*map(self.symbol_ids.__getitem__, written), *[BOUNDARY] * answer.closed]
+        return [*map(self.symbol_ids.__getitem__, written), *([BOUNDARY] if answer.closed else [])]
 
     def decode_answer(self, tokens: Sequence[int], width: int) -> str:
         """The text of what a model wrote. Only the right tokens give the right text."""

@@ -9,7 +9,7 @@ from rulebound.structure.coordinates import PADDING, POSITION, TOKEN, Coordinate
 from rulebound.structure.pattern import SPARSE_GAIN, Pattern, dense_pattern, sparse_pattern
 from rulebound.structure.relation import KeyAt, KeyIn, Probe, QueryIn, Relation
 
-_FEW_KEYS = 64
+_FEW_KEYS = 64  # so many are always gathered, however short the row still is
 
 _Tests = tuple[tuple[int, frozenset[int]], ...]
 """Conditions on a token's record: a place in the record, and the values that it may have there."""

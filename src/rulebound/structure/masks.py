@@ -19,7 +19,7 @@ Pointers = Mapping[int, Iterable[int]]
 """One head: the keys of some rows. Every other row points at itself."""
 
 _DESIGNS = ("columns", "digits", "places", "products")
-_NEIGHBOURS = ((0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, -1), (1, -1), (-1, 1))
+_NEIGHBOURS = ((0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, -1), (1, -1), (-1, 1))  # (down, right), nearest first
 
 
 def pointer_mask(layers: Sequence[Sequence[Pointers]], length: int) -> Tensor:

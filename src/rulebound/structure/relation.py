@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 from operator import and_, or_
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 import torch
 from jaxtyping import Bool
@@ -20,7 +20,7 @@ from rulebound.structure.coordinates import POSITION, TOKEN, Coordinates, Points
 from rulebound.structure.drawing import Svg, draw_relation
 from rulebound.structure.stored import UNREGISTERED, from_data, to_data
 
-_MAX_LISTED_OFFSETS = 256
+_MAX_LISTED_OFFSETS = 256  # each takes a look-up of its own, so a wider range is tested on all keys
 
 
 @dataclass(frozen=True)
@@ -195,6 +195,7 @@ class KeyIn(_InSegments):
     """The key belongs to one of these segments."""
 
     kind: Literal["key_in"] = "key_in"
+    reads: ClassVar[frozenset[str] | None] = frozenset()
 
     if TYPE_CHECKING:  # type checkers would otherwise derive a signature from the fields
 
@@ -206,10 +207,6 @@ class KeyIn(_InSegments):
     def probes(self) -> list[Probe]:
         return [Probe(filters=(self,))]
 
-    @property
-    def reads(self) -> frozenset[str] | None:
-        return frozenset()
-
     def describe(self) -> str:
         return f"key in {' or '.join(self.segments)}"
 
@@ -219,6 +216,7 @@ class QueryIn(_InSegments):
     """The query belongs to one of these segments."""
 
     kind: Literal["query_in"] = "query_in"
+    reads: ClassVar[frozenset[str] | None] = frozenset()
 
     if TYPE_CHECKING:
 
@@ -229,10 +227,6 @@ class QueryIn(_InSegments):
 
     def probes(self) -> list[Probe]:
         return [Probe(filters=(self,))]
-
-    @property
-    def reads(self) -> frozenset[str] | None:
-        return frozenset()
 
     def describe(self) -> str:
         return f"query in {' or '.join(self.segments)}"
@@ -265,16 +259,13 @@ class SameSymbol(Relation):
     """The key is the same token as the query."""
 
     kind: Literal["same_symbol"] = "same_symbol"
+    reads: ClassVar[frozenset[str] | None] = frozenset((TOKEN,))
 
     def holds(self, query: Points, key: Points) -> Tensor:
         return key.tokens == query.tokens
 
     def probes(self) -> list[Probe]:
         return [Probe(joins=((TOKEN, TOKEN, 0),))]
-
-    @property
-    def reads(self) -> frozenset[str] | None:
-        return frozenset((TOKEN,))
 
     def describe(self) -> str:
         return "same symbol"
@@ -285,14 +276,11 @@ class AfterSameSymbol(Relation):
     """The token just before the key is the same as the query: what an induction head looks for."""
 
     kind: Literal["after_same_symbol"] = "after_same_symbol"
+    reads: ClassVar[frozenset[str] | None] = frozenset((TOKEN, POSITION))
 
     def holds(self, query: Points, key: Points) -> Tensor:
         before = Points(key.coordinates, (key.positions - 1).clamp(min=0))
         return (before.tokens == query.tokens) & (key.positions > 0)
-
-    @property
-    def reads(self) -> frozenset[str] | None:
-        return frozenset((TOKEN, POSITION))
 
     def describe(self) -> str:
         return "after the same symbol"
@@ -303,13 +291,10 @@ class Other(Relation):
     """Every pair. Listed last, it takes the keys that would otherwise be masked."""
 
     kind: Literal["other"] = "other"
+    reads: ClassVar[frozenset[str] | None] = frozenset()
 
     def holds(self, query: Points, key: Points) -> Tensor:
         return torch.ones_like(key.positions, dtype=torch.bool)
-
-    @property
-    def reads(self) -> frozenset[str] | None:
-        return frozenset()
 
     def describe(self) -> str:
         return "other"

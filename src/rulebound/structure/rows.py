@@ -11,7 +11,7 @@ from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.format import BOUNDARY, EQUALS
 from rulebound.structure.layouts.columns import ColumnLayout
 
-_MAX_SHAPES = 256
+_MAX_SHAPES = 256  # whose coordinates are kept; then all are forgotten, which bounds memory
 
 
 class RowEncoder:
@@ -75,7 +75,8 @@ class RowEncoder:
         if max(map(len, outputs)) > width or (answer.pad is None and min(map(len, outputs)) < width):
             return None
         parts.append(self._block(outputs, width, answer.pad, answer.pad_side, answer.direction == "right-to-left"))
-        parts += [BOUNDARY] * answer.closed
+        if answer.closed:
+            parts.append(BOUNDARY)
         blocks = [np.full((len(rows), 1), part) if isinstance(part, int) else part for part in parts]
         return np.concatenate(blocks, 1), tuple(shape)
 

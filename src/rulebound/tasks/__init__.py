@@ -1,1 +1,1 @@
-"""Tasks: one small file each, on a few shared bases."""
+"""Tasks: a small class each, on a few shared bases."""

@@ -2,23 +2,23 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from rulebound.errors import InputError, RuleboundError, quote
 from rulebound.nn.kernels import softmax_axis
-from rulebound.nn.transformer import ModelSettings, Transformer
+from rulebound.nn.settings import ModelSettings
+from rulebound.nn.transformer import Transformer
 from rulebound.settings import Settings
 from rulebound.structure.coordinates import NO_TARGET, Coordinates
 from rulebound.structure.example import Example
-from rulebound.structure.format import MALFORMED
 from rulebound.structure.layout import Layout
 from rulebound.structure.relation import Relation
 from rulebound.tasks.machine import Machine
@@ -78,34 +78,6 @@ class RowRead(NamedTuple):
     names: Mapping[int, str] = {}
 
 
-class Codec(Protocol):
-    """The way from text to tokens and back, of a task whose answers are written token by token.
-
-    A prompt's *shape* is what the other three methods must know of it, such as the lengths of its fields.
-    """
-
-    def encode(self, text: str) -> tuple[list[int], Hashable]: ...
-
-    def room(self, shape: Any) -> int: ...
-
-    def target(self, example: Example, shape: Any) -> list[int]: ...
-
-    def read(self, written: list[int], shape: Any) -> str: ...
-
-
-class TensorSource(Protocol):
-    """A task's training problems as whole rows of tokens, drawn on a generator's device. A batch has one length."""
-
-    @property
-    def longest(self) -> int: ...
-
-    def draw_length(self, random: Random) -> int: ...
-
-    def draw(self, random: Random, length: int) -> Example: ...
-
-    def draw_rows(self, generator: torch.Generator, count: int, length: int) -> Tensor: ...
-
-
 class Task(ABC):
     """Draws examples, turns them into batches, and says how a model is scored and how it answers.
 
@@ -136,6 +108,12 @@ class Task(ABC):
     closing_word: ClassVar[str] = "."
     """What ends the answer of a pretrained model that is prompted with an input."""
 
+    dense_decoding: ClassVar[DenseDecoding] = "never"
+    """When answering attends to all tokens, and so is bound by the limit on their number."""
+
+    gives_steps = True
+    """Whether what is written before a `final_answer` is a scratchpad of the task's making. Reports say so."""
+
     layout: Layout
     relations: Sequence[Relation] = ()
     machine: Machine | None = None
@@ -154,6 +132,10 @@ class Task(ABC):
     def draw_batch(self, random: Random, count: int) -> Batch:
         """A task can skip the detour through text here."""
         return self.batch(self.sample(random, count))
+
+    def _sample_singly(self, random: Random, count: int) -> list[Example]:
+        """Problems of the training distribution that share nothing, as those of one batch may share a length."""
+        return [self.sample(random, 1)[0] for _ in range(count)]
 
     def check(self, settings: ModelSettings) -> None:
         """Refuse a model that cannot answer this task."""
@@ -198,10 +180,6 @@ class Task(ABC):
     @abstractmethod
     def loss(self, model: Transformer, batch: Batch) -> Tensor: ...
 
-    def has_token_loss(self) -> bool:
-        """Whether `loss` is known to be `next_token_loss`."""
-        return False
-
     def loss_terms(self, batch: Batch) -> int:
         """How many terms `loss` is the mean of. Ranks that share a batch weight their parts by it."""
         return batch.targets.numel() if batch.targets.is_floating_point() else int((batch.targets != NO_TARGET).sum())
@@ -221,11 +199,7 @@ class Task(ABC):
 
     def answers(self, model: Transformer, inputs: Sequence[str]) -> list[tuple[str, str | None]]:
         """Each of `predict`'s answers, with a doubt about the way in which the model came to it, or None."""
-        answers = self.predict(model, inputs)
-        # The mark of a malformed answer tells nothing where a right one may end in it too.
-        marked = self.as_codec() is not None and not any(token.endswith(MALFORMED) for token in self.vocabulary)
-        doubt = "the model's answer is malformed" if marked and not self.from_file else None
-        return [(answer, doubt if answer.endswith(MALFORMED) else None) for answer in answers]
+        return [(answer, None) for answer in self.predict(model, inputs)]
 
     def matches(self, answer: str, example: Example) -> bool:
         """Whether an answer is the example's output."""
@@ -257,33 +231,8 @@ class Task(ABC):
     def _first_examples(self) -> list[Example]:
         return [example for seed in range(10) for example in self.sample(Random(seed), 2)]
 
-    def recipe_overrides(self, name: str, with_prior: bool) -> dict[str, Any]:
-        """What a user's task changes in the general recipe `name`, by dotted key.
-
-        A recipe with a prior gets one head for each relation, and all of `recipe`. A baseline gets its data only.
-        """
-        own: dict[str, Any] = {}
-        for key, value in self.recipe.items():
-            own |= {f"{key}.{name}": one for name, one in value.items()} if isinstance(value, dict) else {key: value}
-        if not with_prior:
-            return {key: value for key, value in own.items() if self._sets_baseline(key, name)}
-        aims = own.get("prior.aims", [[relation.label] for relation in self.relations])
-        return {"model.heads": max(1, len(aims)), "prior.aims": aims, **own}
-
-    def _sets_baseline(self, key: str, name: str) -> bool:
-        return key.startswith("data.")
-
     def check_aims(self, aims: Sequence[Sequence[str]]) -> None:  # noqa: B027
         """Refuse heads that are aimed at relations which the data settings have taken away, and say which setting."""
-
-    def make_hinted_ends(self, settings: ModelSettings, hints: int) -> tuple[nn.Module, nn.Module]:
-        """As `make_ends`, with rows for so many index hints after the vocabulary."""
-        raise RuleboundError("positions.scheme: index hints name columns, and this task has none.")
-
-    @property
-    def gives_steps(self) -> bool:
-        """Whether what is written before a `final_answer` is a scratchpad of the task's making. Reports say so."""
-        return True
 
     def restore(self, layout: Layout, relations: Sequence[Relation], rows: Sequence[Example], place: str) -> None:
         """Take the layout, the relations and the rows that the run at `place` stores, for the task's own."""
@@ -291,23 +240,9 @@ class Task(ABC):
             raise RuleboundError(f"{place}: this run's task cannot use a layout of {getattr(layout, 'kind', '')}.")
         self.layout, self.relations = layout, relations
 
-    def as_codec(self) -> Codec | None:
-        """The way from text to tokens and back, for a model that is decoded by other code than `predict`."""
-        return None
-
-    def as_tensor_source(self) -> TensorSource | None:
-        """The way to draw training problems on a device, if one is known to draw those of `sample`."""
-        return None
-
     def answer_limit(self, text: str) -> int:
         """The most tokens that may be written for this input."""
-        if (codec := self.as_codec()) is None:
-            raise RuleboundError("this task does not write its answers token by token.")
-        return codec.room(codec.encode(text)[1])
-
-    def dense_decoding(self) -> DenseDecoding:
-        """When answering attends to all tokens, and so is bound by the limit on their number."""
-        return "never"
+        raise RuleboundError("this task does not write its answers token by token.")
 
     def read_file(self, path: Path) -> dict[str, Example] | None:
         """The examples, by their place, of a file in a format of the task's own. None for an ordinary file."""

@@ -19,8 +19,9 @@ from rulebound.training.hardware import pinned
 from rulebound.training.pool import Pool, draw_contexts
 from rulebound.training.recipe import Recipe
 
-_AHEAD = 3
-_STRETCH, _STRETCH_TOKENS = 10, 100_000
+_AHEAD = 3  # batches that a thread keeps ready, to even out slow draws
+_IN_A_ROW = 10  # batches drawn together on a CPU, while its caches are warm
+_TOKENS_IN_A_ROW = 100_000  # fewer are drawn if they would hold more than this
 _TOLERANT_FROM = 0.15
 """Until this share of the steps every target counts in full, or those that start unlikely would be given up on."""
 
@@ -49,7 +50,7 @@ class BatchSource:
     def take(self, step: int, counterexamples: Sequence[Example] = ()) -> Batch:
         """What `draw` gives, sooner. An error in a later step's batch waits until that step is taken.
 
-        For a card, a thread keeps a few steps ahead. On the CPU several batches are drawn in a row, since drawing
+        For a GPU, a thread keeps a few steps ahead. On the CPU several batches are drawn in a row, since drawing
         between steps takes twice as long, on cold caches.
         """
         known, fed = self._coming, len(counterexamples)
@@ -62,7 +63,7 @@ class BatchSource:
         first = known.get((step, fed)) or self._begin(step, counterexamples)
         ahead = _AHEAD
         if self._thread is None:
-            ahead = min(_STRETCH, _STRETCH_TOKENS // first.result().coordinates.tokens.numel()) - 1
+            ahead = min(_IN_A_ROW, _TOKENS_IN_A_ROW // first.result().coordinates.tokens.numel()) - 1
         self._coming = {
             (later, fed): known.get((later, fed)) or self._begin(later, counterexamples)
             for later in range(step + 1, step + 1 + ahead)

@@ -10,11 +10,12 @@ from rulebound.analysis.persistence import wanted_mass
 from rulebound.errors import RuleboundError, quote
 from rulebound.nn.attention import Attention
 from rulebound.nn.init import query_key
-from rulebound.nn.positions.schemes import Positions
+from rulebound.nn.positions.schemes import PositionScheme
 from rulebound.nn.prior import MaskPrior, Prior
 from rulebound.nn.symbols import SymbolRows
 from rulebound.nn.transformer import TokenEmbedder, Transformer
 from rulebound.structure.masks import vary_mask
+from rulebound.tasks.bases.shaped import ShapedTask
 from rulebound.tasks.task import Task
 from rulebound.training.recipe import Recipe
 
@@ -22,7 +23,7 @@ from rulebound.training.recipe import Recipe
 def build_model(recipe: Recipe, task: Task, seed: int, plain: bool = False) -> Transformer:
     """A model with random weights that depend on the seed alone. The caller's random state is left as it was.
 
-    A `plain` one is for loading weights into, and skips the starts that need the task's data.
+    A `plain` one is for loading weights into, and skips the initialisations that need the task's data.
     """
     settings = recipe.model
     with torch.random.fork_rng(devices=[]):
@@ -32,26 +33,18 @@ def build_model(recipe: Recipe, task: Task, seed: int, plain: bool = False) -> T
         if recipe.prior.enabled and wanted is not None:
             prior = MaskPrior(wanted, recipe.prior.strength)
         elif recipe.prior.enabled:
-            start = recipe.prior
             _check_aims(recipe, task)
-            prior = Prior(
-                task.relations,
-                settings.heads,
-                settings.layers,
-                aims=start.aims,
-                layer_aims=start.layer_aims,
-                strength=start.strength,
-                keep=start.keep,
-            )
+            aiming = recipe.prior.model_dump(include={"aims", "layer_aims", "strength", "keep"})
+            prior = Prior(task.relations, settings.heads, settings.layers, **aiming)
         positions = None
         if recipe.positions.scheme != "none":
             sizes = {"heads": settings.heads, "layers": settings.layers, "tokens": len(task.vocabulary)}
-            positions = Positions(recipe.positions, task.layout.id_levels, settings.width, **sizes)
+            positions = PositionScheme(recipe.positions, task.layout.id_levels, settings.width, **sizes)
         model = Transformer(settings, *_make_ends(recipe, task), prior=prior, positions=positions)
         if settings.start == "constructed" and not plain:
             task.construct(model)
         elif settings.start != "random" and not plain:
-            _start_queries_and_keys(model, task, wanted, recipe.prior.strength)
+            _initialise_queries_and_keys(model, task, wanted, recipe.prior.strength)
     if (rows := symbol_policy(recipe, task, model, seed, 0)) is not None:
         rows.redraw()
     return model
@@ -60,7 +53,9 @@ def build_model(recipe: Recipe, task: Task, seed: int, plain: bool = False) -> T
 def _make_ends(recipe: Recipe, task: Task) -> tuple[nn.Module, nn.Module]:
     if not recipe.positions.kind.hinted:
         return task.make_ends(recipe.model)
-    return task.make_hinted_ends(recipe.model, recipe.positions.hints)
+    if not isinstance(task, ShapedTask):
+        raise RuleboundError("positions.scheme: index hints name columns, and this task has none.")
+    return task.make_ends(recipe.model, recipe.positions.hints)
 
 
 def _check_aims(recipe: Recipe, task: Task) -> None:
@@ -82,21 +77,23 @@ def wanted_pairs(recipe: Recipe, task: Task, seed: int) -> Tensor | None:
 
 
 @torch.no_grad()
-def _start_queries_and_keys(model: Transformer, task: Task, wanted: Tensor | None, gap: float) -> None:
-    start = model.settings.start
+def _initialise_queries_and_keys(model: Transformer, task: Task, wanted: Tensor | None, gap: float) -> None:
+    initialisation = model.settings.start
     layers = [module for module in model.modules() if isinstance(module, Attention)]
-    if start == "mimetic":
+    if initialisation == "mimetic":
         for attention in layers:
-            query_key.start_mimetic(attention)
+            query_key.initialise_mimetic(attention)
         return
     if wanted is None or model.positions is None or model.positions.settings.scheme != "absolute":
-        raise RuleboundError(f"model.start: {start} needs a task with a full mask, and positions.scheme = absolute.")
+        raise RuleboundError(
+            f"model.start: {initialisation} needs a task with a full mask, and positions.scheme = absolute."
+        )
     rows = next(model.positions.parameters())[: wanted.shape[-1]]
     if len(rows) < wanted.shape[-1]:
         raise RuleboundError(f"positions.size must be at least {wanted.shape[-1] - 1}.")
-    if start == "impulse":
+    if initialisation == "impulse":
         for attention, pattern in zip(layers, wanted, strict=True):
-            query_key.start_impulse(attention, model.settings.make_norm()(rows), pattern)
+            query_key.initialise_impulse(attention, model.settings.make_norm()(rows), pattern)
         return
     if not isinstance(model.embedder, TokenEmbedder):
         raise RuleboundError("model.start: gap-matched needs a table of tokens; use impulse.")
@@ -105,7 +102,7 @@ def _start_queries_and_keys(model: Transformer, task: Task, wanted: Tensor | Non
         parts = [part - part.mean(1, keepdim=True) for part in parts]
     size = 1.0 if model.settings.norm == "none" else sum(float(part.square().mean()) for part in parts) ** 0.5
     for attention, pattern in zip(layers, wanted, strict=True):
-        query_key.start_gap_matched(attention, parts[0] / size, parts[1] / size, pattern, gap)
+        query_key.initialise_gap_matched(attention, parts[0] / size, parts[1] / size, pattern, gap)
     # A rival that does not start where the mask does would be a straw man.
     mass = wanted_mass(model, task.draw_batch(Random(0), 8).coordinates, wanted, layers=1).get("wanted_mass", 1.0)
     if mass < 0.9 / (1 + wanted.shape[-1] * math.exp(-gap)):

@@ -14,19 +14,19 @@ from rulebound.progress import announce
 from rulebound.tasks.task import Task
 from rulebound.training.recipe import Recipe
 
-_WORK_FOR_A_CARD = 30_000_000
-"""Weights times tokens in a step. Below this a card's time goes on launching kernels, and a CPU is done sooner."""
+_WORK_FOR_A_GPU = 30_000_000
+"""Weights times tokens in a step. Below this a GPU's time goes on launching kernels, and a CPU is done sooner."""
 
-_SAMPLED_BATCHES = 5
+_SAMPLED_BATCHES = 5  # to estimate a batch's length; a rough figure will do
 
 
 def choose_device(name: str, recipe: Recipe, task: Task) -> torch.device:
-    """As `find_device`, but `auto` takes a card only for steps that are large enough to gain, and says so."""
+    """As `find_device`, but `auto` takes a GPU only for steps that are large enough to gain, and says so."""
     if name != "auto":
         return find_device(name)
     if not torch.cuda.is_available():
         name, reason = "cpu", "there is no CUDA card"
-    elif _tokens(recipe, task) * recipe.block_weights < _WORK_FOR_A_CARD:
+    elif _tokens(recipe, task) * recipe.block_weights < _WORK_FOR_A_GPU:
         name, reason = "cpu", "steps this small are slower on a card"
     else:
         name, reason = "cuda", "the steps are large enough to gain from it"

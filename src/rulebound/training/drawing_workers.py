@@ -1,4 +1,4 @@
-"""Drawing the batches of coming steps in other processes, for tasks that draw more slowly than a card trains."""
+"""Drawing the batches of coming steps in other processes, for tasks that draw more slowly than a GPU trains."""
 
 import pickle
 import sys

@@ -4,8 +4,8 @@ import copy
 import math
 
 from rulebound.analysis.evaluation import MAX_SPLIT_SYMBOLS, draw_split
+from rulebound.decoding.cached import MAX_DENSE_TOKENS, check_dense_length
 from rulebound.decoding.contexts import MAX_CONTEXT_SIZE, why_no_contexts
-from rulebound.decoding.greedy import MAX_DENSE_TOKENS
 from rulebound.decoding.remembering import RememberingDecoder
 from rulebound.errors import InputError, RuleboundError
 from rulebound.nn.prior import MaskPrior
@@ -60,20 +60,16 @@ def _check_split(split: Split, model: Transformer, task: Task, recipe: Recipe) -
     coordinates = model.hints.insert(coordinates)[0]
     if model.positions is not None:
         model.positions.ids(coordinates)
-    if isinstance(model.prior, MaskPrior) and coordinates.length > model.prior.length:
-        raise RuleboundError(f"the mask is for {model.prior.length} tokens, and this input has {coordinates.length}.")
+    if isinstance(model.prior, MaskPrior):
+        model.prior.check_length(coordinates.length)
     if coordinates.length > MAX_DENSE_TOKENS and _decodes_densely(model, task, recipe, coordinates):
-        liftable = task.dense_decoding() == "unless hardened"
-        raise RuleboundError(
-            f"this length makes {coordinates.length:,} tokens, and a model that attends to all of them is limited to "
-            f"{MAX_DENSE_TOKENS:,}.{' A hardened prior lifts the limit.' * liftable}"
-        )
+        check_dense_length(coordinates.length, may_harden=task.dense_decoding == "unless hardened")
 
 
 def _decodes_densely(model: Transformer, task: Task, recipe: Recipe, coordinates: Coordinates) -> bool:
     """Whether the trained model will attend to all tokens, even if hardening closes every gate that it may."""
-    if task.dense_decoding() != "unless hardened":
-        return task.dense_decoding() == "always"
+    if task.dense_decoding != "unless hardened":
+        return task.dense_decoding == "always"
     model = copy.deepcopy(model).cpu()
     if model.prior is not None and recipe.prior.harden and not model.prior.hardened:
         model.prior.harden_(threshold=math.inf)

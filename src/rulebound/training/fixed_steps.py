@@ -15,7 +15,7 @@ from rulebound.training.recipe import TrainingSettings
 Outputs = Sequence[Tensor | None]
 """The loss, and then each parameter's gradient."""
 
-_WARM_UPS = 3
+_WARM_UPS = 3  # runs before a capture, as in torch's guide to CUDA graphs
 
 
 class FixedSteps:
@@ -68,9 +68,8 @@ class FixedSteps:
             self._graphs[key] = inputs, replay
         inputs, replay = self._graphs[key]
         inputs.targets.copy_(batch.targets)
-        for name, value in vars(batch.coordinates).items():
-            if isinstance(value, Tensor):
-                getattr(inputs.coordinates, name).copy_(value)
+        for name, part in batch.coordinates.tensors().items():
+            getattr(inputs.coordinates, name).copy_(part)
         return replay()
 
 

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -43,10 +42,10 @@ def share_of(batch: Batch, task: Task, ranks: Ranks) -> tuple[Batch, float]:
 @contextmanager
 def seeded(device: torch.device, seed: int) -> Iterator[None]:
     """Fix what dropout, or a user's module, draws from torch's own generators. The caller's state is left as it was."""
-    on_card = device.type != "cpu"
-    with torch.random.fork_rng([device] * on_card, device_type=device.type):
+    on_gpu = device.type != "cpu"
+    with torch.random.fork_rng([device] if on_gpu else [], device_type=device.type):
         torch.default_generator.manual_seed(seed)
-        if on_card:
+        if on_gpu:
             torch.get_device_module(device).set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device)
         yield
 
@@ -63,8 +62,7 @@ def moved(batch: Batch, device: torch.device) -> Batch:
 
 
 def mapped(batch: Batch, change: Callable[[Tensor], Tensor]) -> Batch:
-    tensors = {name: change(value) for name, value in vars(batch.coordinates).items() if isinstance(value, Tensor)}
-    return Batch(replace(batch.coordinates, **tensors), change(batch.targets), batch.tolerance)  # type: ignore[arg-type]
+    return Batch(batch.coordinates.mapped(change), change(batch.targets), batch.tolerance)
 
 
 def plain_copy(model: Transformer) -> Transformer:

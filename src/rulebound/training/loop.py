@@ -43,9 +43,9 @@ from rulebound.training.ranks import Ranks
 from rulebound.training.recipe import Recipe
 from rulebound.training.tensorboard import Log, tensorboard_log
 
-_COUNTEREXAMPLES_PER_ROUND = 256
-_WATCHED_ROWS = 16
-_MOST_UNREAD = 1000
+_COUNTEREXAMPLES_PER_ROUND = 256  # more mend more at once, but each is then repeated less often
+_WATCHED_ROWS = 16  # on which attention is measured; few, since that is done at every log step
+_MOST_UNREAD = 1000  # losses; bounds how long a divergence goes unnoticed when log steps are rare
 
 
 class DivergedError(RuleboundError):
@@ -224,7 +224,7 @@ class Trainer:
             and prior is not None
             and self._hardened_from != start
         ):
-            self._hardened_from = start  # or every step would ask a card whether its prior is hardened
+            self._hardened_from = start  # or every step would ask a GPU whether its prior is hardened
             if not prior.hardened:
                 self.ranks.align(self.model)
                 prior.harden_()
@@ -251,7 +251,7 @@ class Trainer:
         progress.counterexamples_seen += self.batches.fed_rows(pool)
 
     def record(self, loss: Tensor, rate: float) -> None:
-        """Count a step. Reading its loss would make the host wait for a card, so only a log step does that."""
+        """Count a step. Reading its loss would make the host wait for a GPU, so only a log step does that."""
         progress = self.progress
         self._unread.append(loss.detach())
         progress.step += 1

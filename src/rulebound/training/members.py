@@ -22,7 +22,7 @@ from rulebound.training.hardware import moved, plain_copy
 from rulebound.training.loop import Stop, Trainer
 from rulebound.training.optimiser import Optimiser, schedule
 
-_CHECKS = 10
+_CHECKS = 10  # of the held-out rows in a member's schedule; more stop it sooner, but each takes time
 
 
 class MemberTrainer(Trainer):
@@ -77,7 +77,7 @@ class MemberTrainer(Trainer):
 
     @torch.no_grad()
     def _follow(self, done: int) -> None:
-        """Early on the average is over fewer steps, so that the random start is soon forgotten."""
+        """Early on the average is over fewer steps, so that the initialisation is soon forgotten."""
         training = self.recipe.training
         share = 1 / max(1, min(done / 2, training.average * training.steps))
         for average, own in zip(self._average.parameters(), self.model.parameters(), strict=True):

@@ -16,7 +16,7 @@ from rulebound.structure.relation import Relation
 from rulebound.tasks.task import Task
 from rulebound.training.hardware import seeded
 
-_ROWS = 3
+_ROWS = 3  # more than one, so that a missing batch axis shows
 _CALLERS = {"embedding": "forward", "rotation": "angles", "score_bias": "bias"}
 """Each signal of a scheme, and the method through which the model asks for it."""
 

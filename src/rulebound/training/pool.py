@@ -15,8 +15,8 @@ from rulebound.structure.pattern import KeyIndex
 from rulebound.tasks.abilities import InColumns
 from rulebound.tasks.task import Batch, Task
 
-_SYMBOLS_PER_CHUNK = 50_000
-_MAX_KEYS = 64
+_SYMBOLS_PER_CHUNK = 50_000  # cut into contexts at once; bounds memory
+_MAX_KEYS = 64  # with more, contexts hardly ever repeat, and a pool saves nothing
 
 
 class DistinctContexts(NamedTuple):

@@ -11,15 +11,16 @@ from rulebound.analysis.evaluation import draw_split
 from rulebound.errors import RuleboundError, quote
 from rulebound.files import read_toml
 from rulebound.nn.positions.schemes import SCHEMES, ChosenSettings, PositionScheme, PositionSettings, scheme_keys
+from rulebound.nn.settings import ModelSettings
 from rulebound.nn.symbols import SymbolSettings
-from rulebound.nn.transformer import ModelSettings
 from rulebound.settings import Settings, suggest
 from rulebound.structure.hints import Hints, hint_numbers
+from rulebound.tasks.bases.text import TextTask
 from rulebound.tasks.registry import is_imported, task_type
 from rulebound.tasks.task import Task
 
 DEFAULT = "default"
-MAX_PARAMETERS = 2_000_000_000
+MAX_PARAMETERS = 2_000_000_000  # 32 GB with gradients and Adam's moments; more is likely a slip in a setting
 _BUNDLED = Path(__file__).parent.parent / "recipes"
 FREE_ON_RESUME = ("description", "training.compile", "training.graphs", "training.workers", "training.tensorboard")
 
@@ -223,7 +224,20 @@ def bundled_recipe(task: str, name: str = DEFAULT) -> Recipe:
     recipe = read_recipe(paths[name], task)
     if not is_imported(task):
         return recipe
-    return recipe.updated(recipe.make_task().recipe_overrides(name, recipe.prior.enabled), f"{task}.recipe")
+    return recipe.updated(_own_settings(recipe.make_task(), name, recipe.prior.enabled), f"{task}.recipe")
+
+
+def _own_settings(task: Task, name: str, with_prior: bool) -> dict[str, Any]:
+    """What a user's task changes in the general recipe `name`. One with a prior gets a head for each relation."""
+    own = flatten(task.recipe)
+    if with_prior:
+        aims = own.get("prior.aims", [[relation.label] for relation in task.relations])
+        return {"model.heads": max(1, len(aims)), "prior.aims": aims, **own}
+    if not isinstance(task, TextTask):  # a baseline takes only the data's settings
+        return {key: value for key, value in own.items() if key.startswith("data.")}
+    if name != DEFAULT:  # these recipes differ in their scheme alone, and so stay comparable
+        own.pop("positions.scheme", None)
+    return {key: value for key, value in own.items() if not key.startswith("prior.")}
 
 
 def read_recipe(path: Path, task: str | None = None) -> Recipe:

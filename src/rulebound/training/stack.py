@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,11 +15,12 @@ from rulebound.nn.readouts import Readout
 from rulebound.progress import track
 from rulebound.structure.coordinates import NO_TARGET, PADDING
 from rulebound.structure.pattern import Pattern
+from rulebound.tasks.bases.generative import GenerativeTask
 from rulebound.tasks.task import Batch, token_loss
 from rulebound.training.loop import DivergedError, Trainer
 from rulebound.training.optimiser import Optimiser, schedule
 
-Tensors = dict[str, Tensor]
+Tensors = dict[str, Any]
 
 _SEEDS_AT_ONCE_ON_CPU = 8
 """Seeds whose rows are about as long need little padding, and a few of them still fit the cache."""
@@ -27,8 +29,9 @@ _SEEDS_AT_ONCE_ON_CPU = 8
 def why_not_stacked(trainer: Trainer) -> str | None:
     """Why seeds of this trainer's recipe are not known to learn in a stack as they do alone, or None if they are."""
     model, recipe, training = trainer.model, trainer.recipe, trainer.recipe.training
+    own_loss = type(trainer.task).loss is not GenerativeTask.loss or "loss" in vars(trainer.task)
     reasons = {
-        "its task has a loss of its own": not trainer.task.has_token_loss(),
+        "its task has a loss of its own": own_loss,
         "its model has a part of your own": has_foreign_part(model),
         "its readout looks at the whole sequence": isinstance(model.readout, Readout),
         "its prior is a full mask": isinstance(model.prior, MaskPrior),
@@ -146,9 +149,9 @@ def _stacked(lead: Trainer, batches: Sequence[Batch]) -> tuple[Prepared, Tensors
         prepared = [model.prepare(one.coordinates, last=one.targets.shape[1], sparse=False) for one in batches]
     like = prepared[0]
     tensors = {"targets": _padded([one.targets for one in batches], NO_TARGET)}
-    for name, filling in (("tokens", 0), ("segments", PADDING), ("levels", 0), ("position_ids", 0)):
-        if getattr(like.coordinates, name) is not None:
-            tensors[name] = _padded([getattr(one.coordinates, name) for one in prepared], filling)
+    for name in like.coordinates.tensors():
+        filling = PADDING if name == "segments" else 0
+        tensors[name] = _padded([getattr(one.coordinates, name) for one in prepared], filling)
     masked = 1 if model.prior is None else len(model.prior.relations)
     for number, layers in enumerate(zip(*(one.layers for one in prepared), strict=True)):
         tensors[f"relations {number}"] = _padded([layer.pattern.relations for layer in layers], masked)
@@ -160,8 +163,7 @@ def _stacked(lead: Trainer, batches: Sequence[Batch]) -> tuple[Prepared, Tensors
 
 def _prepared(like: Prepared, own: Tensors) -> Prepared:
     """One seed's part of what `_stacked` gave, as the model reads it."""
-    parts = {name: own[name] for name in ("tokens", "segments", "levels")}
-    coordinates = replace(like.coordinates, **parts, position_ids=own.get("position_ids"))  # type: ignore[arg-type]
+    coordinates = replace(like.coordinates, **{name: own[name] for name in like.coordinates.tensors()})
     layers = [
         LayerPattern(own.get("queries", slice(coordinates.length - one.shape[1], None)), Pattern(one, own.get("keys")))
         for one in (own[f"relations {number}"] for number in range(len(like.layers)))

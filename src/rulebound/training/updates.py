@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-_COEFFICIENTS = (3.4445, -4.7750, 2.0315)
-_ITERATIONS = 5
+_COEFFICIENTS = (3.4445, -4.7750, 2.0315)  # of the Newton-Schulz polynomial, as in torch.optim.Muon
+_ITERATIONS = 5  # as in torch.optim.Muon
 _ADAM_STATE = ("exp_avg", "exp_avg_sq", "step")
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from rulebound.errors import missing_extra
-from rulebound.nn.transformer import ModelSettings
+from rulebound.nn.settings import ModelSettings
 from rulebound.structure.coordinates import Coordinates
 
 

@@ -1,1 +1,1 @@
-"""Weights that start with a structure, or are built by hand."""
+"""Weights that are initialised with a structure, or are built by hand."""

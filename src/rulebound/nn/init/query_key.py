@@ -1,15 +1,16 @@
-"""The rivals of a mask: query and key weights that start with a structure."""
+"""The rivals of a mask: query and key weights that are initialised with a structure."""
 
 import math
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from rulebound.nn.attention import Attention
 
 
 @torch.no_grad()
-def start_mimetic(attention: Attention) -> None:
+def initialise_mimetic(attention: Attention) -> None:
     """Trockman and Kolter (2023): query-key products near the identity, and value-output products near its negative."""
     width = attention.query.in_features
     _set_heads(attention, [0.7 * _noise(width) + 0.7 * torch.eye(width) for _ in range(attention.heads)])
@@ -19,9 +20,9 @@ def start_mimetic(attention: Attention) -> None:
 
 
 @torch.no_grad()
-def start_impulse(attention: Attention, positions: Tensor, wanted: Tensor) -> None:
+def initialise_impulse(attention: Attention, positions: Tensor, wanted: Tensor) -> None:
     """Zheng et al. (2025): each head's scores between normalised `positions` imitate its `wanted` pattern."""
-    start_mimetic(attention)
+    initialise_mimetic(attention)
     size = attention.query.out_features // attention.heads
     left, values, right = torch.linalg.svd(positions, full_matrices=False)
     inverse = right[:size].T / values[:size].clamp(min=1e-4) @ left[:, :size].T
@@ -33,7 +34,9 @@ def start_impulse(attention: Attention, positions: Tensor, wanted: Tensor) -> No
 
 
 @torch.no_grad()
-def start_gap_matched(attention: Attention, positions: Tensor, contents: Tensor, wanted: Tensor, gap: float) -> None:
+def initialise_gap_matched(
+    attention: Attention, positions: Tensor, contents: Tensor, wanted: Tensor, gap: float
+) -> None:
     """Scores that are `gap` higher on the wanted pairs, and ignore the `contents` that are added to the `positions`."""
     inverse = torch.linalg.pinv(torch.cat([positions, contents]), rtol=1e-5)[:, : len(positions)]
     size = attention.query.out_features // attention.heads
@@ -53,9 +56,7 @@ def _factors(product: Tensor, rank: int) -> tuple[Tensor, Tensor]:
     left, values, right = torch.linalg.svd(product)
     roots = values[:rank, None].sqrt()
     missing = (0, 0, 0, rank - len(roots))
-    return torch.nn.functional.pad(roots * left.T[:rank], missing), torch.nn.functional.pad(
-        roots * right[:rank], missing
-    )
+    return functional.pad(roots * left.T[:rank], missing), functional.pad(roots * right[:rank], missing)
 
 
 def _noise(width: int) -> Tensor:

@@ -1,5 +1,7 @@
 """The position schemes that come with the package. They are registered as a user's are."""
 
+from typing import ClassVar
+
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
@@ -12,7 +14,7 @@ from rulebound.nn.positions.table import TableScheme
 from rulebound.plugins import register
 from rulebound.structure.coordinates import Coordinates
 
-_ROPE_FACTORS = 5
+_ROPE_FACTORS = 5  # stretches go up to this, so that training meets the angles of longer inputs
 
 
 @register("none")
@@ -79,7 +81,10 @@ class CoupledRope(Rope):
 class _DistanceScheme(PositionScheme):
     """Each layer has a module that turns pairs of IDs into a bias."""
 
-    distances: nn.ModuleList
+    module: ClassVar[type[nn.Module]]  # made from the number of heads
+
+    def setup(self) -> None:
+        self.distances = nn.ModuleList(self.module(self.heads) for _ in range(self.layers))
 
     def score_bias(
         self, queries: Int[Tensor, "#batch queries 1"], keys: Int[Tensor, "#batch #queries keys"], layer: int
@@ -90,17 +95,13 @@ class _DistanceScheme(PositionScheme):
 @register("alibi")
 class AlibiScheme(_DistanceScheme):
     stepwise = True
-
-    def setup(self) -> None:
-        self.distances = nn.ModuleList(Alibi(self.heads) for _ in range(self.layers))
+    module = Alibi
 
 
 @register("fire")
 class FireScheme(_DistanceScheme):
     stepwise = True
-
-    def setup(self) -> None:
-        self.distances = nn.ModuleList(Fire(self.heads) for _ in range(self.layers))
+    module = Fire
 
 
 @register("abacus")
@@ -140,9 +141,7 @@ class Sinusoidal(PositionScheme):
 @register("relative")
 class Relative(_DistanceScheme):
     stepwise = True
-
-    def setup(self) -> None:
-        self.distances = nn.ModuleList(BucketBias(self.heads) for _ in range(self.layers))
+    module = BucketBias
 
 
 @register("randomised")

@@ -6,10 +6,10 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-_ROPE_BASE = 10_000.0
-_EXACT_DISTANCES, _BUCKETS, _FARTHEST = 16, 32, 128
-_FIRE_WIDTH = 32
-_FIRE_THRESHOLD = 32.0
+_ROPE_BASE = 10_000.0  # as in Su et al. (2021)
+_EXACT_DISTANCES, _BUCKETS, _FARTHEST = 16, 32, 128  # T5's sizes; `BucketBias` explains them
+_FIRE_WIDTH = 32  # hidden units, as in Li et al. (2023)
+_FIRE_THRESHOLD = 32.0  # L at first, in tokens; a factor on it is learned, and so moves it fast enough
 
 
 def rotation_angles(ids: Int[Tensor, "batch length levels"], head_width: int) -> Float[Tensor, "batch length pairs"]:
@@ -56,9 +56,8 @@ class BucketBias(nn.Module):
         self, queries: Int[Tensor, "#batch queries 1"], keys: Int[Tensor, "#batch #queries keys"]
     ) -> Float[Tensor, "#batch heads queries keys"]:
         distances = (queries - keys).abs()
-        share = (distances.clamp(min=_EXACT_DISTANCES) / _EXACT_DISTANCES).log() / math.log(
-            _FARTHEST / _EXACT_DISTANCES
-        )
+        multiples = distances.clamp(min=_EXACT_DISTANCES) / _EXACT_DISTANCES
+        share = multiples.log() / math.log(_FARTHEST / _EXACT_DISTANCES)
         far = (_EXACT_DISTANCES + (share * (_BUCKETS - _EXACT_DISTANCES)).long()).clamp(max=_BUCKETS - 1)
         return self.scores(distances.minimum(far) + _BUCKETS * (keys > queries)).permute(0, 3, 1, 2)
 

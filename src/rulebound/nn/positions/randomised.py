@@ -12,7 +12,8 @@ from rulebound.errors import RuleboundError
 from rulebound.nn.positions.schemes import PositionScheme, PositionSettings
 from rulebound.structure.coordinates import Coordinates
 
-_PRIME = 2**31 - 1
+_PRIME = 2**31 - 1  # the hash's modulus, small enough that its products fit in int64
+# Arbitrary, but stored runs' position IDs depend on them.
 _ROUNDS = ((1_103_515_245, 12_345), (1_664_525, 1_013_904_223), (22_695_477, 747_796_405))
 
 

@@ -182,9 +182,6 @@ class PositionScheme(nn.Module):
         return self.score_bias(ids[:, first:, None], ids[:, None], layer)
 
 
-Positions = PositionScheme
-"""The same class, by the name of the model's part."""
-
 SCHEMES = Registry("position scheme", PositionScheme)
 
 

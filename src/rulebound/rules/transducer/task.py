@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from rulebound.errors import RuleboundError, quote
-from rulebound.nn.transformer import ModelSettings, Transformer
+from rulebound.nn.settings import ModelSettings
+from rulebound.nn.transformer import Transformer
 from rulebound.rules.shared.file_task import LONGEST_SHOWN, SHOWN_LENGTH, FileSettings, PointerTask, tidied
 from rulebound.rules.transducer.decoding import TraceDecoder, is_whole, why_not_by_contexts
 from rulebound.rules.transducer.trace_layout import Cell, TraceLayout, Walk, Written

@@ -1,6 +1,6 @@
 """The layout of Horn-clause problems: each name has a role and a clause."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from jaxtyping import Int
@@ -25,14 +25,8 @@ class ClauseLayout(Layout):
 
     kind: Literal["clauses"] = "clauses"
     bare: bool = False
-
-    @property
-    def segment_names(self) -> tuple[str, ...]:
-        return (*ROLES, "mark")
-
-    @property
-    def level_names(self) -> tuple[str, ...]:
-        return ("clause",)
+    segment_names: ClassVar[tuple[str, ...]] = (*ROLES, "mark")
+    level_names: ClassVar[tuple[str, ...]] = ("clause",)
 
     def locate(self, tokens: Int[Tensor, "batch length"]) -> Coordinates:
         premise, conclusion, fact, query, mark = range(len(self.segment_names))

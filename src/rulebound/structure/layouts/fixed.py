@@ -1,6 +1,6 @@
 """The layout of inputs that always have the same parts: bits and registers, patches, or a window of bytes."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import pydantic
 import torch
@@ -19,14 +19,11 @@ class FixedLayout(Layout):
 
     kind: Literal["fixed"] = "fixed"
     parts: tuple[tuple[str, pydantic.NonNegativeInt], ...]
+    level_names: ClassVar[tuple[str, ...]] = ("place",)
 
     @property
     def segment_names(self) -> tuple[str, ...]:
         return tuple(name for name, _ in self.parts)
-
-    @property
-    def level_names(self) -> tuple[str, ...]:
-        return ("place",)
 
     def require(self, part: str, size: int, keys: str) -> None:
         """Refuse the settings `keys` if they give a part another size than a trained model's."""

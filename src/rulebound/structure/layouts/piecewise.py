@@ -90,14 +90,8 @@ class BoardLayout(PieceLayout):
 
     kind: Literal["board"] = "board"
     symbols: ClassVar[str] = "ME012345678"
-
-    @property
-    def segment_names(self) -> tuple[str, ...]:
-        return ("opening", "board", "equals", "answer", "row end", "closing")
-
-    @property
-    def level_names(self) -> tuple[str, ...]:
-        return ("x", "y")
+    segment_names: ClassVar[tuple[str, ...]] = ("opening", "board", "equals", "answer", "row end", "closing")
+    level_names: ClassVar[tuple[str, ...]] = ("x", "y")
 
     def shape_of(self, row: list[int]) -> Shape:
         raise RuleboundError("A board's tokens do not show where its rows end. Pass its shape to locate.")
@@ -162,15 +156,12 @@ class ProductsLayout(PieceLayout):
     kind: Literal["products"] = "products"
     marks: ClassVar[str] = "*+>"
     reversal: Literal["none", "answer", "all"] = "answer"
+    level_names: ClassVar[tuple[str, ...]] = ("digit", "step", "column")
 
     @property
     def segment_names(self) -> tuple[str, ...]:
         prompt = ("opening", "a", "separator", "b", "top of b", "equals")
         return (*prompt, "product", "top of products", "product mark", "answer", "answer mark", "closing")
-
-    @property
-    def level_names(self) -> tuple[str, ...]:
-        return ("digit", "step", "column")
 
     def pieces(self, shape: Shape) -> Iterator[Piece]:
         first, second = shape

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import pydantic
 import torch
@@ -41,6 +41,7 @@ class WordLayout(Layout):
     stop: str
     marks: tuple[str, ...] = ()
     words: tuple[str, ...]
+    level_names: ClassVar[tuple[str, ...]] = ("field", "role")
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
@@ -60,10 +61,6 @@ class WordLayout(Layout):
     def segment_names(self) -> tuple[str, ...]:
         parts = (f"{time} {heading}" for time in ("earlier", "last") for heading in self.headings)
         return ("preamble", *parts, ANSWER_SEGMENT)
-
-    @property
-    def level_names(self) -> tuple[str, ...]:
-        return ("field", "role")
 
     def encode(self, text: str) -> list[int]:
         tokens = [self.ids.get(word, BLANK) for word in text.split()]

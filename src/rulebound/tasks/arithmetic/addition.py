@@ -15,13 +15,13 @@ from rulebound.structure.format import Answer, Field, Format
 from rulebound.structure.layouts.columns import ColumnLayout
 from rulebound.structure.relation import KeyIn, Offset
 from rulebound.tasks.arithmetic.constructions import construct_addition
-from rulebound.tasks.arithmetic.digit_tensors import DigitRows, carried, integers, numbers, uniform
+from rulebound.tasks.arithmetic.digit_tensors import DigitTask, carried, integers, numbers, uniform
 from rulebound.tasks.arithmetic.numbers import DIGITS, add, random_digits, random_number
-from rulebound.tasks.bases.columns import ColumnTask, formatted
+from rulebound.tasks.bases.columns import formatted
 from rulebound.tasks.bases.lengths import Draw
 from rulebound.tasks.bases.shaped import FormatSettings
 from rulebound.tasks.machine import Column, Machine
-from rulebound.tasks.task import Split, TensorSource
+from rulebound.tasks.task import Split
 
 _TO_NINE = str.maketrans(digits, digits[::-1])
 
@@ -36,7 +36,7 @@ def add_column(carry: int, column: Column) -> tuple[int, str]:
     return carry, str(digit)
 
 
-class Addition(ColumnTask):
+class Addition(DigitTask):
     """Add two non-negative integers: 653+49 gives 702."""
 
     settings_type = AdditionSettings
@@ -77,11 +77,11 @@ class Addition(ColumnTask):
             shorter = "".join(forced if random.random() < rate else digit for forced, digit in pairs)
         return _in_either_order(random, longer, shorter)
 
-    def as_tensor_source(self) -> TensorSource | None:
-        return None if self.settings.padding == "none" else DigitRows.of(self, self._draw_digits)
+    @property
+    def draws_on_device(self) -> bool:
+        return super().draws_on_device and self.settings.padding != "none"
 
-    def _draw_digits(self, generator: torch.Generator, count: int, length: int) -> Sequence[Tensor]:
-        """What `draw` gives, for many rows at once."""
+    def draw_digits(self, generator: torch.Generator, count: int, length: int) -> Sequence[Tensor]:
         if self.settings.leading_zeros:
             longer = integers(generator, 0, 10, count, length)
         else:
@@ -116,9 +116,8 @@ def _nines(random: Random, length: int) -> Example:
 
 
 def _uneven(random: Random, length: int) -> Example:
-    return _in_either_order(
-        random, random_number(random, length), random_number(random, random.randint(1, max(1, length - 1)))
-    )
+    longer, shorter = random_number(random, length), random_number(random, random.randint(1, max(1, length - 1)))
+    return _in_either_order(random, longer, shorter)
 
 
 def _in_either_order(random: Random, first: str, second: str) -> Example:

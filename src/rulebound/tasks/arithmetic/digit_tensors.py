@@ -1,18 +1,15 @@
 """Decimal numbers as rows of digits, the highest first, made on a generator's device with no read of it."""
 
-from collections.abc import Callable, Sequence
-from random import Random
-from typing import NamedTuple, Self
+from abc import abstractmethod
+from collections.abc import Sequence
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn.functional import pad
 
-from rulebound.structure.example import Example
 from rulebound.structure.format import BOUNDARY, EQUALS
 from rulebound.tasks.bases.columns import ColumnTask
-from rulebound.tasks.bases.lengths import training_length
 
 
 def uniform(generator: torch.Generator, rows: int, columns: int = 1) -> Float[Tensor, "rows columns"]:
@@ -44,30 +41,21 @@ def carried(sums: Int[Tensor, "rows width"], most: int) -> Int[Tensor, "rows wid
     return ((sums + pad(carries, (1, -1))) % 10).flip(1)
 
 
-class DigitRows(NamedTuple):
-    """A column task's `TensorSource`. `digits` gives each field and then the answer, as people write them."""
+class DigitTask(ColumnTask):
+    """A task whose training problems can also be drawn as whole rows of tokens, on a generator's device."""
 
-    task: ColumnTask
-    digits: Callable[[torch.Generator, int, int], Sequence[Tensor]]
-
-    @classmethod
-    def of(cls, task: ColumnTask, digits: Callable[[torch.Generator, int, int], Sequence[Tensor]]) -> Self | None:
-        """None for a user's subclass, whose `draw` or format `digits` knows nothing of."""
-        return cls(task, digits) if type(task).__module__.startswith("rulebound.tasks.") else None
+    @abstractmethod
+    def draw_digits(self, generator: torch.Generator, count: int, length: int) -> Sequence[Tensor]:
+        """What `draw` gives, for many rows at once: each field and then the answer, as people write them."""
 
     @property
-    def longest(self) -> int:
-        return self.task.settings.max_length
-
-    def draw_length(self, random: Random) -> int:
-        return training_length(random, self.longest)
-
-    def draw(self, random: Random, length: int) -> Example:
-        return self.task.draw(random, length)
+    def draws_on_device(self) -> bool:
+        """Not so a user's subclass, whose `draw` or format `draw_digits` knows nothing of."""
+        return type(self).__module__.startswith("rulebound.tasks.")
 
     def draw_rows(self, generator: torch.Generator, count: int, length: int) -> Int[Tensor, "count tokens"]:
-        format = self.task.layout.format
-        *fields, answer = self.digits(generator, count, length)
+        format = self.layout.format
+        *fields, answer = self.draw_digits(generator, count, length)
         fields = [pad(one, (format.spare, 0)) for one in fields]
         backwards = [*(field.backwards for field in format.fields), format.answer.direction == "right-to-left"]
         ends = [*map(format.marks.index, format.separators), EQUALS, BOUNDARY]

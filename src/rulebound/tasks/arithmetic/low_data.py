@@ -11,7 +11,8 @@ from torch import Tensor
 
 from rulebound.errors import RuleboundError, quote
 from rulebound.nn.prior import MaskPrior
-from rulebound.nn.transformer import ModelSettings, Transformer
+from rulebound.nn.settings import ModelSettings
+from rulebound.nn.transformer import Transformer
 from rulebound.settings import Settings
 from rulebound.structure.example import Example
 from rulebound.structure.format import Answer, Field, Format
@@ -21,7 +22,7 @@ from rulebound.tasks.bases.columns import ColumnTask
 from rulebound.tasks.bases.lengths import LengthSettings
 from rulebound.tasks.task import TRAINING_SPLIT, VALIDATION_SPLIT, Split, blaming
 
-_HELD_OUT = 2000
+_HELD_OUT = 2000  # pairs each for validation and test: a score's standard error is then about 1% at most
 
 
 class LowDataSettings(LengthSettings):
@@ -63,12 +64,8 @@ class LowDataAddition(ColumnTask):
             first, second = divmod(code, 10**size)
             result = first + second if self.operator == "+" else first * second
             examples.append(Example(f"{first:0{size}}{self.operator}{second:0{size}}", str(result)))
-        validation, test, training = (
-            examples[:_HELD_OUT],
-            examples[_HELD_OUT : 2 * _HELD_OUT],
-            examples[2 * _HELD_OUT :],
-        )
-        return {TRAINING_SPLIT: training, VALIDATION_SPLIT: validation, "test": test}
+        validation, test = examples[:_HELD_OUT], examples[_HELD_OUT : 2 * _HELD_OUT]
+        return {TRAINING_SPLIT: examples[2 * _HELD_OUT :], VALIDATION_SPLIT: validation, "test": test}
 
     def draw(self, random: Random, length: int) -> Example:
         return random.choice(self._sets[TRAINING_SPLIT])

@@ -33,10 +33,7 @@ class MultiAddition(TwoSizeTask):
         super().__init__(settings)
         chosen = self.settings.model_dump(include={"scratchpad", "padding", "reversal"}, exclude_none=True)
         self.layout = SumsLayout(**chosen)
-
-    @property
-    def gives_steps(self) -> bool:
-        return self.settings.scratchpad
+        self.gives_steps = self.settings.scratchpad
 
     def check_aims(self, aims: Sequence[Sequence[str]]) -> None:
         labels = {relation.label for relation in self.relations}

@@ -13,13 +13,12 @@ from rulebound.structure.format import Answer, Field, Format
 from rulebound.structure.layouts.columns import ColumnLayout, column_relation
 from rulebound.structure.relation import KeyAt, KeyIn
 from rulebound.tasks.arithmetic.constructions import construct_nx2
-from rulebound.tasks.arithmetic.digit_tensors import DigitRows, carried, integers, numbers
+from rulebound.tasks.arithmetic.digit_tensors import DigitTask, carried, integers, numbers
 from rulebound.tasks.arithmetic.numbers import DIGITS, multiply, random_digits, random_number
-from rulebound.tasks.bases.columns import ColumnTask, formatted
+from rulebound.tasks.bases.columns import formatted
 from rulebound.tasks.bases.lengths import Draw
 from rulebound.tasks.bases.shaped import ReversalSettings
 from rulebound.tasks.machine import Column, Machine
-from rulebound.tasks.task import TensorSource
 
 _FORMAT = Format(
     fields=(Field(name="a", symbols=DIGITS, align="right"), Field(name="b", symbols=DIGITS, align="right", size=2)),
@@ -39,7 +38,7 @@ def _multiply_column(state: tuple[int, int, int, int], column: Column) -> tuple[
     return (min(2, read + 1), factor, digit * (read == 0), carry), str(written)
 
 
-class Nx2(ColumnTask):
+class Nx2(DigitTask):
     """Multiply a non-negative integer by one below 100: 312*24 gives 7488."""
 
     settings_type = ReversalSettings
@@ -66,20 +65,16 @@ class Nx2(ColumnTask):
     def draw(self, random: Random, length: int) -> Example:
         return _problem(random_number(random, length), random_digits(random, 2))
 
-    def as_tensor_source(self) -> TensorSource | None:
-        return DigitRows.of(self, _draw_digits)
+    def draw_digits(self, generator: torch.Generator, count: int, length: int) -> Sequence[Tensor]:
+        first, second = numbers(generator, count, length, length), integers(generator, 0, 10, count, 2)
+        products = first * (10 * second[:, :1] + second[:, 1:])
+        return first, second, carried(torch.nn.functional.pad(products, (2, 0)), most=9 * 99)
 
     def families(self) -> dict[str, Draw]:
         return {"length": self.draw, "nines": lambda random, length: _problem("9" * length, random_digits(random, 2))}
 
     def construct(self, model: Transformer) -> None:
         construct_nx2(model, self.vocabulary, self.layout.format == _FORMAT)
-
-
-def _draw_digits(generator: torch.Generator, count: int, length: int) -> Sequence[Tensor]:
-    first, second = numbers(generator, count, length, length), integers(generator, 0, 10, count, 2)
-    products = first * (10 * second[:, :1] + second[:, 1:])
-    return first, second, carried(torch.nn.functional.pad(products, (2, 0)), most=9 * 99)
 
 
 def _problem(first: str, second: str) -> Example:

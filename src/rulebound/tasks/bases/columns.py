@@ -149,10 +149,8 @@ class ColumnTask(DrawnByLength, ShapedTask):
         sizes = [len(example.input) for example in examples]
         if len(sizes) <= _DECODED or min(sizes) < _FORCED_FROM or sum(sizes) > _MOST_FORCED:
             return None
-        if (
-            self._overridden((*TASK_STEPS, "matches", "exact_match"), ColumnTask)
-            or self.layout.format.answer.scratchpad
-        ):
+        overridden = self._overridden((*TASK_STEPS, "matches", "exact_match"), ColumnTask)
+        if overridden or self.layout.format.answer.scratchpad:
             return None
         batch = self._of_one_shape(examples)
         right = None if batch is None else would_write(model, batch.coordinates, batch.targets)

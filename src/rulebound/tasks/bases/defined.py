@@ -10,6 +10,7 @@ from pydantic import Field
 
 from rulebound.errors import RuleboundError, quote
 from rulebound.structure.example import Example
+from rulebound.structure.format import text_of
 from rulebound.tasks.bases.lengths import LengthSettings
 from rulebound.tasks.bases.text import TextTask
 
@@ -19,7 +20,7 @@ class DefinedSettings(LengthSettings):
 
 
 class DefinedTask(TextTask):
-    """A subclass gives its `symbols`, the `form` of its inputs, `draw_input` and `solve`.
+    """A subclass gives its `symbols` and `solve`; and `form` and `draw_input`, unless any word is an input.
 
     Training lengths are uniform, as in the benchmark of Delétang et al. `solve` labels examples. A model's answers
     never pass through it.
@@ -37,9 +38,9 @@ class DefinedTask(TextTask):
     shortest: ClassVar[int] = 1
     """The length of the shortest input. It is drawn in place of shorter ones."""
 
-    @abstractmethod
     def draw_input(self, random: Random, length: int) -> str:
         """An input of `length` symbols, or of one less if the form allows none of that length."""
+        return text_of(random.choices(self.symbols, k=length), self.spaced)
 
     @abstractmethod
     def solve(self, text: str) -> str:

@@ -1,7 +1,7 @@
 """The base of all tasks whose answers are written token by token."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
@@ -9,12 +9,13 @@ from torch import Tensor, nn
 from rulebound.decoding.generation import generate
 from rulebound.errors import RuleboundError, quote
 from rulebound.nn.readouts import Outputs, make_readout
-from rulebound.nn.transformer import ModelSettings, TokenEmbedder, Transformer, evaluating
+from rulebound.nn.settings import ModelSettings
+from rulebound.nn.transformer import TokenEmbedder, Transformer
 from rulebound.structure.coordinates import NO_TARGET, Coordinates
 from rulebound.structure.example import Example
-from rulebound.structure.format import BOUNDARY, EQUALS
+from rulebound.structure.format import BOUNDARY, EQUALS, MALFORMED
 from rulebound.tasks.bases.padding import flush_right, groups_by_length, padded
-from rulebound.tasks.task import Batch, Codec, DenseDecoding, RowRead, Task, blaming, for_each, next_token_loss
+from rulebound.tasks.task import Batch, DenseDecoding, RowRead, Task, blaming, for_each, next_token_loss
 
 Written = tuple[int, list[int], Any]
 """An input's index, the tokens that the model wrote for it, and its shape."""
@@ -33,6 +34,8 @@ class GenerativeTask(Task):
     pads_left: ClassVar[bool] = False
     """Whether the layout takes blanks on the left as padding, and not `$` on the right."""
 
+    dense_decoding: ClassVar[DenseDecoding] = "always"
+
     @abstractmethod
     def encode(self, text: str) -> tuple[list[int], Hashable]:
         """The prompt's tokens and its shape. A bad input raises `RuleboundError`."""
@@ -49,11 +52,8 @@ class GenerativeTask(Task):
     def read(self, written: list[int], shape: Any) -> str:
         """The natural text of what a model wrote."""
 
-    def as_codec(self) -> Codec:
-        return self
-
-    def dense_decoding(self) -> DenseDecoding:
-        return "always"
+    def answer_limit(self, text: str) -> int:
+        return self.room(self.encode(text)[1])
 
     def make_ends(self, settings: ModelSettings, hints: int = 0) -> tuple[nn.Module, nn.Module]:
         size = len(self.vocabulary) + hints
@@ -88,9 +88,6 @@ class GenerativeTask(Task):
     def loss(self, model: Transformer, batch: Batch) -> Tensor:
         return next_token_loss(model, batch)
 
-    def has_token_loss(self) -> bool:
-        return type(self).loss is GenerativeTask.loss and "loss" not in vars(self)
-
     def write(self, model: Transformer, inputs: Sequence[str]) -> Iterator[Written]:
         """Check all inputs, and decode each greedily until the closing token, or until its room is used up."""
         encoded = for_each(self.encode, inputs)
@@ -108,6 +105,12 @@ class GenerativeTask(Task):
     def predict(self, model: Transformer, inputs: Sequence[str]) -> list[str]:
         answers = {index: self.read(tokens, shape) for index, tokens, shape in self.write(model, inputs)}
         return [answers[index] for index in range(len(inputs))]
+
+    def answers(self, model: Transformer, inputs: Sequence[str]) -> list[tuple[str, str | None]]:
+        # The mark of a malformed answer tells nothing where a right one may end in it too.
+        tells = not self.from_file and not any(token.endswith(MALFORMED) for token in self.vocabulary)
+        doubt = "the model's answer is malformed" if tells else None
+        return [(answer, doubt if answer.endswith(MALFORMED) else None) for answer in self.predict(model, inputs)]
 
     def row_read(self, model: Transformer, text: str, answer: str | None) -> RowRead:
         prompt, shape = self.encode(text)
@@ -144,25 +147,3 @@ class GenerativeTask(Task):
 def follows(marked: Tensor) -> Tensor:
     """Whether some earlier token of the same row is marked."""
     return marked.cumsum(1) > marked
-
-
-def write_reencoding(
-    model: Transformer,
-    choose: Callable[[list[list[int]]], list[int]],
-    prompts: Sequence[list[int]],
-    rooms: Sequence[int],
-    ends: Callable[[int], bool] = lambda token: False,
-) -> list[list[int]]:
-    """Greedy decoding without a cache, for a model to which a new token changes what the earlier ones mean.
-
-    `choose` runs the model on whole rows and gives the next token of each. A row is done after a token that `ends`
-    it, or when it has used up its room.
-    """
-    written: list[list[int]] = [[] for _ in prompts]
-    with evaluating(model):
-        for group in groups_by_length([len(prompt) for prompt in prompts]):
-            while group:
-                for index, token in zip(group, choose([prompts[one] + written[one] for one in group]), strict=True):
-                    written[index].append(token)
-                group = [one for one in group if not ends(written[one][-1]) and len(written[one]) < rooms[one]]
-    return written

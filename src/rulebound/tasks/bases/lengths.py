@@ -43,7 +43,7 @@ class DrawnByLength(Task):
         return [self.draw(random, length) for _ in range(count)]
 
     def splits(self, lengths: Sequence[int]) -> list[Split]:
-        splits = [Split(TRAINING_SPLIT, lambda random, count: [self.sample(random, 1)[0] for _ in range(count)])]
+        splits = [Split(TRAINING_SPLIT, self._sample_singly)]
         for family, draw in self.families().items():
             splits += [
                 Split(f"{family}-{length}", partial(_repeat, draw, length), family, length) for length in lengths

@@ -9,7 +9,7 @@ from torch import Tensor
 from rulebound.structure.format import BOUNDARY
 from rulebound.structure.layouts.words import BLANK
 
-_TOKENS_PER_GROUP = 4096
+_TOKENS_PER_GROUP = 4096  # more make fewer calls, but more padding
 
 
 def padded(rows: Sequence[Sequence[int]]) -> Tensor:

@@ -3,15 +3,14 @@
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from rulebound.decoding.greedy import decode
-from rulebound.nn.transformer import ModelSettings, Transformer
+from rulebound.nn.transformer import Transformer
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.format import BOUNDARY
 from rulebound.structure.layouts.columns import ColumnLayout
@@ -23,7 +22,7 @@ from rulebound.tasks.task import DenseDecoding, blaming
 FORMAT_SETTINGS = ("reversal", "padding", "scratchpad")
 """The data settings that change how a problem is written, and so cannot change after training."""
 
-_TOKENS_PER_GROUP = 4_000_000
+_TOKENS_PER_GROUP = 4_000_000  # located at once: 32 MB for each level
 _FIXED_BY_SHAPE = (ColumnLayout, BoardLayout, SumsLayout, ProductsLayout)
 
 
@@ -52,6 +51,7 @@ class ShapedTask(GenerativeTask):
     So the answer's coordinates are known before it is written, which index hints and the fastest decoders need.
     """
 
+    dense_decoding: ClassVar[DenseDecoding] = "unless hardened"
     waves: ClassVar[bool] = False
     """Whether to decode in waves."""
 
@@ -63,12 +63,6 @@ class ShapedTask(GenerativeTask):
     def places_ahead(self) -> bool:
         """Whether the shape is known to fix all coordinates. A user's layout or `place` may read the tokens too."""
         return type(self.layout) in _FIXED_BY_SHAPE and self.place.__module__.startswith("rulebound.")
-
-    def make_hinted_ends(self, settings: ModelSettings, hints: int) -> tuple[nn.Module, nn.Module]:
-        return self.make_ends(settings, hints)
-
-    def dense_decoding(self) -> DenseDecoding:
-        return "unless hardened"
 
     def prompts(self, inputs: Sequence[str]) -> Iterator[Prompts]:
         """Check all inputs, then group them by shape."""
@@ -92,11 +86,8 @@ class ShapedTask(GenerativeTask):
     def write(self, model: Transformer, inputs: Sequence[str]) -> Iterator[Written]:
         """Each input's index, the tokens that greedy decoding gives, and its shape."""
         for group in self.prompts(inputs):
-            locate = None if self.places_ahead else partial(self._place_rows, group.shape)
+            locate = None if self.places_ahead else lambda tokens, shape=group.shape: self.place(tokens, shape)
             with blaming(group.indices[0]):
                 written = decode(model, group.coordinates, group.prompt_length, BOUNDARY, self.waves, locate=locate)
             for index, tokens in zip(group.indices, written, strict=True):
                 yield index, tokens, group.shape
-
-    def _place_rows(self, shape: Any, tokens: Tensor) -> Coordinates:
-        return self.place(tokens, shape)

@@ -140,7 +140,3 @@ class TextTask(DrawnByLength, GenerativeTask):
                     "its layout changes a token's coordinates when more of the answer is written. They may depend on "
                     "the input, and on the answer up to that token."
                 )
-
-    def _sets_baseline(self, key: str, name: str) -> bool:
-        # The recipes without a prior differ in their scheme alone, and so stay comparable.
-        return not key.startswith("prior.") and (key != "positions.scheme" or name == "default")

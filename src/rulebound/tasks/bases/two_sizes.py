@@ -21,7 +21,7 @@ from rulebound.tasks.bases.padding import padded
 from rulebound.tasks.bases.shaped import ShapedTask
 from rulebound.tasks.task import TRAINING_SPLIT, Split
 
-MAX_TOKENS = 4_000_000
+MAX_TOKENS = 4_000_000  # of one problem; a scratchpad grows with the product of the sizes, and must fit in memory
 
 
 def near(*segments: str, **offsets: int) -> Relation:
@@ -79,7 +79,7 @@ class TwoSizeTask(ShapedTask):
         return self.examples(self.training_sizes(random), random, count, training=True)
 
     def splits(self, lengths: Sequence[int]) -> list[Split]:
-        splits = [Split(TRAINING_SPLIT, lambda random, count: [self.sample(random, 1)[0] for _ in range(count)])]
+        splits = [Split(TRAINING_SPLIT, self._sample_singly)]
         for first, second in product(lengths, repeat=2):
             name, family = (f"length-{first}", "length") if first == second else (f"size-{first}x{second}", None)
             draw = partial(self.examples, (first, second))

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from random import Random
 from typing import Any, ClassVar, Literal, Self
@@ -10,8 +11,9 @@ import pydantic
 import torch
 from torch import Tensor, nn
 
-from rulebound.errors import RuleboundError, RuleboundWarning, quote
-from rulebound.nn.transformer import ModelSettings, TokenEmbedder, Transformer
+from rulebound.errors import InputError, RuleboundError, RuleboundWarning, quote
+from rulebound.nn.settings import ModelSettings
+from rulebound.nn.transformer import TokenEmbedder, Transformer
 from rulebound.settings import Settings
 from rulebound.structure import masks
 from rulebound.structure.coordinates import Coordinates
@@ -19,12 +21,12 @@ from rulebound.structure.example import Example
 from rulebound.structure.layouts.fixed import FixedLayout
 from rulebound.tasks.boolean.polynomials import characters, parse_polynomial, parse_region, values
 from rulebound.tasks.boolean.spectrum import analyse_spectrum
-from rulebound.tasks.task import TRAINING_SPLIT, Batch, Split, Task, blaming
+from rulebound.tasks.task import TRAINING_SPLIT, Batch, Split, Task, for_each
 
-MAX_CONSTRAINED = 12
-_MAX_DEGREE = 8
-_ROWS_PER_BATCH = 1024
-_REGISTER = 2
+MAX_CONSTRAINED = 12  # variables in the unseen region, all of whose assignments are listed
+_MAX_DEGREE = 8  # a monomial takes a head for each factor, and a decoy for each pair of them
+_ROWS_PER_BATCH = 1024  # bounds memory when the whole cube is evaluated
+_REGISTER = 2  # the token of a register or a sink, after those of 1 and -1
 
 
 class GotuSettings(Settings):
@@ -82,9 +84,8 @@ class Gotu(Task):
         settings = self.settings
         if settings.mask == "slot":
             return masks.slot_mask(settings.groups, settings.variables, decoys=settings.decoys)
-        return (masks.partner_mask if settings.mask == "partner" else masks.pair_mask)(
-            self.monomials, settings.variables
-        )
+        build = masks.partner_mask if settings.mask == "partner" else masks.pair_mask
+        return build(self.monomials, settings.variables)
 
     @property
     def vocabulary(self) -> tuple[str, ...]:
@@ -150,8 +151,7 @@ class Gotu(Task):
         rows = [text.replace(",", " ").replace("\u2212", "-").split() for text in inputs]
         for index, row in enumerate(rows):
             if len(row) != self.settings.variables or not set(row) <= {"1", "+1", "-1"}:
-                with blaming(index):
-                    raise RuleboundError(f"{quote(inputs[index])} is not {self.settings.variables} values of 1 or -1.")
+                raise InputError(index, f"{quote(inputs[index])} is not {self.settings.variables} values of 1 or -1.")
         return torch.tensor([list(map(int, row)) for row in rows], dtype=torch.long).view(-1, self.settings.variables)
 
     def _locate(self, points: Tensor) -> Coordinates:
@@ -193,9 +193,8 @@ class Gotu(Task):
         return analyse_spectrum(outputs, self.points, self.target, self.region, settings.variables, settings.groups)
 
     def predict(self, model: Transformer, inputs: Sequence[str]) -> list[str]:
-        return (
-            [f"{round(value, 4) + 0:g}" for value in self.outputs(model, self._read(inputs)).tolist()] if inputs else []
-        )
+        outputs = self.outputs(model, self._read(inputs)).tolist() if inputs else []
+        return [f"{round(value, 4) + 0:g}" for value in outputs]
 
     def score(self, model: Transformer, examples: Sequence[Example]) -> dict[str, float]:
         errors = self.outputs(model, self._read([example.input for example in examples])) - _numbers(examples)
@@ -203,17 +202,13 @@ class Gotu(Task):
 
 
 def _numbers(examples: Sequence[Example]) -> Tensor:
-    numbers = []
-    for index, example in enumerate(examples):
-        with blaming(index):
-            try:
-                (number,) = parse_polynomial(example.output).items() or [((), 0.0)]
-                if number[0]:
-                    raise ValueError
-            except ValueError:
-                raise RuleboundError(f"the output {quote(example.output)} is not a number.") from None
-        numbers.append(number[1])
-    return torch.tensor(numbers, dtype=torch.float64)
+    def number(example: Example) -> float:
+        with suppress(ValueError):
+            if set(terms := parse_polynomial(example.output)) <= {()}:
+                return terms.get((), 0.0)
+        raise RuleboundError(f"the output {quote(example.output)} is not a number.")
+
+    return torch.tensor(for_each(number, examples), dtype=torch.float64)
 
 
 _RING = " + ".join(f"x{index}*x{(index + 1) % 15}*x{(index + 2) % 15}" for index in range(15))

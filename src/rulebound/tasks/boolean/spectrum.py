@@ -10,10 +10,10 @@ from torch import Tensor
 
 from rulebound.tasks.boolean.polynomials import Polynomial, Region, characters, cube, monomial_text, values
 
-MAX_CUBE_VARIABLES = 15
-_SAMPLE = 8192
-_LISTED = 40
-_ZERO = 1e-8
+MAX_CUBE_VARIABLES = 15  # the bundled tasks' size; the model runs on all 2^n points
+_SAMPLE = 8192  # points for a fit or an error: many times the number of coefficients
+_LISTED = 40  # of the interpolator's largest coefficients: what a report's table can show
+_ZERO = 1e-8  # anything smaller is taken for float64's rounding
 
 
 def walsh_hadamard(table: Tensor) -> Tensor:
@@ -52,10 +52,12 @@ def min_degree_interpolator(target: Polynomial, region: Region) -> Polynomial:
         moves = changes @ right[:rank].T
         coefficients -= moves @ (left[:, :rank].T @ coefficients[degree == top] / sizes[:rank, None])
         changes -= moves @ right[:rank]
+
+    def joined(free: tuple[int, ...], mask: int) -> tuple[int, ...]:
+        return tuple(sorted((*free, *(index for bit, index in enumerate(own) if mask >> bit & 1))))
+
     return {
-        tuple(sorted((*free, *(index for bit, index in enumerate(own) if mask >> bit & 1)))): round(
-            float(column[mask]), 9
-        )
+        joined(free, mask): round(float(column[mask]), 9)
         for free, column in zip(tails, coefficients.T, strict=True)
         for mask in (column.abs() > _ZERO).nonzero()[:, 0].tolist()
     }
@@ -94,6 +96,7 @@ def analyse_spectrum(
     sums: list[list[tuple[int, ...]]] = [[()], *map(list, groups)]
     features = [torch.stack([characters(points, group).sum(1) for group in sums], 1) for points in (seen, unseen)]
     truth = values(unseen, target)
+    least_squares = features[1] @ _fit(features[0], values(seen, target))
     return {
         "coefficients": [
             {
@@ -107,9 +110,7 @@ def analyse_spectrum(
         "degree_profile": profile,
         "leak": sum(learned[monomial] * target[monomial] for monomial in replaced) / weight if replaced else None,
         "interpolator_unseen_mse": float((values(unseen, interpolator) - truth).square().mean()),
-        "least_squares_unseen_mse": float(
-            (features[1] @ _fit(features[0], values(seen, target)) - truth).square().mean()
-        ),
+        "least_squares_unseen_mse": float((least_squares - truth).square().mean()),
     }
 
 

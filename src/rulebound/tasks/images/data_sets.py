@@ -21,10 +21,10 @@ _HOW = (
     "with the unpacked binary version of CIFAR-10 (https://www.cs.toronto.edu/~kriz/cifar.html), or with a folder of "
     "images for each class."
 )
-_MAX_BYTES = 2**30
+_MAX_BYTES = 2**30  # of one file once unpacked, since it is read into memory whole
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff")
 _PARTS = ("train", "training", "test", "testing", "val", "valid", "validation")
-_NEARLY_WHITE = 224
+_NEARLY_WHITE = 224  # mean brightness out of 255, above which a drawing would vanish on white
 _SHAPES = ("cross", "ring", "square", "triangle")
 
 Picture = np.ndarray | Path

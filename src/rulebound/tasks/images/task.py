@@ -13,9 +13,10 @@ import pydantic
 import torch
 from torch import Tensor, nn
 
-from rulebound.errors import RuleboundError, quote
+from rulebound.errors import InputError, RuleboundError, quote
 from rulebound.nn.attention import linear
-from rulebound.nn.transformer import ModelSettings, Transformer
+from rulebound.nn.settings import ModelSettings
+from rulebound.nn.transformer import Transformer
 from rulebound.settings import Settings, suggest
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.example import Example
@@ -24,7 +25,7 @@ from rulebound.structure.masks import neighbour_mask
 from rulebound.tasks.images.data_sets import Labelled, Picture, check_file, pixels, read_image_set
 from rulebound.tasks.task import TRAINING_SPLIT, VALIDATION_SPLIT, Batch, Split, Task, blaming
 
-_ROWS_PER_BATCH = 128
+_ROWS_PER_BATCH = 128  # bounds memory in prediction
 _SPLITS = (TRAINING_SPLIT, VALIDATION_SPLIT, "test")
 
 
@@ -127,13 +128,11 @@ class Images(Task):
         return self._locate([example.input for example in examples])
 
     def _labels(self, examples: Sequence[Example]) -> list[int]:
-        classes, labels = self.settings.classes, []
+        classes = self.settings.classes
         for index, (_, output) in enumerate(examples):
-            with blaming(index):
-                if output not in classes:
-                    raise RuleboundError(f"there is no class {quote(output)}.{suggest(output, classes)}")
-            labels.append(classes.index(output))
-        return labels
+            if output not in classes:
+                raise InputError(index, f"there is no class {quote(output)}.{suggest(output, classes)}")
+        return [classes.index(output) for _, output in examples]
 
     def batch(self, examples: Sequence[Example]) -> Batch:
         return Batch(self.locate(examples), torch.tensor(self._labels(examples)))
@@ -169,6 +168,4 @@ class Images(Task):
     def score(self, model: Transformer, examples: Sequence[Example]) -> dict[str, float]:
         self._labels(examples)
         answers = self.predict(model, [example.input for example in examples])
-        return {
-            "accuracy": sum(answer == one.output for answer, one in zip(answers, examples, strict=True)) / len(examples)
-        }
+        return {"accuracy": self.exact_match(answers, examples)["exact_match"]}

@@ -8,7 +8,7 @@ from rulebound.example_files.json_objects import read_records
 from rulebound.files import read_text
 from rulebound.structure.example import Example
 
-_MAX_BYTES = 256 * 2**20
+_MAX_BYTES = 256 * 2**20  # a file is parsed in memory whole
 
 
 def read_problems(path: Path) -> dict[str, Example] | None:

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from rulebound.errors import RuleboundError, quote
 from rulebound.example_files.json_objects import json_fault
+from rulebound.structure.example import Example
 
-MAX_TOKENS = 4000
+MAX_TOKENS = 4000  # every step of a proof attends densely over the whole problem again
 YES, NO = "YES", "NO"
 Rule = tuple[tuple[int, ...], int]
 _FORM = '{"rules": [[["a", "b"], "c"]], "facts": ["a", "b"], "query": "c"}'
@@ -66,6 +67,10 @@ class Problem(NamedTuple):
     def text(self, names: Sequence[str]) -> str:
         rules = [[[names[premise] for premise in premises], names[conclusion]] for premises, conclusion in self.rules]
         return json.dumps({"rules": rules, "facts": [names[fact] for fact in self.facts], "query": names[self.query]})
+
+    def example(self, names: Sequence[str]) -> Example:
+        steps, label = self.trace()
+        return Example(self.text(names), proof_text([names[step] for step in steps], label))
 
 
 def parse_problem(text: str) -> tuple[Problem, list[str]]:

@@ -12,26 +12,28 @@ import pydantic
 import torch
 from torch import Tensor, nn
 
+from rulebound.decoding.greedy import write_reencoding
 from rulebound.errors import RuleboundError
 from rulebound.nn.prior import Prior
 from rulebound.nn.readouts import CopyHead, Outputs, Pointer, make_readout
-from rulebound.nn.transformer import ModelSettings, TokenEmbedder, Transformer
+from rulebound.nn.settings import ModelSettings
+from rulebound.nn.transformer import TokenEmbedder, Transformer
 from rulebound.settings import Settings
 from rulebound.structure.coordinates import NO_TARGET, POSITION, Coordinates
 from rulebound.structure.example import Example
 from rulebound.structure.layouts import clauses
 from rulebound.structure.layouts.clauses import ROLES, SYNTAX, ClauseLayout
 from rulebound.structure.relation import KeyIn, Offset, Other, Relation, SameSymbol
-from rulebound.tasks.bases.generative import GenerativeTask, Written, write_reencoding
-from rulebound.tasks.bases.padding import flush_right
+from rulebound.tasks.bases.generative import GenerativeTask, Written
+from rulebound.tasks.bases.padding import flush_right, groups_by_length
 from rulebound.tasks.logic.checker import first_fault
 from rulebound.tasks.logic.files import read_problems
 from rulebound.tasks.logic.problems import NO, YES, Problem, parse_problem, proof_text
-from rulebound.tasks.task import TRAINING_SPLIT, Batch, DenseDecoding, RowRead, Split, for_each
+from rulebound.tasks.task import TRAINING_SPLIT, Batch, RowRead, Split, for_each
 
 _FIRST = len(SYNTAX)
-_SYNTAX_NORM = 0.32
-_WHOLE_TRACES = 0.2
+_SYNTAX_NORM = 0.32  # the initial length of embedding rows; symbols' rows are then drawn again at `symbols.norm`
+_WHOLE_TRACES = 0.2  # the share of training states that are finished proofs, so that verdicts are not rare
 
 
 class LogicSettings(Settings):
@@ -67,6 +69,7 @@ class LogicTask(GenerativeTask):
     settings: LogicSettings
     layout: ClauseLayout
     pads_left = True
+    dense_decoding = "never"
 
     def __init__(self, settings: Settings | None = None) -> None:
         super().__init__(settings)
@@ -74,12 +77,9 @@ class LogicTask(GenerativeTask):
         self.relations = _clause_relations(self.settings.same_symbol) if self.layout.bare else _offset_relations()
         self._seen = range(_FIRST, _FIRST + self.settings.symbols)
         self._unseen = range(self._seen.stop, self._seen.stop + self.settings.held_out)
-        self._vocabulary = (
-            *SYNTAX,
-            *(f"s{n}" for n in range(len(self._seen))),
-            *(f"u{n}" for n in range(len(self._unseen))),
-        )
-        self._rows = {name: row for row, name in enumerate(self._vocabulary) if row >= _FIRST}
+        seen, unseen = [f"s{n}" for n in range(len(self._seen))], [f"u{n}" for n in range(len(self._unseen))]
+        self._vocabulary = (*SYNTAX, *seen, *unseen)
+        self._rows = {name: row for row, name in enumerate(seen + unseen, _FIRST)}
 
     @abstractmethod
     def problems(self, random: Random, count: int) -> list[Problem]:
@@ -143,23 +143,16 @@ class LogicTask(GenerativeTask):
     def named(
         self, split: str, draw: Callable[[Random, int], list[Problem]], random: Random, count: int
     ) -> list[Example]:
-        examples = []
-        for problem in draw(random, count):
-            names = [self.vocabulary[row] for row in self._name(random, problem, split)]
-            steps, label = problem.trace()
-            examples.append(Example(problem.text(names), proof_text([names[step] for step in steps], label)))
-        return examples
+        problems = draw(random, count)
+        return [one.example([self.vocabulary[row] for row in self._name(random, one, split)]) for one in problems]
 
     def sample(self, random: Random, count: int) -> list[Example]:
         return self.named("seen", self.problems, random, count)
 
     def splits(self, lengths: Sequence[int]) -> list[Split]:
-        def fresh(random: Random, count: int) -> list[Example]:
-            return [self.sample(random, 1)[0] for _ in range(count)]
-
         names = ("seen", "unseen-query", "all-unseen")
         named = [Split(name, partial(self.named, name, self.test_problems), drawn_as="names") for name in names]
-        return [Split(TRAINING_SPLIT, fresh), *named]
+        return [Split(TRAINING_SPLIT, self._sample_singly), *named]
 
     def short_examples(self) -> Iterator[Example]:
         yield min(self.sample(Random(0), 8), key=lambda row: abs(len(row.input) - 200))
@@ -193,9 +186,6 @@ class LogicTask(GenerativeTask):
 
     def read(self, written: list[int], shape: Named) -> str:
         return proof_text(*self._proof(written, shape))
-
-    def dense_decoding(self) -> DenseDecoding:
-        return "never"
 
     def batch(self, examples: Sequence[Example]) -> Batch:
         return self._batch(Random(0), [self._read(example.input)[::2] for example in examples])
@@ -233,11 +223,12 @@ class LogicTask(GenerativeTask):
         encoded = for_each(partial(self.encode, limited=not isinstance(model.readout, Pointer)), inputs)
         prompts, shapes = [prompt for prompt, _ in encoded], [shape for _, shape in encoded]
 
-        def choose(rows: list[list[int]]) -> list[int]:
-            logits, tokens = _choices(model, self.layout.locate(flush_right(rows)))
-            return tokens.gather(1, logits.argmax(1)[:, None])[:, 0].tolist()
+        def choose(rows: dict[int, list[int]]) -> dict[int, int]:
+            logits, tokens = _choices(model, self.layout.locate(flush_right(list(rows.values()))))
+            return dict(zip(rows, tokens.gather(1, logits.argmax(1)[:, None])[:, 0].tolist(), strict=True))
 
-        written = write_reencoding(model, choose, prompts, list(map(self.room, shapes)), lambda token: token < _FIRST)
+        rooms, groups = list(map(self.room, shapes)), groups_by_length(list(map(len, prompts)))
+        written = write_reencoding(model, choose, prompts, rooms, groups, lambda token: token < _FIRST)
         return zip(range(len(inputs)), written, shapes, strict=True)
 
     def prove(self, model: Transformer, inputs: Sequence[str]) -> list[Proof]:

@@ -7,9 +7,9 @@ from random import Random
 from rulebound.errors import RuleboundError
 from rulebound.tasks.logic.problems import Problem, Rule
 
-MAX_DEPTH = 6
-_ATTEMPTS_PER_PROBLEM = 2000
-_QUERIES_PER_ATTEMPT = 30
+MAX_DEPTH = 6  # as in SimpleLogic
+_ATTEMPTS_PER_PROBLEM = 2000  # deep problems are rare; after so many, a size is refused and does not hang
+_QUERIES_PER_ATTEMPT = 30  # tried on one set of rules; more find deep ones sooner, but each costs a search
 
 
 def chain(random: Random) -> Problem:

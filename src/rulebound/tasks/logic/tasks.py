@@ -7,18 +7,18 @@ from random import Random
 import pydantic
 
 from rulebound.errors import RuleboundError
-from rulebound.nn.transformer import ModelSettings
+from rulebound.nn.settings import ModelSettings
 from rulebound.structure.example import Example
 from rulebound.tasks.logic import samplers
-from rulebound.tasks.logic.problems import Problem, proof_text
+from rulebound.tasks.logic.problems import Problem
 from rulebound.tasks.logic.proving import LogicSettings, LogicTask
 from rulebound.tasks.task import Split
 
-_FEWEST = 5
-_MOST = 250
-_ODD_SHARE = 0.3
-_POOL = 12_000
-_NEIGHBOURS = 1000
+_FEWEST = 5  # predicates, as in SimpleLogic
+_MOST = 250  # predicates; with up to four rules each, a problem then comes near `problems.MAX_TOKENS`
+_ODD_SHARE = 0.3  # of training problems get odd rules: enough to learn them, while most stay as in the benchmark
+_POOL = 12_000  # training problems, drawn once since sampling is slow; their names are new in each batch
+_NEIGHBOURS = 1000  # a batch comes from so many of similar length; fewer need less padding, but vary less
 
 
 class Chains(LogicTask):
@@ -79,12 +79,8 @@ def _sized(size: int, random: Random, count: int) -> list[Example]:
     """Balanced problems in names of their own."""
     if not _FEWEST <= size <= _MOST:
         raise RuleboundError(f"A problem has {_FEWEST} to {_MOST} predicates, not {size}.")
-    examples = []
-    for problem in samplers.balanced(random, count, range(size, size + 1)):
-        names = [f"p{number}" for number in random.sample(range(size), size)]
-        steps, label = problem.trace()
-        examples.append(Example(problem.text(names), proof_text([names[step] for step in steps], label)))
-    return examples
+    problems = samplers.balanced(random, count, range(size, size + 1))
+    return [problem.example([f"p{number}" for number in random.sample(range(size), size)]) for problem in problems]
 
 
 def _draw(random: Random, most: int) -> Problem:

@@ -9,14 +9,12 @@ from torch import Tensor
 from rulebound.structure.example import Example
 from rulebound.structure.format import Answer, Field, Format
 from rulebound.structure.layouts.columns import ColumnLayout
-from rulebound.tasks.arithmetic.digit_tensors import DigitRows, integers
+from rulebound.tasks.arithmetic.digit_tensors import DigitTask, integers
 from rulebound.tasks.arithmetic.numbers import DIGITS, random_digits
-from rulebound.tasks.bases.columns import ColumnTask
 from rulebound.tasks.machine import Machine
-from rulebound.tasks.task import TensorSource
 
 
-class Copy(ColumnTask):
+class Copy(DigitTask):
     """Copy a string of digits: 565 gives 565."""
 
     family = "coupling"
@@ -26,12 +24,9 @@ class Copy(ColumnTask):
 
     def draw(self, random: Random, length: int) -> Example:
         text = random_digits(random, length)
-        return Example(text, text)
+        return Example(text, text[::-1] if self.layout.format.fields[0].mirrored else text)
 
-    def as_tensor_source(self) -> TensorSource | None:
-        return DigitRows.of(self, self._draw_digits)
-
-    def _draw_digits(self, generator: torch.Generator, count: int, length: int) -> Sequence[Tensor]:
+    def draw_digits(self, generator: torch.Generator, count: int, length: int) -> Sequence[Tensor]:
         digits = integers(generator, 0, 10, count, length)
         return digits, digits.flip(1) if self.layout.format.fields[0].mirrored else digits
 
@@ -43,7 +38,3 @@ class Reverse(Copy):
         format=Format(fields=(Field(name="input", symbols=DIGITS, mirrored=True),), answer=Answer(symbols=DIGITS)),
         levels=("descending",),
     )
-
-    def draw(self, random: Random, length: int) -> Example:
-        text = random_digits(random, length)
-        return Example(text, text[::-1])

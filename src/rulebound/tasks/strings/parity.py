@@ -12,10 +12,8 @@ from rulebound.nn.transformer import Transformer
 from rulebound.structure.example import Example
 from rulebound.structure.format import BOUNDARY, Answer, Field, Format
 from rulebound.structure.layouts.columns import ColumnLayout
-from rulebound.tasks.arithmetic.digit_tensors import DigitRows, integers
-from rulebound.tasks.bases.columns import ColumnTask
+from rulebound.tasks.arithmetic.digit_tensors import DigitTask, integers
 from rulebound.tasks.machine import Column, Machine
-from rulebound.tasks.task import TensorSource
 
 _BITS = ("0", "1")
 
@@ -25,12 +23,7 @@ def _flip(parity: int, column: Column) -> tuple[int, str]:
     return parity, _BITS[parity]
 
 
-def _draw_digits(generator: torch.Generator, count: int, length: int) -> Sequence[Tensor]:
-    bits = integers(generator, 0, 2, count, length)
-    return bits, bits.cumsum(1) % 2
-
-
-class Parity(ColumnTask):
+class Parity(DigitTask):
     """Say whether a string of bits has an odd number of ones: 110 gives 0."""
 
     family = "coupling"
@@ -43,8 +36,9 @@ class Parity(ColumnTask):
         bits = "".join(random.choices(_BITS, k=length))
         return Example(bits, _BITS[bits.count("1") % 2])
 
-    def as_tensor_source(self) -> TensorSource | None:
-        return DigitRows.of(self, _draw_digits)
+    def draw_digits(self, generator: torch.Generator, count: int, length: int) -> Sequence[Tensor]:
+        bits = integers(generator, 0, 2, count, length)
+        return bits, bits.cumsum(1) % 2
 
     def target(self, example: Example, shape: tuple[int, ...]) -> list[int]:
         format = self.layout.format

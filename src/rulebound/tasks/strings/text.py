@@ -12,21 +12,23 @@ import pydantic
 import torch
 from torch import Tensor, nn
 
+from rulebound.decoding.greedy import write_reencoding
 from rulebound.errors import RuleboundError
 from rulebound.files import decode_text, read_bytes
 from rulebound.nn.readouts import Outputs, make_readout
-from rulebound.nn.transformer import ModelSettings, TokenEmbedder, Transformer
+from rulebound.nn.settings import ModelSettings
+from rulebound.nn.transformer import TokenEmbedder, Transformer
 from rulebound.settings import Settings
 from rulebound.structure.coordinates import NO_TARGET, Coordinates
 from rulebound.structure.example import Example
 from rulebound.structure.layouts.fixed import FixedLayout
 from rulebound.structure.masks import window_mask
-from rulebound.tasks.bases.generative import GenerativeTask, Written, write_reencoding
-from rulebound.tasks.task import TRAINING_SPLIT, VALIDATION_SPLIT, Batch, DenseDecoding, RowRead, Split, for_each
+from rulebound.tasks.bases.generative import GenerativeTask, Written
+from rulebound.tasks.task import TRAINING_SPLIT, VALIDATION_SPLIT, Batch, RowRead, Split, for_each
 
-MAX_BYTES = 256 * 2**20
-_BLOCKS = 200
-_ROWS_PER_BATCH = 64
+MAX_BYTES = 256 * 2**20  # the text is held in memory whole
+_BLOCKS = 200  # enough that each split has pieces from all over the text
+_ROWS_PER_BATCH = 64  # bounds memory in scoring
 _HOW = "Give data.path a text file or a folder of them. Debian's package fortunes fills /usr/share/games/fortunes."
 
 
@@ -44,6 +46,7 @@ class Text(GenerativeTask):
     settings_type = TextSettings
     settings: TextSettings
     layout: FixedLayout
+    dense_decoding = "never"
 
     def __init__(self, settings: Settings | None = None) -> None:
         super().__init__(settings)
@@ -91,10 +94,8 @@ class Text(GenerativeTask):
         if self.settings.mask == "offsets":
             windows = [[(1, 1), (2, 2), (0, 7), (0, length)]] * settings.layers
         else:
-            windows = [
-                [(1, 1), (2, 2), (3, 3), (1, 4)],
-                *[[(1, 2), (1, 8), (1, 16), (0, length)]] * (settings.layers - 1),
-            ]
+            later = [(1, 2), (1, 8), (1, 16), (0, length)]
+            windows = [[(1, 1), (2, 2), (3, 3), (1, 4)], *[later] * (settings.layers - 1)]
         return window_mask(length, [[heads[head % len(heads)] for head in range(settings.heads)] for heads in windows])
 
     def locate(self, examples: Sequence[Example]) -> Coordinates:
@@ -108,14 +109,9 @@ class Text(GenerativeTask):
             for first in range(max(1, known), len(text), context):
                 window = text[: first + context][-context - 1 :]
                 scored = min(context, len(text) - first)
-                rows.append([*window[:-1], *[0] * (context + 1 - len(window))])
-                targets.append(
-                    [
-                        *[NO_TARGET] * (len(window) - 1 - scored),
-                        *window[-scored:],
-                        *[NO_TARGET] * (context + 1 - len(window)),
-                    ]
-                )
+                spare = context + 1 - len(window)
+                rows.append([*window[:-1], *[0] * spare])
+                targets.append([*[NO_TARGET] * (len(window) - 1 - scored), *window[-scored:], *[NO_TARGET] * spare])
         return Batch(self.layout.locate(torch.tensor(rows)), torch.tensor(targets))
 
     def make_ends(self, settings: ModelSettings, hints: int = 0) -> tuple[nn.Module, nn.Module]:
@@ -136,19 +132,16 @@ class Text(GenerativeTask):
         """Line breaks are written as \\n."""
         return bytes(written).decode(errors="replace").replace("\n", "\\n")
 
-    def dense_decoding(self) -> DenseDecoding:
-        return "never"
-
     def write(self, model: Transformer, inputs: Sequence[str]) -> Iterator[Written]:
         """The context slides along the text, so every byte moves to another position at each step."""
 
-        def choose(rows: list[list[int]]) -> list[int]:
-            windows = (self.layout.locate(torch.tensor([row[-self.settings.context :]])) for row in rows)
-            return [int(model(window, last=1).argmax()) for window in windows]
+        def choose(rows: dict[int, list[int]]) -> dict[int, int]:
+            windows = {number: torch.tensor([row[-self.settings.context :]]) for number, row in rows.items()}
+            return {number: int(model(self.layout.locate(one), last=1).argmax()) for number, one in windows.items()}
 
         prompts = [prompt for prompt, _ in for_each(self.encode, inputs)]
-        for index, written in enumerate(write_reencoding(model, choose, prompts, [self.room(None)] * len(prompts))):
-            yield index, written, None
+        written = write_reencoding(model, choose, prompts, [self.room(None)] * len(prompts), [range(len(prompts))])
+        return ((index, tokens, None) for index, tokens in enumerate(written))
 
     @torch.no_grad()
     def row_read(self, model: Transformer, text: str, answer: str | None) -> RowRead:

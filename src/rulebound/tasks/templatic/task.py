@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from rulebound.errors import RuleboundError, quote
 from rulebound.nn.readouts import Outputs, make_readout
-from rulebound.nn.transformer import ModelSettings, TokenEmbedder, Transformer
+from rulebound.nn.settings import ModelSettings
+from rulebound.nn.transformer import TokenEmbedder, Transformer
 from rulebound.settings import Settings
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.example import Example
@@ -33,7 +34,7 @@ from rulebound.tasks.templatic.templates import (
 _LEXICONS = {"rlw": LETTER_PAIRS, "eng": ENGLISH}
 _LOWER = (*LETTER_PAIRS, *ENGLISH)
 _WORDS = (*ascii_lowercase, *_LOWER, *map(str.upper, _LOWER))
-_LONG = (7,)
+_LONG = (7,)  # words in a constituent that is longer than any of training's
 _LATER_WORD = KeyAt(level="role", value=LATER_WORD)
 
 

@@ -13,7 +13,7 @@ from rulebound.structure.example import Example
 
 QUESTION, ANSWER, STOP = "Q", "A", "."
 DELIMITERS = (*":!#%^&*()_-+=", "!=", *"{}[]|/?,;<>~`@$")
-USUAL_SIZES = (1, 2, 4)
+USUAL_SIZES = (1, 2, 4)  # training's numbers and lengths of constituents; tests take others
 
 Template = list[str | int]
 """Delimiter symbols, and the numbers of the constituents that stand between them."""

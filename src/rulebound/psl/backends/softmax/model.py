@@ -11,7 +11,8 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from rulebound.errors import InputError, RuleboundError
-from rulebound.nn.transformer import Block, FeedForward, ModelSettings
+from rulebound.nn.settings import ModelSettings
+from rulebound.nn.transformer import Block, FeedForward
 from rulebound.psl.backends.dat.layers import hidden_keys
 from rulebound.psl.backends.execution import MAX_NEW_TOKENS, Backend, RegisterValues, Session, first_table, top_numeral
 from rulebound.psl.backends.softmax.circuits import CELL, INDEX, MAX_SEARCHES, NULL, STOP, TOP, Circuit, Signal, Stage
