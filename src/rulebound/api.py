@@ -252,17 +252,16 @@ def report(
     """
     from rulebound.reporting import paper_folder  # only reports should pay for loading matplotlib
     from rulebound.reporting.page import render_report
-    from rulebound.reporting.plots import Plot
 
     load_plugins(plugins)
     folder = None if figures is None else as_path(figures, "figures")
     opened = open_all(runs, task, "report")
     path = opened.page if out is None else as_path(out, "out")
     check_page(path, overwrite)
-    plots: list[Plot] | None = None if figures is None else []
-    html = render_report(opened.runs, title=opened.title, tables=opened.tables, plots=plots)
+    shown: list[paper_folder.Shown] = []
+    html = render_report(opened.runs, title=opened.title, tables=opened.tables, shown=shown)
     if folder is not None:
-        paper_folder.write_files(folder, paper_folder.paper_files(html, plots or ()), overwrite)
+        paper_folder.write_files(folder, paper_folder.paper_files(shown), overwrite)
     write_page(path, html, overwrite)
     return path
 

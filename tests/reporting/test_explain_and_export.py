@@ -16,10 +16,12 @@ from example_rows import write_rows
 
 import rulebound
 from rulebound import RuleboundError
+from rulebound.blocks import Text
+from rulebound.reporting.graph_layout import RADIUS, lay_out
 from rulebound.rules.shared.module_source import module_source
 from rulebound.rules.transducer.edge_groups import edge_table
 from rulebound.rules.transducer.export import transducer_values
-from rulebound.rules.transducer.state_diagram import MAX_STATES, RADIUS, draw_states
+from rulebound.rules.transducer.state_diagram import MAX_STATES, state_diagram
 from rulebound.rules.transducer.transducer import COPY, END, OTHER, Edge, Pass, Tape, Transducer
 from rulebound.rules.window.context_groups import context_table
 from rulebound.rules.window.table import Entry, Tap, WindowTable
@@ -213,9 +215,9 @@ def test_a_module_cuts_inputs_as_the_rule_does(tape):
 
 def test_the_report_draws_the_machine_with_a_row_in_it(machine, tmp_path):
     page = (machine.path / "report.html").read_text("utf-8")
-    drawing = ElementTree.fromstring(re.search('<svg class="states".*?</svg>', page, re.DOTALL)[0])
+    drawing = ElementTree.fromstring(re.search('<svg class="graph".*?</svg>', page, re.DOTALL)[0])
     assert len(drawing.findall("circle")) == 2
-    assert drawing.findall("g[@class='taken']")
+    assert drawing.findall("g[@class='marked']")
     assert any(text.text.startswith("'<' / ") for text in drawing.iter("text"))
     assert "step by step" in page
     assert not re.search("<b>|--rule|both models", page)
@@ -226,12 +228,16 @@ def test_the_report_draws_the_machine_with_a_row_in_it(machine, tmp_path):
 @pytest.mark.parametrize("states", [1, 2, 3, 7, 25])
 def test_states_stand_apart_and_inside_the_picture(states):
     one = remainders(states)
-    diagram = draw_states(one, False, one.steps([("1",), ("2",)]))
-    centres = [node.centre - diagram.corner for node in diagram.nodes]
-    assert all(0 < centre.real < diagram.size.real and 0 < centre.imag < diagram.size.imag for centre in centres)
+    graph, *_ = state_diagram(one, False, one.steps([("1",), ("2",)]), "")
+    drawing = lay_out(graph)
+    centres = [complex(*disc.centre) for disc in drawing.discs]
+    assert len(centres) == states
+    assert all(0 < centre.real < drawing.width and 0 < centre.imag < drawing.height for centre in centres)
     assert all(abs(one - other) > 3 * RADIUS for index, one in enumerate(centres) for other in centres[:index])
-    assert all(arrow.label for arrow in diagram.arrows if arrow.taken)
-    assert draw_states(remainders(MAX_STATES + 1), False, []) is None
+    assert all(arrow.lines for arrow in graph.arrows if arrow.marked)
+    for curve in (curve for curve in drawing.curves if curve.arrow.target is not None):
+        assert abs(complex(*curve.head[0]) - centres[curve.arrow.target]) == pytest.approx(RADIUS, abs=3)
+    assert list(map(type, state_diagram(remainders(MAX_STATES + 1), False, [], ""))) == [Text]
 
 
 def test_commands_take_empty_answers_and_point_to_explain(machine, command, tmp_path):

@@ -7,19 +7,18 @@ import subprocess
 import warnings
 from xml.etree import ElementTree
 
+import matplotlib
 import pytest
 import torch
 from helpers import ROOT
 
 import rulebound
 from rulebound import RuleboundError, RuleboundWarning
-from rulebound.blocks import Table
+from rulebound.blocks import Arrow, Cell, Graph, Heatmap, Node, Plot, Series, Table
 from rulebound.reporting import paper_folder
-from rulebound.reporting.figure_files import figure_files
-from rulebound.reporting.masks import _picture
+from rulebound.reporting.figure_files import _plot, figure_files
 from rulebound.reporting.page import render_report
-from rulebound.reporting.page_contents import Cell, Picture, Sheet, read_contents
-from rulebound.reporting.plots import accuracy_plot, style
+from rulebound.reporting.plots import draw_plot, look_of
 from rulebound.reporting.table_files import as_csv, as_latex, escape_latex
 
 SWEEP = """
@@ -91,33 +90,43 @@ def test_a_sweep_gives_accuracy_against_length_with_the_spread_over_seeds(sweep,
 
 
 def test_the_band_spans_the_seeds_and_curves_differ_without_colour():
-    plot = accuracy_plot([(style(0), {1: [0.2, 0.3, 0.9], 10: [0.0, 0.1, 0.5]})], [])
-    [band] = plot.axes.collections
+    points = [(1, 0.2), (10, 0.5), (1, 0.9), (10, 0.0), (1, 0.3), (10, 0.1)]
+    [band] = draw_plot(Plot("lengths", "accuracy", [Series("", points)], "", "")).axes[0].collections
     assert set(map(tuple, band.get_paths()[0].vertices.tolist())) == {(0, 0.2), (0, 0.9), (1, 0.0), (1, 0.5)}
-    assert len({(look.marker, look.dashes) for look in map(style, range(20))}) == 20
+    assert len({(look.marker, look.dashes) for look in map(look_of, range(20))}) == 20
 
 
-def test_users_text_steers_no_name_and_stays_text(sweep, tmp_path):
+def test_users_text_steers_no_name_and_stays_text(sweep, tmp_path, monkeypatch):
+    def export():
+        render_report(list(map(rulebound.load, runs)), shown=(shown := []))
+        return paper_folder.paper_files(shown), [block for block, _ in shown]
+
+    monkeypatch.setattr(paper_folder, "figure_files", lambda _: {"pdf": b""})
     runs = [shutil.copytree(run, tmp_path / f"=run {at}") for at, run in enumerate(sorted(sweep.glob("*-0")))]
-    plain = [part.name for part in read_contents(render_report(list(map(rulebound.load, runs))))]
+    plain, _ = export()
     edit_json(runs[0] / "config.json", lambda config: config["recipe"].update(name=HOSTILE, description="@SUM(A1)"))
-    contents = read_contents(render_report(list(map(rulebound.load, runs)), plots=(plots := [])))
-    assert [part.name for part in contents] == plain
-    sheets = {part.name: part for part in contents if isinstance(part, Sheet)}
-    assert sheets["accuracy-by-length"].rows[0][0] == Cell(HOSTILE)
-    assert '"\'@SUM(A1)"' in as_csv(*sheets["arms"][2:])
-    assert '"\'=run 0"' in as_csv(*sheets["seeds"][2:])
+    files, blocks = export()
+    assert list(files) == list(plain)
+    plot, table = (block for block in blocks if block.name == "accuracy by length")
+    assert table.rows[0][0] == HOSTILE
+    assert b'"\'@SUM(A1)"' in files["arms.csv"]
+    assert b'"\'=run 0"' in files["seeds.csv"]
     with warnings.catch_warnings(action="error", category=UserWarning):  # as for a missing glyph
-        drawing = figure_files(next(part for part in contents if isinstance(part, Picture)), plots)["svg"]
-    ElementTree.fromstring(drawing)
-    assert plots[0].figure.legends[0].get_texts()[0].get_text().startswith("_a $x^$ \\input{/x} &")
+        ElementTree.fromstring(figure_files(plot)["svg"])
+    with matplotlib.rc_context({"text.parse_math": False}):
+        assert _plot(plot).legends[0].get_texts()[0].get_text().startswith("_a $x^$ \\input{/x} &")
+
+
+def test_tables_of_one_name_get_files_of_their_own():
+    shown = [paper_folder.Shown(Table(title, ["n"], [[n]])) for n, title in enumerate(["T", "t", "T 2", "Contents"])]
+    files = paper_folder.paper_files(shown)
+    assert [files[f"{name}.csv"].split()[1] for name in ("t", "t-2", "t-2-2", "contents-2")] == [b"0", b"1", b"2", b"3"]
 
 
 def test_text_cannot_become_a_formula_and_numbers_stay_numbers():
     texts = ["=1+1", " +A1", "-inf", "-2+3", "@x", "\t1", "\n=1", "-2.5", "1,234"]
     table = Table("T", ["=heading"], [[value] for value in (*texts, -1e-7, 12345)])
-    [sheet] = read_contents(render_report([], title="T", tables=[table]))
-    cells = [cell for [cell] in csv.reader(as_csv(*sheet[2:]).splitlines(True), quoting=csv.QUOTE_NONNUMERIC)]
+    cells = [cell for [cell] in csv.reader(as_csv(table).splitlines(True), quoting=csv.QUOTE_NONNUMERIC)]
     assert cells == ["'=heading", *(f"'{text}" for text in texts[:7]), "-2.5", "1,234", -1e-7, 12345]
 
 
@@ -140,7 +149,7 @@ def test_latex_is_escaped(text, latex):
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_latex_compiles_without_any_package(tmp_path):
     rows = [[Cell("".join(map(chr, range(start, start + 8)))), Cell(HOSTILE)] for start in range(0, 0x200, 8)]
-    table = as_latex(Sheet("name", HOSTILE, ["[a]", "*"], rows))
+    table = as_latex(Table("", ["[a]", "*"], rows), "name", HOSTILE)
     (tmp_path / "paper.tex").write_text(rf"\documentclass{{article}}\begin{{document}}{table}\end{{document}}", "utf-8")
     done = subprocess.run(["pdflatex", "-halt-on-error", "-draftmode", "paper"], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stdout.decode(errors="replace")
@@ -186,21 +195,16 @@ def test_a_run_from_a_file_gives_the_same_files_each_time(tmp_path):
     assert files == export("second")
 
 
-def test_a_state_diagram_is_redrawn_with_its_curves_and_labels():
-    html = (
-        '<svg class="states" viewBox="-9 0 80 40" font-size="11"><g><title>t</title><path d="M0,1 Q5,-5 9,9" '
-        'fill="none" stroke="#b04a00"/></g><circle cx="9" cy="9" r="5" fill="#fff"/>'
-        '<text x="9" y="9" fill="#000">$a &lt; $</text></svg>'
-    )
-    [picture] = read_contents(html)
-    assert picture.name == "state-diagram"
-    drawing = figure_files(picture, [])["svg"].decode()
-    assert ("#b04a00" in drawing, "<!-- $a &lt; $ -->" in drawing) == (True, True)
+def test_a_graph_is_drawn_with_its_marks_and_labels_alike_each_time(capfd):
+    graph = Graph([Node("0"), Node("1")], [Arrow(0, 1, ["$a < $"], marked=True), Arrow(1, 1), Arrow(1, None)], "", "")
+    files = figure_files(graph)
+    assert (b"#b04a00" in files["svg"], b"<!-- $a &lt; $ -->" in files["svg"]) == (True, True)
+    assert files == figure_files(graph)
+    assert not capfd.readouterr().err  # Graphviz prints its warnings itself
 
 
 def test_a_mask_is_drawn_with_a_sharp_square_for_each_pair():
-    [picture] = read_contents(f'<img src="{_picture(torch.eye(3))}" data-name="wanted pairs">')
-    assert b"/Width 300" in figure_files(picture, [])["pdf"]
+    assert b"/Width 300" in figure_files(Heatmap("", torch.eye(3).tolist(), "", ""))["pdf"]
 
 
 def test_records_are_flat_and_have_one_measurement_each(sweep):

@@ -11,14 +11,17 @@ from xml.etree import ElementTree
 import pytest
 import torch
 from browser import Browser
+from helpers import ROOT
 
+from rulebound.blocks import Plot, Series, Table
 from rulebound.errors import RuleboundError
 from rulebound.reporting import charts
 from rulebound.reporting.groups import group_records
-from rulebound.reporting.internals import read_attention
+from rulebound.reporting.internals import attention
 from rulebound.reporting.page import render_report
-from rulebound.reporting.plots import loss_plot, style
+from rulebound.reporting.plots import data_uri, look_of
 from rulebound.reporting.record import Record
+from rulebound.rules.shared.rule import Rule
 from rulebound.runs.folder import Config
 from rulebound.runs.run import Run
 from rulebound.runs.train_run import train_run
@@ -163,11 +166,13 @@ def test_tokens_are_labelled_with_the_ids_that_the_model_reads(page, untrained):
 
 
 def test_each_head_has_its_own_weights(untrained):
-    view = read_attention(untrained.model, untrained.task)
+    view = attention(untrained.model, untrained.task)
     weights = untrained.model.attention_weights(untrained.task.locate([view.example]))
     assert len(view.heads) == 8
-    for head in view.heads:
-        torch.testing.assert_close(torch.tensor(head.rows), weights[head.layer, 0, head.head])
+    for table, own in zip(view.heads, weights[:, 0].flatten(0, 1), strict=True):
+        shown = torch.tensor([[cell.shade or 0 for cell in row[1:]] for row in table.rows])
+        torch.testing.assert_close(shown, own * (own >= 0.005))
+    assert view.heads[6].title == "Layer 2, head 3"
 
 
 def test_a_run_without_steps_prior_or_feedback(untrained):
@@ -189,8 +194,8 @@ def test_a_small_position_table_and_no_lengths(tmp_path):
 @pytest.mark.parametrize("losses", [[0.0], [0.0, 0.0], [1e308, 1e-320, 0.0], [1.0], [2.0, 0.5] * 20_000])
 def test_extreme_losses_give_a_small_valid_plot(losses):
     with warnings.catch_warnings(action="error", category=RuntimeWarning):
-        svg = svg_of(loss_plot([(style(0), list(enumerate(losses, 1)))]).uri)
-    assert any(style(0).colour in element.get("style", "") for element in ElementTree.fromstring(svg).iter())
+        svg = svg_of(data_uri(Plot("loss", "", [Series("", list(enumerate(losses, 1)))], "", "")))
+    assert any(look_of(0).colour in element.get("style", "") for element in ElementTree.fromstring(svg).iter())
     assert len(svg) < 60_000
 
 
@@ -227,12 +232,35 @@ def test_comparison_shows_every_seed_and_marks_a_group_that_did_not_fit(gated, u
     assert re.findall(r"Attention of (\S+)", page.text("details")) == ["seed-0", "plain"]
 
 
-def test_panels_get_every_seed(gated, tmp_path, monkeypatch):
+def test_panels_get_every_seed(gated, tmp_path):
     runs = [edited(gated, tmp_path / str(seed), seed=seed, scores={"nines-6": seed / 4}) for seed in (1, 2, 3)]
-    monkeypatch.setattr(charts, "accuracy_plot", lambda curves, lengths: curves)
-    panels = {panel.family: panel for panel in charts.compared_accuracy(group_records(list(map(Record, runs))))}
-    [(_, scores)] = panels["nines"].image
-    assert scores[6] == [0.25, 0.5, 0.75]
+    plots = {title: plot for title, plot, _ in charts.compared_accuracy(group_records(list(map(Record, runs))))}
+    [series] = plots["nines"].series
+    assert [score for length, score in series.points if length == 6] == [0.25, 0.5, 0.75]
+
+
+class Bare(Rule):
+    kind = "bare"
+    task = save = load = None
+
+    def words(self, verdict):
+        return [MARKUP]
+
+    def tables(self, verdict):
+        return [Table("Moves", ("state", "move"), [[0, MARKUP]])]
+
+
+@pytest.mark.parametrize("from_file", [False, True])
+def test_a_kind_with_only_words_and_tables_gets_a_report(untrained, from_file):
+    run = Run(ROOT / "tests" / "stored" / "run-2-machine" if from_file else untrained.path)
+    run.rule = Bare()
+    run.rule.task = lambda: run.task
+    page = Page(render_report([run], shown=(shown := [])))
+    assert page.text("rule").startswith(f"The rule {MARKUP} Moves")
+    assert page.rows("rule") == [["state", "move"], ["0", MARKUP]]
+    assert shown[0].block.title == "Moves"
+    assert ("verdict" in page.sections, "certificate" in page.sections) == (from_file, True)
+    assert "its bare rule" in page.text("structure")
 
 
 def test_runs_of_one_recipe_are_told_apart_by_their_settings(untrained, tmp_path):

@@ -1,7 +1,6 @@
 """Running a claim's arms over seeds, and summing them up."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
 from pkgutil import resolve_name
 from typing import Any
 
@@ -54,7 +53,7 @@ def reproduce(name: str, options: Options) -> dict[str, Any]:
         "published": [{"figure": figure, "source": source} for figure, source in claim.published],
         "programs": {program: {"backend": "engine", "splits": splits} for program, splits in programs.items()},
         "arms": {arm: _summary(members) for arm, members in runs.items()},
-        "tables": [asdict(table) for table in tables],
+        "tables": [table.to_dict() for table in tables],
         "report": str(options.folder / files.REPORT),
     }
 

@@ -33,7 +33,7 @@ def flat_records(runs: Sequence[Run], kind: str, keys: Collection[str] = ()) -> 
 
 
 def _scores(record: Record) -> Iterator[Row]:
-    splits = {split.name: split for split in record.run.task.splits(record.settings["evaluation.lengths"])}
+    splits = {split.name: split for split in record.splits}
     for name, scores in record.results["splits"].items():
         family, length = (splits[name].family, splits[name].length) if name in splits else (None, None)
         place = {"split": name, "family": family, "length": length}

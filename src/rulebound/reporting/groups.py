@@ -34,8 +34,8 @@ class Group:
         return self.training_score is not None and not fits(self.first.metric, self.training_score)
 
     @property
-    def certified(self) -> int:
-        return sum(record.certificate["certified"] and not record.stale for record in self.records)
+    def by_seed(self) -> list[Record]:
+        return sorted(self.records, key=lambda record: record.run.seed)
 
     def median_result(self, key: str) -> float:
         return median(record.results[key] for record in self.records)
@@ -43,15 +43,6 @@ class Group:
     def median_score(self, split: str) -> float | None:
         values = [record.scores[split].value for record in self.records if split in record.scores]
         return median(values) if values else None
-
-    def by_length(self, family: str) -> dict[int, list[float]]:
-        """Every seed's score at each length of a family."""
-        values: dict[int, list[float]] = {}
-        for record in self.records:
-            for score in record.families.get(family, []):
-                assert score.length is not None
-                values.setdefault(score.length, []).append(score.value)
-        return values
 
 
 def group_records(records: Sequence[Record]) -> list[Group]:

@@ -2,40 +2,60 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
+from rulebound.blocks import Graph, Heatmap, Plot, Table
 from rulebound.errors import RuleboundError
 from rulebound.files import read_bytes, read_json, write_atomically, write_json
 from rulebound.progress import track
 from rulebound.reporting.figure_files import figure_files
-from rulebound.reporting.page_contents import Cell, Sheet, read_contents
-from rulebound.reporting.plots import Plot
 from rulebound.reporting.table_files import as_csv, as_latex
 
 CONTENTS = "contents.csv"
 LEDGER = ".rulebound-figures.json"
 """For each file that a report has written in the folder, the SHA-256 of what it may hold."""
 
-_LARGEST_FILE = 2**28
+_LARGEST_FILE = 2**28  # no report writes a larger one, so it is the user's and need not be read
 
 
-def paper_files(html: str, plots: Sequence[Plot]) -> dict[str, bytes]:
-    """The files for a page and the plots that were drawn for it, by name."""
+class Shown(NamedTuple):
+    """A table or a figure of a page."""
+
+    block: Table | Plot | Heatmap | Graph
+    arm: tuple[int, str] | None = None  # the number and label of the arm among whose details it stands
+
+
+def paper_files(shown: Sequence[Shown]) -> dict[str, bytes]:
+    """The files by name. Of those that would share one, the second ends in -2, and so on."""
     files: dict[str, bytes] = {}
     listed = []
-    contents = read_contents(html)
-    with track("Writing figures", len(contents)) as advance:
-        for part in contents:
-            if isinstance(part, Sheet):
-                made = {"csv": as_csv(part.columns, part.rows).encode(), "tex": as_latex(part).encode()}
+    with track("Writing figures", len(shown)) as advance:
+        for block, arm in shown:
+            title = "".join(block.title) if isinstance(block, Table) else ""
+            words, caption = block.name or title, block.caption or title
+            if arm is not None:
+                words, caption = f"arm {arm[0]} {words}", f"{arm[1]}: {caption}"
+            stem = name = "-".join(re.findall("[a-z0-9]+", words.lower())) or "untitled"
+            number = 1
+            while f"{name}.{'csv' if isinstance(block, Table) else 'pdf'}" in files.keys() | {CONTENTS}:
+                number += 1
+                name = f"{stem}-{number}"
+            if isinstance(block, Table):
+                made = {"csv": _encoded(as_csv(block)), "tex": _encoded(as_latex(block, name, caption))}
             else:
-                made = figure_files(part, plots)
-            files |= {f"{part.name}.{suffix}": content for suffix, content in made.items()}
-            listed.append([Cell(part.name), Cell("table" if isinstance(part, Sheet) else "figure"), Cell(part.caption)])
+                made = figure_files(block)
+            files |= {f"{name}.{suffix}": content for suffix, content in made.items()}
+            listed.append([name, "table" if isinstance(block, Table) else "figure", caption])
             advance(1)
-    return files | {CONTENTS: as_csv(("name", "kind", "caption"), listed).encode()}
+    return files | {CONTENTS: _encoded(as_csv(Table("", ("name", "kind", "caption"), listed)))}
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")  # a folder's name may hold bytes that are not text
 
 
 def write_files(folder: Path, files: Mapping[str, bytes], overwrite: bool) -> None:

@@ -1,94 +1,104 @@
-"""Plots, for a page as SVG data URIs.
+"""Plots and heatmaps drawn by matplotlib.
 
-What is drawn here is numbers and fixed words only. Legends, which hold users' text, are kept beside a plot: the page
-writes its own, in the browser's fonts, and `figure_files` draws one for a paper.
+What is drawn here is numbers and fixed words only. Legends hold users' text, so the page writes its own, in the
+browser's fonts, and `figure_files` draws one for a paper.
 """
 
 import base64
 import io
 import math
-import re
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from statistics import fmean, median
-from typing import Any
+from typing import Any, NamedTuple
 
-from matplotlib.artist import Artist
+import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
+from matplotlib.image import imsave
 from matplotlib.ticker import MaxNLocator
+
+from rulebound.blocks import Heatmap, Mark, Plot
 
 # Okabe and Ito's colour-blind safe palette, without the yellow, which is too faint on white.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _MARKERS = ("o", "s", "^", "D", "v")
-_DASHES = ((), (4, 1.5), (1, 1.2), (5, 1.2, 1, 1.2))
+_DASHES = ((), (4, 1.5), (1, 1.2), (5, 1.2, 1, 1.2))  # lengths of ink and gap, in line widths
 _HATCHES = ("", "////", "....")
 _INK = "#49525c"
 _TEXT: dict[str, Any] = {"color": _INK, "fontsize": 9, "usetex": False, "parse_math": False}
-_MAX_POINTS = 500
-_LEAST_LOSS = 1e-12
+_MAX_POINTS = 500  # about one for each pixel of a plot's width
+_LEAST_LOSS = 1e-12  # smaller losses are rounding, and would squeeze the rest of the curve
+_MAX_NAMED_BARS = 10  # more names would overlap
+
+HEAT: dict[str, Any] = {"vmin": 0, "vmax": 1, "cmap": "Blues"}
+# Matplotlib otherwise salts the ids in an SVG at random, and the same run would not give the same bytes.
+FIXED_IDS: dict[Any, Any] = {"svg.hashsalt": "rulebound"}
 
 
-@dataclass(frozen=True)
-class Style:
+class Look(NamedTuple):
     colour: str
     marker: str
     dashes: tuple[float, ...]
-    label: str
+    hatch: str
 
     @property
     def line(self) -> dict[str, Any]:
         return {"color": self.colour, "linestyle": (0, self.dashes) if self.dashes else "-"}
 
-
-def style(index: int, label: str = "") -> Style:
-    """The look of the n-th curve. Its parts cycle at different rates, so 20 curves are distinct even without colour."""
-    return Style(_COLOURS[index % len(_COLOURS)], _MARKERS[index % len(_MARKERS)], _DASHES[index % len(_DASHES)], label)
-
-
-@dataclass(frozen=True)
-class Plot:
-    """`note` says what the lines stand for, where the legend alone would not."""
-
-    axes: Axes
-    legend: Sequence[tuple[Artist, str]] = ()
-    note: str = ""
-
     @property
-    def figure(self) -> Figure:
-        assert isinstance(self.axes.figure, Figure)
-        return self.axes.figure
-
-    @property
-    def uri(self) -> str:
-        return _data_uri(self.figure)
+    def bar(self) -> dict[str, Any]:
+        return {"facecolor": self.colour, "hatch": self.hatch, "edgecolor": "white", "linewidth": 0}
 
 
-def accuracy_plot(
-    curves: Sequence[tuple[Style, Mapping[int, Sequence[float]]]], training_lengths: Collection[int]
-) -> Plot:
-    """Each curve maps a length to its seeds' scores: points, a band over their range, and a line of medians."""
-    axes = _axes("length (log scale)", "accuracy")
-    lengths = sorted({*training_lengths, *(length for _, scores in curves for length in scores)})
+def look_of(index: int) -> Look:
+    """The parts of a look cycle at different rates, so 20 curves are distinct even without colour."""
+    return Look._make(choices[index % len(choices)] for choices in (_COLOURS, _MARKERS, _DASHES, _HATCHES))
+
+
+def mark_line(mark: Mark) -> dict[str, Any]:
+    if mark.dotted:
+        return {"color": _COLOURS[1], "linestyle": ":", "linewidth": 1.4}
+    return {"color": _INK, "linestyle": "--", "linewidth": 1}
+
+
+def draw_plot(plot: Plot) -> Figure:
+    figure = Figure(figsize=(5, 2.9), facecolor="white")
+    axes = figure.add_axes((0.135, 0.16, 0.845, 0.81), facecolor="white")
+    axes.set_xlabel({"lengths": "length (log scale)", "bars": ""}.get(plot.kind, "step"), **_TEXT)
+    axes.set_ylabel(plot.axis, **_TEXT)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color("#b8c0c8")
+    axes.tick_params(color="#b8c0c8", labelcolor=_INK, labelsize=9)
+    axes.grid(axis="y", color="#e4e8ec", linewidth=0.8)
+    axes.set_axisbelow(True)
+    for mark in plot.marks:
+        for place in mark.places:
+            axes.axvline(math.log10(place) if plot.kind == "lengths" else place, **mark_line(mark))
+    {"lengths": _lengths, "loss": _loss, "steps": _steps, "bars": _bars}[plot.kind](axes, plot)
+    return figure
+
+
+def _lengths(axes: Axes, plot: Plot) -> None:
+    """The seeds' points, a band over their range, and a line of medians. What lies before every mark is shaded."""
+    marked = [place for mark in plot.marks for place in mark.places]
+    lengths = sorted({*marked, *(length for series in plot.series for length, _ in series.points)})
     low, high = math.log10(lengths[0]), math.log10(lengths[-1])
     span = max(high - low, 0.5)
     left = low - 0.09 * span
-    axes.set_xlim(left, high + 0.09 * span)
-    axes.set_ylim(-0.05, 1.06)
-    rules = [axes.axvline(math.log10(length), color=_INK, linestyle="--", linewidth=1) for length in training_lengths]
-    if training_lengths:
-        axes.axvspan(left, math.log10(min(training_lengths)), color="#f0f2f5", linewidth=0, zorder=0)
+    axes.set(xlim=(left, high + 0.09 * span), ylim=(-0.05, 1.06))
+    if marked:
+        axes.axvspan(left, math.log10(min(marked)), color="#f0f2f5", linewidth=0, zorder=0)
 
-    for index, (look, scores) in enumerate(curves):
+    for index, series in enumerate(plot.series):
         # Curves often coincide at 0% or 100%, so each is moved a little sideways.
-        shift = (index - (len(curves) - 1) / 2) * span * min(0.012, 0.048 / len(curves))
-        places = [math.log10(length) + shift for length in scores]
-        axes.plot(places, [median(seeds) for seeds in scores.values()], linewidth=1.5, **look.line)
-        lowest, highest = ([end(seeds) for seeds in scores.values()] for end in (min, max))
+        shift = (index - (len(plot.series) - 1) / 2) * span * min(0.012, 0.048 / len(plot.series))
+        points, look = sorted((math.log10(length) + shift, y) for length, y in series.points), look_of(series.look)
+        scores = {place: [y for x, y in points if x == place] for place, _ in points}
+        lowest, highest = [min(own) for own in scores.values()], [max(own) for own in scores.values()]
+        axes.plot(list(scores), [median(own) for own in scores.values()], linewidth=1.5, **look.line)
         if lowest != highest:
-            axes.fill_between(places, lowest, highest, color=look.colour, alpha=0.14, linewidth=0)
-        points = [(place, seed) for place, seeds in zip(places, scores.values(), strict=True) for seed in seeds]
+            axes.fill_between(list(scores), lowest, highest, color=look.colour, alpha=0.14, linewidth=0)
         axes.plot(*zip(*points, strict=True), look.marker, color=look.colour, markersize=4.5, alpha=0.75, zorder=3)
 
     ticks = [lengths[0]]
@@ -97,81 +107,46 @@ def accuracy_plot(
             ticks.append(length)
     axes.set_xticks([math.log10(length) for length in ticks], [f"{length:,}" for length in ticks], **_TEXT)
     axes.set_yticks([0, 0.25, 0.5, 0.75, 1], ["0%", "25%", "50%", "75%", "100%"], **_TEXT)
-    legend = _entries([look for look, _ in curves], marked=True)
-    legend += [(rule, f"training length: {', '.join(map(str, training_lengths))}") for rule in rules[:1]]
-    has_seeds = any(len(seeds) > 1 for _, scores in curves for seeds in scores.values())
-    return Plot(axes, legend, "Points: seeds. Line: their median. Band: their range." * has_seeds)
 
 
-def loss_plot(
-    curves: Sequence[tuple[Style, Sequence[tuple[int, float]]]],
-    hardening_step: int | None = None,
-    feedback_steps: Sequence[int] = (),
-) -> Plot:
-    """Loss by step, for curves that are not empty. A loss of zero, or nearly zero, lies on the lower edge."""
-    axes = _axes("step", "loss (log scale)")
+def _loss(axes: Axes, plot: Plot) -> None:
+    """A loss of zero, or nearly zero, lies on the lower edge."""
     # Exponents on a linear axis cannot overflow, as the limits of a log axis do around huge losses.
-    exponents = [math.log10(max(loss, _LEAST_LOSS)) for _, losses in curves for _, loss in losses if loss > 0]
+    exponents = [math.log10(max(loss, _LEAST_LOSS)) for series in plot.series for _, loss in series.points if loss > 0]
     low = math.floor(min(exponents, default=-1))
     high = max(math.ceil(max(exponents, default=0)), low + 1)
-    for look, losses in curves:
-        steps, values = _thinned([(step, math.log10(loss) if loss > 0 else low) for step, loss in losses])
-        axes.plot(
-            steps,
-            [max(value, low) for value in values],
-            color=look.colour,
-            linewidth=1.2 if len(curves) == 1 else 0.8,
-            alpha=1 if len(curves) == 1 else 0.7,
-            marker=look.marker if len(steps) == 1 else "",
-        )
-    legend = [(Line2D([], [], color=look.colour), look.label) for look, _ in curves[:1] if look.label]
-    if hardening_step is not None:
-        legend.append((axes.axvline(hardening_step, color=_INK, linestyle="--", linewidth=1), "gates hardened"))
-    rules = [axes.axvline(step, color=_COLOURS[1], linestyle=":", linewidth=1.4) for step in feedback_steps]
-    legend += [(rule, "a feedback round begins") for rule in rules[:1]]
+    weight: dict[str, Any] = {"linewidth": 1.2} if len(plot.series) == 1 else {"linewidth": 0.8, "alpha": 0.7}
+    for series in plot.series:
+        steps, values = _thinned([(step, math.log10(loss) if loss > 0 else low) for step, loss in series.points])
+        look = look_of(series.look)
+        marker = look.marker if len(steps) == 1 else ""
+        axes.plot(steps, [max(value, low) for value in values], color=look.colour, marker=marker, **weight)
 
-    last = max(1, hardening_step or 0, *feedback_steps, *(losses[-1][0] for _, losses in curves))
+    last = max(1, *(max(mark.places) for mark in plot.marks), *(series.points[-1][0] for series in plot.series))
     ticks = [int(tick) for tick in MaxNLocator(5, integer=True).tick_values(0, last) if 0 <= tick <= last]
     axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks], **_TEXT)
     powers = range(low, high + 1, math.ceil((high - low) / 6))
     axes.set_yticks(powers, [f"{10.0**power:g}" if abs(power) < 3 else f"1e{power}" for power in powers], **_TEXT)
-    axes.set_xlim(-0.02 * last, 1.04 * last)
-    axes.set_ylim(low - 0.02 * (high - low), high + 0.02 * (high - low))
-    return Plot(axes, legend, "One line for each seed." * (len(curves) > 1))
+    axes.set(xlim=(-0.02 * last, 1.04 * last), ylim=(low - 0.02 * (high - low), high + 0.02 * (high - low)))
 
 
-def line_plot(curves: Sequence[tuple[Style, Sequence[tuple[int, float]]]], up: str) -> Plot:
-    """A measure by step, for curves that are not empty. The axis always shows 0 to 1."""
-    axes = _axes("step", up)
-    for look, points in curves:
-        axes.plot(*_thinned(points), linewidth=1.1, marker=look.marker * (len(points) == 1), **look.line)
-    values = [0, 1, *(value for _, points in curves for _, value in points)]
+def _steps(axes: Axes, plot: Plot) -> None:
+    """The axis always shows 0 to 1."""
+    for _, points, index in plot.series:
+        look = look_of(index)
+        axes.plot(*_thinned(points), linewidth=1.1, marker=look.marker if len(points) == 1 else "", **look.line)
+    values = [0, 1, *(value for series in plot.series for _, value in series.points)]
     axes.set_ylim(min(values) - 0.03, 1.03 * max(values))
-    axes.tick_params(labelcolor=_INK, labelsize=9)
-    return Plot(axes, _entries([look for look, _ in curves], marked=False))
 
 
-def bar_plot(series: Sequence[tuple[Style, Sequence[float]]], names: Sequence[str], up: str) -> Plot:
-    """Bars side by side in groups, which are named if few, and else numbered from 1."""
-    axes = _axes("", up)
-    width, legend = 0.8 / len(series), []
-    for index, (look, values) in enumerate(series):
-        places = [number - 0.4 + (index + 0.5) * width for number in range(1, len(values) + 1)]
-        hatch = _HATCHES[index % len(_HATCHES)]
-        bars = axes.bar(places, values, width, color=look.colour, hatch=hatch, edgecolor="white", linewidth=0)
-        legend += [(bar, look.label) for bar in bars[:1]]
+def _bars(axes: Axes, plot: Plot) -> None:
+    width = 0.8 / len(plot.series)
+    for index, (_, points, look) in enumerate(plot.series):
+        places = [number - 0.4 + (index + 0.5) * width for number, _ in points]
+        axes.bar(places, [value for _, value in points], width, **look_of(look).bar)
     axes.xaxis.set_major_locator(MaxNLocator(12, integer=True))
-    if len(names) <= 10:
-        axes.set_xticks(range(1, len(names) + 1), names, **_TEXT)
-    axes.tick_params(labelcolor=_INK, labelsize=9)
-    return Plot(axes, legend)
-
-
-def _entries(looks: Sequence[Style], marked: bool) -> list[tuple[Artist, str]]:
-    return [
-        (Line2D([], [], marker=look.marker * marked, markersize=4.5, **look.line), look.label)
-        for look in dict.fromkeys(looks)
-    ]
+    if 0 < len(plot.ticks) <= _MAX_NAMED_BARS:
+        axes.set_xticks(range(1, len(plot.ticks) + 1), plot.ticks, **_TEXT)
 
 
 def _thinned(points: Sequence[tuple[int, float]]) -> tuple[list[float], list[float]]:
@@ -182,27 +157,12 @@ def _thinned(points: Sequence[tuple[int, float]]) -> tuple[list[float], list[flo
     return steps, [fmean(value for _, value in chunk) for chunk in chunks]
 
 
-def _axes(across: str, up: str) -> Axes:
-    axes = Figure(figsize=(5, 2.9), facecolor="white").add_axes((0.135, 0.16, 0.845, 0.81), facecolor="white")
-    axes.set_xlabel(across, **_TEXT)
-    axes.set_ylabel(up, **_TEXT)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.spines[["left", "bottom"]].set_color("#b8c0c8")
-    axes.tick_params(color="#b8c0c8")
-    axes.grid(axis="y", color="#e4e8ec", linewidth=0.8)
-    axes.set_axisbelow(True)
-    return axes
-
-
-def _data_uri(figure: Figure) -> str:
-    buffer = io.StringIO()
-    figure.savefig(buffer, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+def data_uri(block: Plot | Heatmap) -> str:
+    buffer = io.BytesIO()
+    if isinstance(block, Heatmap):
+        imsave(buffer, np.array(block.values), format="png", **HEAT)
+        return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+    with matplotlib.rc_context(FIXED_IDS):
+        draw_plot(block).savefig(buffer, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     svg = buffer.getvalue()
-    # Matplotlib salts its ids at random. Numbering them makes the same run give the same page.
-    numbers: dict[str, int] = {}
-    svg = re.sub(
-        r'(?<=[#"])[hmp][0-9a-f]{10}\b',
-        lambda match: f"id{numbers.setdefault(match[0], len(numbers))}",
-        svg[svg.index("<svg") :],
-    )
-    return "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
+    return "data:image/svg+xml;base64," + base64.b64encode(svg[svg.index(b"<svg") :]).decode()

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from rulebound.blocks import Block
 from rulebound.rules.shared.file_task import FileTask
+from rulebound.rules.shared.verdict import HELD_OUT_SPLIT
 from rulebound.runs.run import Run
 from rulebound.tasks.task import TRAINING_SPLIT, Task
 
@@ -35,26 +37,28 @@ class Record:
         self.results = run.results
         self.certificate: dict[str, Any] = self.results["certificate"]
         self.feedback: dict[str, Any] | None = self.results["feedback"]
-        self.withholds = run.rule is None or run.rule.withholds
+        self.feedback_rounds: list[dict[str, Any]] = self.feedback["rounds"] if self.feedback else []
+        self.scores_held_out_rows = run.verdict is not None and HELD_OUT_SPLIT in run.verdict.splits
         self.stale = run.is_changed
         self.training_length: int | None = self.settings.get("data.max_length")
+        self.splits = run.task.splits(self.settings["evaluation.lengths"])
         self.scores = self._scores()
+        self.training_score = self.scores.get(TRAINING_SPLIT)
+        self.test_scores = [score for score in self.scores.values() if score.split != TRAINING_SPLIT]
+        self.metric = next((score.metric for score in self.scores.values()), "")
+        # The names of the splits that have two sizes.
+        self.sizes = {split.sizes: split.name for split in self.splits if split.sizes and split.name in self.scores}
 
     @cached_property
     def shown_task(self) -> Task:
-        """The task whose examples are drawn. Of a rule's made-up rows, it keeps any whose answers are not in doubt."""
-        task = self.run.task
-        if not (isinstance(task, FileTask) and self.withholds):
-            return task
-        inputs = [row.input for row in task.excerpt() if task.can_read(row.input)]
-        sure = {text for text, (_, doubt) in zip(inputs, self.run.answers(inputs), strict=True) if doubt is None}
-        return task.keeping_rows(lambda row: row.input in sure) if sure else task
+        """The task whose examples are drawn."""
+        return self.run.task if self.run.rule is None else self.run.rule.shown_task(self.run.task, self.run.answers)
 
-    @property
-    def metric(self) -> str:
-        return next((score.metric for score in self.scores.values()), "")
+    def describe_rule(self) -> list[Block]:
+        task, rule = self.shown_task, self.run.rule
+        return [] if rule is None else rule.describe(self.run.verdict, task.rows if isinstance(task, FileTask) else ())
 
-    @property
+    @cached_property
     def has_mask(self) -> bool:
         return self.run.mask is not None
 
@@ -66,14 +70,6 @@ class Record:
     @property
     def has_symbol_rows(self) -> bool:
         return bool(self.run.task.symbol_rows(self.run.model)[0])
-
-    @property
-    def training_score(self) -> Score | None:
-        return self.scores.get(TRAINING_SPLIT)
-
-    @property
-    def test_scores(self) -> list[Score]:
-        return [score for score in self.scores.values() if score.split != TRAINING_SPLIT]
 
     @property
     def families(self) -> dict[str, list[Score]]:
@@ -90,16 +86,6 @@ class Record:
             score for score in self.scores.values() if score.family is None and score.split not in self.sizes.values()
         ]
 
-    @cached_property
-    def sizes(self) -> dict[tuple[int, int], str]:
-        """The names of the splits that have two sizes."""
-        splits = self.run.task.splits(self.settings["evaluation.lengths"])
-        return {split.sizes: split.name for split in splits if split.sizes and split.name in self.scores}
-
-    @property
-    def losses(self) -> list[tuple[int, float]]:
-        return [(entry["step"], entry["loss"]) for entry in self.run.metrics if math.isfinite(entry["loss"])]
-
     def logged(self, key: str) -> list[tuple[int, float]]:
         entries = ((entry["step"], entry.get(key)) for entry in self.run.metrics)
         return [(step, value) for step, value in entries if isinstance(value, float) and math.isfinite(value)]
@@ -115,13 +101,8 @@ class Record:
         due = math.ceil(self.settings["prior.harden_at"] * self.settings["training.steps"])
         return min(due, self.results["steps"]) if self.results["stopped"] else due
 
-    @property
-    def feedback_steps(self) -> list[int]:
-        return [past["step"] for past in self.feedback["rounds"]] if self.feedback else []
-
     def _scores(self) -> dict[str, Score]:
-        splits = self.run.task.splits(self.settings["evaluation.lengths"])
-        places = {split.name: (split.family, split.length) for split in splits if split.family and split.length}
+        places = {split.name: (split.family, split.length) for split in self.splits if split.family and split.length}
         before = self.feedback["splits_before"] if self.feedback else {}
         scores = {}
         for name, stored in self.results["splits"].items():

@@ -3,15 +3,15 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from unicodedata import normalize
 
+from rulebound.blocks import Cell, Table, cell_of
 from rulebound.errors import printable
 from rulebound.files import as_cell
-from rulebound.reporting.page_contents import Cell, Sheet
 
-_ROWS_PER_FLOAT = 40
-_LONG_CELL = 60
+_ROWS_PER_FLOAT = 40  # a float cannot break, and this many rows fit a page
+_LONG_CELL = 60  # letters; a longer text is wrapped, or the whole table would shrink to fit it
 _COMMANDS = {
     **{letter: f"\\{letter}" for letter in "{}$&#_%"},
     **{letter: f"{{{letter}}}" for letter in "[]*"},  # after a row's end, these would be its arguments
@@ -37,37 +37,60 @@ _DEFINITIONS = (
 )
 
 
-def as_csv(columns: Sequence[str], rows: Iterable[Sequence[Cell]]) -> str:
+def _grid(table: Table) -> tuple[list[str], list[list[Cell]]]:
+    """Headings, and rows that are all as long. Each kind of note on a column's cells becomes a column after it."""
+    headings = dict(enumerate(_heading(cell_of(column)) for column in table.columns))
+    rows = [
+        {
+            (place, note): one
+            for place, cell in enumerate(map(cell_of, row))
+            for note, one in [("", cell), *cell.notes.items()]
+        }
+        for row in table.rows
+    ]
+    used = dict.fromkeys([*((place, "") for place in headings), *(key for row in rows for key in row)])
+    keys = sorted(used, key=lambda key: (key[0], bool(key[1])))
+    columns = [": ".join(filter(None, (headings.get(place), note))) for place, note in keys]
+    return columns, [[row.get(key, Cell()) for key in keys] for row in rows]
+
+
+def _heading(cell: Cell) -> str:
+    notes = ", ".join(note.text for note in cell.notes.values())
+    return f"{cell.text} ({notes})" if cell.text and notes else cell.text or notes
+
+
+def as_csv(table: Table) -> str:
     """Numbers are exact and bare. Text is quoted, after an apostrophe if a spreadsheet could take it for a formula."""
-    table = io.StringIO()
-    writer = csv.writer(table, quoting=csv.QUOTE_NONNUMERIC)
+    columns, rows = _grid(table)
+    writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(map(_inert, columns))
     writer.writerows([_inert(cell.text) if cell.number is None else cell.number for cell in row] for row in rows)
-    return table.getvalue()
+    return text.getvalue()
 
 
 def _inert(text: str) -> object:
     return as_cell(text.replace("\0", "\\x00"))
 
 
-def as_latex(sheet: Sheet) -> str:
+def as_latex(table: Table, name: str, caption: str) -> str:
     """Floats that need no package. They take the rules of booktabs, and with graphicx shrink to fit the line."""
-    numeric = {place for row in sheet.rows for place, cell in enumerate(row) if cell.number is not None}
-    kinds = "".join("r" if place in numeric else "l" for place in range(len(sheet.columns)))
+    columns, rows = _grid(table)
+    numeric = {place for row in rows for place, cell in enumerate(row) if cell.number is not None}
+    kinds = "".join("r" if place in numeric else "l" for place in range(len(columns)))
     lines = []
-    for start in range(0, len(sheet.rows) or 1, _ROWS_PER_FLOAT):
-        caption = escape_latex(sheet.caption + " (continued)" * bool(start))
+    for start in range(0, len(rows) or 1, _ROWS_PER_FLOAT):
+        words = escape_latex(f"{caption} (continued)" if start else caption)
         lines += [
             r"\begin{table}[htbp]",
             *_DEFINITIONS,
             r"\centering\small",
-            rf"\caption{{{caption}}}" + ("" if start else rf"\label{{tab:{sheet.name}}}"),
+            rf"\caption{{{words}}}" + ("" if start else rf"\label{{tab:{name}}}"),
             r"\smallskip\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{kinds}}}",
             r"\toprule",
-            _line(sheet.columns),
+            _line(columns),
             r"\midrule",
-            *(_line(cell.text for cell in row) for row in sheet.rows[start : start + _ROWS_PER_FLOAT]),
+            *(_line(cell.text for cell in row) for row in rows[start : start + _ROWS_PER_FLOAT]),
             r"\bottomrule",
             r"\end{tabular}}",
             r"\end{table}",

@@ -1,6 +1,5 @@
 """A run's rule in words, as tables and as data."""
 
-from dataclasses import asdict
 from typing import Any
 
 from rulebound.errors import RuleboundError
@@ -25,6 +24,6 @@ def explain_run(run: Run) -> dict[str, Any]:
         "certificate": results["certificate"]["status"],
         "changed": run.is_changed,
         "words": rule.words(run.verdict),
-        "tables": list(map(asdict, rule.tables(run.verdict))),
+        "tables": [table.to_dict() for table in rule.tables(run.verdict)],
         **rule.to_dict(),
     }

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn
 
+from rulebound.blocks import Block
 from rulebound.certificate.columns import ColumnProof
 from rulebound.certificate.proof import Proof, UncheckedError
 from rulebound.certificate.record import Certificate
@@ -12,7 +13,9 @@ from rulebound.errors import RuleboundError
 from rulebound.nn.transformer import Transformer
 from rulebound.rules.approximate.rule import ApproximateRule
 from rulebound.rules.shared.rule import Paragraph, Rule, Stored
+from rulebound.rules.shared.verdict import Verdict
 from rulebound.rules.transducer.rule import TransducerRule
+from rulebound.rules.window.description import GIVES_AWAY, describe_window
 from rulebound.rules.window.export import window_values
 from rulebound.rules.window.proof import table_fingerprint
 from rulebound.rules.window.rule import WindowRule
@@ -73,6 +76,12 @@ class _UnrecordedWindow(Rule):
                 f"check the weights against. Train it again, or give the rule with --rule."
             )
         yield ColumnProof(self.file_task.following(reference))
+
+    def describe(self, verdict: Verdict | None, examples: Sequence[Example]) -> list[Block]:
+        return describe_window(self.file_task, self.words(verdict), self.tables(verdict), examples)
+
+    def gives_away(self) -> str:
+        return GIVES_AWAY
 
     def to_dict(self) -> dict[str, Any]:
         return {"taps": None, "contexts": None, "passes": []}

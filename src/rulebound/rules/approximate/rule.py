@@ -5,12 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from rulebound.blocks import Table
+from rulebound.blocks import Block, Table
 from rulebound.certificate.proof import Proof, UnsupportedError
 from rulebound.errors import RuleboundError
 from rulebound.nn.transformer import Transformer
 from rulebound.rules.approximate.confidence import Calibration
-from rulebound.rules.approximate.description import approximate_tables
+from rulebound.rules.approximate.description import (
+    approximate_tables,
+    describe_approximation,
+    describe_held_out,
+    given_away,
+)
 from rulebound.rules.approximate.task import APPROXIMATE, MAX_BEAM, ApproximateTask
 from rulebound.rules.shared.rule import Prediction, Ranking, Rule, Stored
 from rulebound.rules.shared.verdict import Verdict
@@ -50,9 +55,17 @@ class ApproximateRule(Rule):
         raise UnsupportedError("it is approximate, so there is no rule that its weights could be proved to follow")
 
     def tables(self, verdict: Verdict | None) -> list[Table]:
-        if verdict is None or verdict.approximation is None:
-            return []
-        return approximate_tables(verdict.approximation.model_dump(mode="json"))
+        return approximate_tables(verdict.approximation) if verdict and verdict.approximation else []
+
+    def describe(self, verdict: Verdict | None, examples: Sequence[Example]) -> list[Block]:
+        found = verdict and verdict.approximation
+        return describe_approximation(found, self.words(verdict)) if found else []
+
+    def describe_verdict(self, verdict: Verdict) -> list[Block]:
+        return describe_held_out(verdict.approximation) if verdict.approximation else []
+
+    def gives_away(self) -> str:
+        return given_away(self.file_task)
 
     def to_dict(self) -> dict[str, Any]:
         return {"passes": []}

@@ -1,7 +1,7 @@
 """The interface of a kind of rule. Code outside `rules` knows rules by nothing else."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,11 +11,13 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self, runtime_checkable
 from torch import Tensor
 
 from rulebound.analysis.evaluation import warn_of_conflicts
-from rulebound.blocks import Block, Table
+from rulebound.blocks import Block, Table, Text
 from rulebound.certificate.columns import ColumnProof
 from rulebound.certificate.proof import Proof, UnsupportedError
 from rulebound.errors import RuleboundError
 from rulebound.nn.transformer import Transformer
+from rulebound.rules.shared.description import describe_disputes
+from rulebound.rules.shared.file_task import FileTask
 from rulebound.rules.shared.rows import MIN_ROWS, distinct_rows
 from rulebound.rules.shared.verdict import Verdict
 from rulebound.structure.example import Example
@@ -193,7 +195,23 @@ class Rule(ABC):
 
     def describe(self, verdict: Verdict | None, examples: Sequence[Example]) -> list[Block]:
         """The rule as a report shows it, drawn on one of the `examples`, whose answers are not in doubt."""
-        return [*self.tables(verdict)]
+        return [*map(Text, self.words(verdict)), *self.tables(verdict)]
+
+    def describe_verdict(self, verdict: Verdict) -> list[Block]:
+        """What a report shows under the verdict and its reason."""
+        return describe_disputes(verdict)
+
+    def gives_away(self) -> str:
+        """What the model is told, and so did not learn."""
+        return f"The model is given the structure of its {self.kind} rule."
+
+    def shown_task(self, task: Task, answers: Callable[[list[str]], list[Prediction]]) -> Task:
+        """The task whose examples a report draws. Of made-up rows, it keeps any whose answers are not withheld."""
+        if not (isinstance(task, FileTask) and self.withholds):
+            return task
+        inputs = [row.input for row in task.excerpt() if task.can_read(row.input)]
+        sure = {text for text, (_, doubt) in zip(inputs, answers(inputs), strict=True) if doubt is None}
+        return task.keeping_rows(lambda row: row.input in sure) if sure else task
 
     def check_exportable(self) -> None:  # noqa: B027
         """Refuse to export a model that cannot answer by itself."""

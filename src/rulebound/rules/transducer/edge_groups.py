@@ -18,9 +18,9 @@ _MEANINGS: dict[Support, str] = {
     "unsure": "rows take it, but too few to settle where it leads",
     "guessed": "no row takes it",
 }
-_LONGEST_LIST = 30
-_GRID_COLUMNS = 16
-_READS_WIDTH = 60
+_LONGEST_LIST = 30  # lines; about what a screen holds
+_GRID_COLUMNS = 16  # a grid with more kinds of symbol is wider than a screen
+_READS_WIDTH = 60  # letters for the symbols that a line reads; the rest are counted
 
 
 class EdgeGroup(NamedTuple):
@@ -51,7 +51,8 @@ class EdgeGroup(NamedTuple):
         if self.edges[0].reads is OTHER:
             return "any symbol" if alone else "any other"
         columns = list_columns(edge.reads for edge in self.edges if edge.reads)
-        return (shortened(columns, limit) if columns else "the end") + f" with {self.top}" * bool(self.top)
+        symbols = shortened(columns, limit) if columns else "the end"
+        return f"{symbols} with {self.top}" if self.top else symbols
 
 
 def support_of(edge: Edge) -> Support:
@@ -173,4 +174,4 @@ def _writes(edge: Edge, spaced: bool) -> str:
 
 
 def count_span(counts: Sequence[int]) -> str:
-    return f"{min(counts):,}" + f" to {max(counts):,}" * (min(counts) < max(counts))
+    return f"{min(counts):,} to {max(counts):,}" if min(counts) < max(counts) else f"{counts[0]:,}"

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-from rulebound.blocks import Table
+from rulebound.blocks import Block, Table
 from rulebound.certificate.proof import Proof
 from rulebound.errors import RuleboundError
 from rulebound.nn.transformer import Transformer
@@ -19,12 +19,13 @@ from rulebound.rules.shared.rule import Paragraph, Prediction, Rule, Stored
 from rulebound.rules.shared.scope import gather_scope
 from rulebound.rules.shared.verdict import Verdict, doubt_of_verdict
 from rulebound.rules.transducer import stack_layout as _stack_layout  # noqa: F401 (it registers its layout)
-from rulebound.rules.transducer.description import pass_as_dict, pass_tables
+from rulebound.rules.transducer.description import GIVES_AWAY, describe_transducer, pass_as_dict, pass_tables
 from rulebound.rules.transducer.proof import TraceProof
 from rulebound.rules.transducer.task import TRANSDUCER_TASK, TransducerTask
 from rulebound.rules.transducer.transducer import Tape, Transducer
 from rulebound.rules.transducer.wording import describe_rule
 from rulebound.settings import Settings
+from rulebound.structure.example import Example
 from rulebound.structure.format import Symbols
 from rulebound.tasks.machine import Machine
 from rulebound.tasks.task import Task
@@ -110,6 +111,12 @@ class TransducerRule(Rule):
 
     def tables(self, verdict: Verdict | None) -> list[Table]:
         return list(pass_tables(self.transducer).values())
+
+    def describe(self, verdict: Verdict | None, examples: Sequence[Example]) -> list[Block]:
+        return describe_transducer(self.transducer, examples)
+
+    def gives_away(self) -> str:
+        return GIVES_AWAY
 
     def to_dict(self) -> dict[str, Any]:
         passes = [pass_as_dict(one, self.transducer.spaced) for one in self.transducer.passes]

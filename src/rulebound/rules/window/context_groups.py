@@ -8,10 +8,10 @@ from rulebound.rules.transducer.edge_groups import count_span
 from rulebound.rules.transducer.wording import list_columns, shortened, show_symbol
 from rulebound.rules.window.table import WindowTable
 
-_CELL_WIDTH = 30
-_MOST_CONTEXTS = 2000
-_MOSTLY_COPIED = 0.6
-_FEW_SYMBOLS = 3
+_CELL_WIDTH = 30  # letters; several such columns must fit a terminal
+_MOST_CONTEXTS = 2000  # grouping more takes long, and gives more lines than anybody reads
+_MOSTLY_COPIED = 0.6  # if this share of contexts write what one tap reads, lines that say so merge and are fewer
+_FEW_SYMBOLS = 3  # with no more answer symbols than this, a tap agrees with the answer by chance
 
 Box = tuple[frozenset[str | None], ...]
 """The symbols of each tap. It stands for every context that they combine to."""

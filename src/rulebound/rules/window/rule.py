@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 
-from rulebound.blocks import Table
+from rulebound.blocks import Block, Table
 from rulebound.certificate.columns import ColumnProof
 from rulebound.certificate.proof import Proof
 from rulebound.errors import RuleboundError
@@ -24,7 +24,7 @@ from rulebound.rules.shared.scope import gather_scope
 from rulebound.rules.shared.verdict import Verdict, doubt_of_verdict
 from rulebound.rules.transducer.transducer import Pass
 from rulebound.rules.window.contexts import Contexts, wholes_of
-from rulebound.rules.window.description import window_as_dict, window_tables
+from rulebound.rules.window.description import GIVES_AWAY, describe_window, window_as_dict, window_tables
 from rulebound.rules.window.export import window_values, with_evidence
 from rulebound.rules.window.inferred import InferredProof
 from rulebound.rules.window.proof import TableProof
@@ -144,6 +144,12 @@ class WindowRule(Rule):
 
     def tables(self, verdict: Verdict | None) -> list[Table]:
         return window_tables(self.table)
+
+    def describe(self, verdict: Verdict | None, examples: Sequence[Example]) -> list[Block]:
+        return describe_window(self.file_task, self.words(verdict), self.tables(verdict), examples)
+
+    def gives_away(self) -> str:
+        return GIVES_AWAY
 
     def to_dict(self) -> dict[str, Any]:
         return window_as_dict(self.table)
