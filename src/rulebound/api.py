@@ -13,8 +13,9 @@ from rulebound import psl
 from rulebound.analysis.evaluation import Scores, data_file, draw_split
 from rulebound.analysis.listing import find_split, list_examples
 from rulebound.discovery.pipeline import learn
-from rulebound.discovery.sources import NOISE_NEEDS_A_RULE, Examples, Source
+from rulebound.discovery.sources import NOISE_NEEDS_A_RULE, Source
 from rulebound.errors import RuleboundError, quote
+from rulebound.example_files.columns import ColumnNames, Examples, column_names
 from rulebound.example_files.tables import FILE_FLAGS, FileOptions
 from rulebound.experiments import runner as reproductions
 from rulebound.experiments.claim import Options
@@ -24,6 +25,7 @@ from rulebound.launch import leads
 from rulebound.plugins import Plugins, load_plugins
 from rulebound.psl.sources import is_bundled, is_folder
 from rulebound.reporting.flat_records import KINDS, flat_records
+from rulebound.rules.registry import most_columns
 from rulebound.runs import folder as files
 from rulebound.runs.explanation import explain_run
 from rulebound.runs.export import export_run
@@ -57,7 +59,7 @@ def train(
     plugins: Plugins | None = None,
     callbacks: Sequence[Callback] = (),
     layout: PathLike | None = None,
-    input_column: str | None = None,
+    input_column: ColumnNames = None,
     output_column: str | None = None,
     delimiter: str | None = None,
     header: bool | None = None,
@@ -82,12 +84,13 @@ def train(
     load_plugins(plugins)
     callbacks = checked_callbacks(callbacks)
     modes: dict[str, Any] = {"resume": resume, "overwrite": overwrite, "together": True, "callbacks": callbacks}
-    options = FileOptions(input_column, output_column, delimiter, header, sheet)
+    columns = column_names(input_column, most_columns())
+    options = FileOptions(next(iter(columns), None), output_column, delimiter, header, sheet)
     if not isinstance(source, type) and _is_examples(source):
         if allow_noise and recipe not in (None, DEFAULT):
             raise RuleboundError(NOISE_NEEDS_A_RULE)
         plan = None if layout is None else as_path(layout, "layout")
-        examples = Source(source, options, approximate, dev, plan, allow_noise, skip_bad_rows)
+        examples = Source(source, options, approximate, dev, plan, allow_noise, skip_bad_rows, columns)
         kind = f"-{recipe}" if recipe not in (None, DEFAULT) else "-approximate" if approximate else ""
         folder = _folder(out, f"{examples.path.stem}{kind}-{seed or 0}")
         if seed is None and resume and files.is_started(folder):
@@ -172,7 +175,7 @@ def evaluate(
     max_length: int | None = None,
     task: str | type[Task] | None = None,
     plugins: Plugins | None = None,
-    input_column: str | None = None,
+    input_column: ColumnNames = None,
     output_column: str | None = None,
     delimiter: str | None = None,
     header: bool | None = None,
@@ -187,7 +190,8 @@ def evaluate(
     is neither is a pretrained causal model: a folder, or a name on the hub, with any `revision` and `subfolder`.
     """
     load_plugins(plugins)
-    options = FileOptions(input_column, output_column, delimiter, header, sheet)
+    columns = column_names(input_column, most_columns())
+    options = FileOptions(next(iter(columns), None), output_column, delimiter, header, sheet)
     as_path(source, "source")
     pretrained = revision is not None or bool(subfolder) or _is_pretrained(source, task)
     if pretrained and task != "templatic":
@@ -198,7 +202,9 @@ def evaluate(
         run = Run(source, task)
         if backend is not None or max_length is not None:
             raise RuleboundError(f"{source}: this is a trained run; --backend and --max-length are for PSL programs.")
-        return run.evaluate(lengths, data=data, count=count, seed=seed, settings=settings, **options._asdict())
+        reading: dict[str, Any] = options._asdict() | {"input_column": columns}
+        return run.evaluate(lengths, data=data, count=count, seed=seed, settings=settings, **reading)
+    column_names(columns, most=1)
     recipe = bundled_recipe("templatic").with_data(settings or {})
     named = NamedModel(os.fspath(source), revision, subfolder)
     program = named if pretrained else psl.load(source, backend, max_length=max_length)

@@ -17,7 +17,7 @@ from rulebound.reporting import page
 from rulebound.runs import folder as names
 from rulebound.runs import replacement
 from rulebound.runs.folder import Config
-from rulebound.runs.train_run import Making, train_run
+from rulebound.runs.train_run import train_run
 from rulebound.training.loop import Trainer
 from rulebound.training.recipe import bundled_recipe
 
@@ -160,7 +160,9 @@ def test_resuming_goes_on_with_an_overwrite_that_failed(runs, folder, monkeypatc
         if failing != "verdict":
             patch.setattr(*{"step": (Trainer, "step"), "evaluation": (evaluation, "evaluate")}[failing], fail)
         else:
-            patch.setattr(Making, "write", fail)  # a file's model is judged between training and writing
+            patch.setattr(
+                "rulebound.runs.train_run._finish", fail
+            )  # a file's model is judged between training and writing
         train(folder, 16, overwrite=True)
     assert identity(train(folder, 8, resume=True)) == identity(runs[0])
     with pytest.raises(RuleboundError, match="is to replace this one has seed = 16"):

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rulebound.errors import InputError, RuleboundError, RuleboundWarning, quote
-from rulebound.example_files.pairs import Pairs, read_pairs
-from rulebound.example_files.reader import check_consistent, read_examples
+from rulebound.example_files.columns import read_rows
+from rulebound.example_files.pairs import Pairs
+from rulebound.example_files.reader import check_consistent
 from rulebound.example_files.tables import FILE_FLAGS, FileOptions
 from rulebound.nn.transformer import Transformer, evaluating
 from rulebound.progress import track
@@ -35,14 +36,17 @@ class DataFile(NamedTuple):
     path: Path
     options: FileOptions
     pairs: Pairs | None = None
+    input_columns: Sequence[str] = ()
 
 
-def data_file(data: str | os.PathLike[str] | Pairs | None, options: FileOptions) -> DataFile | None:
+def data_file(
+    data: str | os.PathLike[str] | Pairs | None, options: FileOptions, columns: Sequence[str] = ()
+) -> DataFile | None:
     if data is None and options != FileOptions():
         raise RuleboundError(f"{FILE_FLAGS} need --data.")
     if isinstance(data, str | os.PathLike):
-        return DataFile(Path(data), options)
-    return None if data is None else DataFile(Path("data"), options, data)
+        return DataFile(Path(data), options, None, columns)
+    return None if data is None else DataFile(Path("data"), options, data, columns)
 
 
 def draw_split(split: Split, count: int, seed: int) -> list[Example]:
@@ -105,10 +109,8 @@ def evaluate_as_asked(
 
 
 def _read_rows(data: DataFile, task: Task, check_rows: RowCheck) -> dict[str, Example]:
-    if data.pairs is None:
-        examples = read_examples(data.path, **data.options._asdict(), allow_empty=task.allows_empty_outputs)
-    else:
-        examples = read_pairs(data.pairs, data.options, str(data.path))
+    source = data.path if data.pairs is None else data.pairs
+    examples = read_rows(source, data.options, data.input_columns, str(data.path), task.allows_empty_outputs)
     check_rows(examples, data.path)
     return {f"line {line}": example for line, example in examples.items()}
 

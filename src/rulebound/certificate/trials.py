@@ -15,14 +15,14 @@ from rulebound.tasks.abilities import in_columns
 from rulebound.tasks.machine import Machine, lay_out
 from rulebound.tasks.task import Task
 
-_LENGTHS = (1, 2, 3, 4, 6, 9, 17, 40)
-_SHORT = (1, 2, 3)
-_LONGEST = 120
-_RANDOM_SHAPES = 4
-_PROBLEMS_PER_SHAPE = 12
-_REPAIRS = 20
-_MAX_TOKENS = 3000
-_PAIRS_PER_TRIAL = 2**21
+_LENGTHS = (1, 2, 3, 4, 6, 9, 17, 40)  # dense where a window overlaps both ends, and then ever longer
+_SHORT = (1, 2, 3)  # of one field beside long ones
+_LONGEST = 120  # far beyond training, yet cheap for the quadratic plain pass
+_RANDOM_SHAPES = 4  # beside the chosen ones, in case those share a blind spot
+_PROBLEMS_PER_SHAPE = 12  # three in each style of `_symbols`
+_REPAIRS = 20  # draws of a refused column, before the problem is given up
+_MAX_TOKENS = 3000  # the plain pass holds every pair of tokens
+_PAIRS_PER_TRIAL = 2**21  # it bounds memory only
 
 
 def column_trials(task: Task) -> Iterator[Trial]:

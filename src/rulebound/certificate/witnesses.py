@@ -8,7 +8,7 @@ from rulebound.certificate.receptive_field import MARKS, Window
 from rulebound.structure.example import Example
 from rulebound.structure.format import ANSWER_SEGMENT
 
-_SAMPLE_WHEN_TOO_MANY = 20_000
+_SAMPLE_WHEN_TOO_MANY = 20_000  # views; a sample cannot certify, so it need only be likely to refute
 
 
 def find_witnesses(graph: ProblemGraph, window: Window, limit: int) -> tuple[list[Example], bool]:

@@ -61,7 +61,7 @@ def evaluate(
         max_length=max_length,
         task=task,
         plugins=plugins,
-        input_column=one_column(input_column, "--input-column"),
+        input_column=input_column,
         output_column=one_column(output_column, "--output-column"),
         delimiter=delimiter,
         header=header,

@@ -67,7 +67,7 @@ def train(
             resume=resume,
             overwrite=overwrite,
             layout=layout,
-            input_column=one_column(input_column, "--input-column"),
+            input_column=input_column,
             output_column=one_column(output_column, "--output-column"),
             delimiter=delimiter,
             header=header,

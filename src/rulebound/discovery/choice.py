@@ -1,5 +1,7 @@
 """Which rule a file gets. The cheapest search comes first, and the first rule that the rows settle is kept."""
 
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from rulebound.errors import NoRuleError, RuleboundError
@@ -39,18 +41,22 @@ def choose(request: Request, only_windows: bool = False) -> Candidate:
     """
     if request.recipe.task == APPROXIMATE:
         return ApproximateCandidate(request)
-    try:
-        return _window_or_transducer(request, only_windows)
-    except NoRuleError as error:
-        if request.layout:
-            raise
-        rows = len(set(request.examples.values()))
-        for kind in KINDS.values():
-            if rows >= kind.min_rows and (candidate := kind.find(request)):
+    if request.columns > 1:
+        reason = f"No rule over {request.columns} input columns was found. Join them in the file to try other kinds."
+    else:
+        try:
+            return _window_or_transducer(request, only_windows)
+        except NoRuleError as error:
+            if request.layout:
+                raise
+            is_short = len(set(request.examples.values())) < MIN_ROWS
+            reason = str(error) if is_short else f"{error} {TRY_APPROXIMATE}"
+    for kind in KINDS.values():
+        own = replace(request, min_rows=kind.min_rows)
+        with suppress(NoRuleError):  # such as for too few rows
+            if request.columns <= kind.max_columns and own.rows and (candidate := kind.find(own)):
                 return candidate
-        if rows < MIN_ROWS:
-            raise
-        raise NoRuleError(f"{error} {TRY_APPROXIMATE}") from None
+    raise NoRuleError(reason)
 
 
 def _window_or_transducer(request: Request, only_windows: bool) -> Candidate:

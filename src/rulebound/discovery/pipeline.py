@@ -10,7 +10,7 @@ from rulebound.runs.claim import check_usable
 from rulebound.runs.folder import Config
 from rulebound.runs.legacy import knows_only_windows
 from rulebound.runs.run import Run
-from rulebound.runs.train_run import making
+from rulebound.runs.train_run import train_run
 from rulebound.training.callbacks import Callback
 from rulebound.training.devices import find_device, threads
 
@@ -36,8 +36,4 @@ def learn(
         candidate = choose(request, only_windows=resume and knows_only_windows(folder))
         config = Config.new(candidate.recipe(request.recipe), request.seed, candidate.task())
         modes = {"resume": resume, "overwrite": overwrite, "together": together}
-        with making(config, folder, candidate=candidate, device=request.device, **modes) as run:
-            if not run.finished:
-                run.train(callbacks)
-                run.write()
-    return Run(folder)
+        return train_run(config, folder, candidate=candidate, device=request.device, callbacks=callbacks, **modes)

@@ -7,14 +7,10 @@ from typing import Any, NamedTuple
 
 from rulebound.discovery.choice import base_recipe
 from rulebound.errors import RuleboundError
-from rulebound.example_files.pairs import Pairs, read_pairs
-from rulebound.example_files.reader import read_examples
+from rulebound.example_files.columns import Examples, read_rows
 from rulebound.example_files.tables import FileOptions
 from rulebound.rules.shared.rule import Request
-from rulebound.structure.example import Example
 from rulebound.training.recipe import DEFAULT, Recipe
-
-Examples = str | os.PathLike[str] | Pairs
 
 NOISE_NEEDS_A_RULE = (
     "--allow-noise is for an exact rule, so it goes with neither --approximate nor a baseline. Leave it out: those "
@@ -32,6 +28,7 @@ class Source(NamedTuple):
     layout: Path | None = None
     allow_noise: bool = False
     skip_bad_rows: bool = False
+    input_columns: tuple[str, ...] = ()  # if several, their cells are joined into the input
 
     @property
     def path(self) -> Path:
@@ -52,12 +49,9 @@ class Source(NamedTuple):
 
     def request(self, recipe: str, settings: Mapping[str, Any], seed: int, device: str) -> Request:
         chosen = self.recipe(recipe)
-        examples = self._read(self.examples, "pairs")
-        dev = None if self.dev is None else self._read(self.dev, "dev")
+        if self.input_columns[1:] and (self.approximate or recipe != DEFAULT or self.layout):
+            raise RuleboundError("--approximate, --recipe and --layout take one --input-column. Join them in the file.")
+        examples = read_rows(self.examples, self.options, self.input_columns, "pairs")
+        dev = None if self.dev is None else read_rows(self.dev, self.options, self.input_columns, "dev")
         flags = (self.layout, self.allow_noise, self.skip_bad_rows)
-        return Request(self.path, examples, chosen, settings, seed, device, *flags, dev)
-
-    def _read(self, examples: Examples, name: str) -> dict[int, Example]:
-        if isinstance(examples, str | os.PathLike):
-            return read_examples(Path(examples), **self.options._asdict(), allow_empty=True)
-        return read_pairs(examples, self.options, name)
+        return Request(self.path, examples, chosen, settings, seed, device, *flags, dev, len(self.input_columns) or 1)

@@ -22,6 +22,11 @@ def register_kind(kind: Kind) -> Kind:
     return kind
 
 
+def most_columns() -> int:
+    """How many input columns some kind takes."""
+    return max(kind.max_columns for kind in KINDS.values())
+
+
 def kind_named(name: str, place: str) -> type[Rule]:
     if name not in KINDS:
         raise RuleboundError(f"{place}: there is no kind of rule named {quote(name)}.{suggest(name, KINDS)}")

@@ -23,9 +23,9 @@ from rulebound.structure.layouts.fixed import FixedLayout
 from rulebound.training.devices import threads
 
 _INPUTS = ("tokens", "segments", "levels", "features")
-_TOLERANCE = 1e-3
-_MAX_BYTES = 2**31 - 2**24
-_CHECKS = 8
+_TOLERANCE = 1e-3  # the runtimes sum in other orders; a wrong graph differs by far more
+_MAX_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
+_CHECKS = 8  # draws of problems, so that several lengths occur
 
 
 class _Graph(nn.Module):

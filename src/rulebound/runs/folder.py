@@ -9,8 +9,7 @@ from rulebound.certificate.record import Certificate
 from rulebound.errors import RuleboundError
 from rulebound.files import read_versioned
 from rulebound.rules import registry as _registry  # noqa: F401 (it registers the kinds' tasks and layouts)
-from rulebound.rules.shared.rule import LAYOUT as LAYOUT
-from rulebound.rules.shared.rule import QUESTIONS as QUESTIONS
+from rulebound.rules.shared.rule import LAYOUT, QUESTIONS
 from rulebound.rules.shared.verdict import Verdict
 from rulebound.runs.own_classes import as_stored, restored_layout, restored_relations, with_subclasses
 from rulebound.settings import Settings
@@ -40,13 +39,10 @@ EVIDENCE = "evidence.safetensors"
 EXPORT = "model.onnx"
 TENSORBOARD = "tensorboard"
 
-OPTIONAL_FILES = (LAYOUT, EVIDENCE, QUESTIONS)
-"""What only some runs have. Whoever asks for the training gives their content."""
-
 EDITABLE_FILES = (LAYOUT, QUESTIONS)
 """What a run writes for the user to change. Results have their hashes, so that an edit is never thrown away."""
 
-RUN_FILES = (CONFIG, *OPTIONAL_FILES, CHECKPOINT, METRICS, WEIGHTS, RESULTS, REPORT, EXPORT)
+RUN_FILES = (CONFIG, LAYOUT, EVIDENCE, QUESTIONS, CHECKPOINT, METRICS, WEIGHTS, RESULTS, REPORT, EXPORT)
 """Every file that belongs to a run, in the order of writing. Any other file in its folder is the user's."""
 
 

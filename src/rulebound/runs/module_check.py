@@ -10,7 +10,7 @@ from rulebound.rules.shared.file_task import FileTask
 from rulebound.runs.run import Run
 from rulebound.structure.format import Form, Symbols
 
-_LENGTHS = (*[30] * 20, *[200] * 8, 1000, 1000)
+_LENGTHS = (*[30] * 20, *[200] * 8, 1000, 1000)  # symbols added to a row; long inputs are slow, so few
 
 
 def check_module(source: str, run: Run) -> dict[str, int]:

@@ -6,8 +6,8 @@ from typing import Any
 from rulebound.structure.drawing import as_markup
 from rulebound.tasks.task import LOSSES
 
-_MOST_SPLITS = 40
-_BAR = 120
+_MOST_SPLITS = 40  # about a screen
+_BAR = 120  # pixels
 
 
 def summary_html(settings: Mapping[str, Any], seed: int, results: Mapping[str, Any], is_changed: bool) -> str:
@@ -21,7 +21,7 @@ def summary_html(settings: Mapping[str, Any], seed: int, results: Mapping[str, A
         lines.append("The weights or their structure changed since these scores were measured.")
     splits = list(results["splits"].items())
     rows = "".join(_row(split, scores) for split, scores in splits[:_MOST_SPLITS])
-    rest = f"<div>{len(splits) - _MOST_SPLITS:,} more splits are in results.</div>" * (len(splits) > _MOST_SPLITS)
+    rest = f"<div>{len(splits) - _MOST_SPLITS:,} more splits are in results.</div>" if splits[_MOST_SPLITS:] else ""
     return (
         f"<div><strong>{as_markup(settings['task'])}: {as_markup(settings['name'])}</strong>"
         f"{''.join(f'<div>{as_markup(line, 200)}</div>' for line in lines)}"

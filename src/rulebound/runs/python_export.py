@@ -16,8 +16,7 @@ from rulebound.runs.run import Run
 from rulebound.version import __version__
 
 _SIGNATURE = re.compile(rb"# Written by rulebound \S+\. SHA-256 of what follows: ([0-9a-f]{64})\n")
-_MAX_BYTES = 2**28
-
+_MAX_BYTES = 2**28  # a larger file is not read, and so not taken for one of ours
 
 _HOLDS = {
     "rule": "It holds the rule that was inferred from the examples, not the model's weights, and needs only Python.",

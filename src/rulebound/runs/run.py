@@ -15,11 +15,11 @@ import torch
 from rulebound.analysis import evaluation
 from rulebound.analysis.inspection import Inspection, inspect_model
 from rulebound.certificate.checker import certify
-from rulebound.certificate.proof import MAX_CONTEXTS, Proof
+from rulebound.certificate.proof import MAX_CONTEXTS
 from rulebound.certificate.record import Certificate, identify
 from rulebound.certificate.validity import withdraw_if_contradicted, withdraw_if_stale, withdraw_if_unvouched
 from rulebound.errors import DoubtError, InputError, RuleboundError, RuleboundWarning, quote
-from rulebound.example_files.pairs import Pairs
+from rulebound.example_files.columns import ColumnNames, Examples, column_names
 from rulebound.example_files.tables import FileOptions
 from rulebound.files import as_path, parse_json, read_text
 from rulebound.nn.ensemble import joined
@@ -42,6 +42,7 @@ from rulebound.tasks.registry import import_machine, users_code
 from rulebound.tasks.task import Task
 from rulebound.training.build_model import build_model, wanted_pairs
 from rulebound.training.devices import threads
+from rulebound.training.recipe import Recipe
 
 _TEXTS = (files.RESULTS, files.METRICS)
 
@@ -161,8 +162,9 @@ class Run:
 
         It has the stored certificate only while that applies to the model and the task.
         """
+        proofs = proofs_of(self.rule, self.model, self.task)
         with users_code("the machine"):
-            certificate = withdraw_if_stale(self._stored.certificate, self._proofs(), self.model, self.task)
+            certificate = withdraw_if_stale(self._stored.certificate, proofs, self.model, self.task)
         return {"run": str(self.path), **self._stored.model_copy(update={"certificate": certificate}).to_dict()}
 
     @cached_property
@@ -272,11 +274,11 @@ class Run:
         self,
         lengths: Sequence[int] | None = None,
         *,
-        data: str | os.PathLike[str] | Pairs | None = None,
+        data: Examples | None = None,
         count: int | None = None,
         seed: int = 0,
         settings: Mapping[str, Any] | None = None,
-        input_column: str | None = None,
+        input_column: ColumnNames = None,
         output_column: str | None = None,
         delimiter: str | None = None,
         header: bool | None = None,
@@ -288,11 +290,13 @@ class Run:
         A run from a file keeps none of its rows, so without `data` it gives the scores that training measured.
         """
         recipe = self._config.recipe.with_data(settings or {})
-        task = self._config.model_copy(update={"recipe": recipe}).make_task("--set") if settings else self.task
+        task = self._task_of(recipe) if settings else self.task
         for key in FORMAT_SETTINGS if self.rule is None else self.rule.fixed_settings(recipe.data):
             if recipe.data.get(key) != self._config.recipe.data.get(key):
                 raise RuleboundError(f"--set: data.{key} is part of the format that this model was trained on.")
-        given = evaluation.data_file(data, FileOptions(input_column, output_column, delimiter, header, sheet))
+        columns = column_names(input_column, 1 if self.rule is None else self.rule.max_columns)
+        options = FileOptions(next(iter(columns), None), output_column, delimiter, header, sheet)
+        given = evaluation.data_file(data, options, columns)
         if task.from_file and given is None and not lengths:
             return self._measured_scores(bool(settings))
         with threads(recipe.training.threads):
@@ -306,6 +310,13 @@ class Run:
                 seed,
                 evaluation.warn_of_conflicts if self.rule is None else self.rule.check_rows,
             )
+
+    def _task_of(self, recipe: Recipe) -> Task:
+        """The task with other settings. One that a rule was hardened on gets what that rule adds, as when opened."""
+        task = self._config.model_copy(update={"recipe": recipe}).make_task("--set")
+        if self.rule is None or task.from_file:
+            return task
+        return self.rule.load(self.rule.save(), task, self.model).task()
 
     def _measured_scores(self, other_settings: bool) -> evaluation.Scores:
         if other_settings or self.is_changed:
@@ -332,15 +343,14 @@ class Run:
         if max_contexts is not None and max_contexts < 1:
             raise RuleboundError(f"The limit on contexts must be at least 1, not {max_contexts}.")
         with threads(self._config.recipe.training.threads), users_code("the machine"):
-            certificate = certify(self._proofs(reference), self.model, self.task, max_contexts or MAX_CONTEXTS)
-        if rule is None and files.RESULTS in self._texts and self._stored.verdict is not None:
-            return withdraw_if_unvouched(certificate, self._stored.verdict.verdict)
+            proofs = proofs_of(self.rule, self.model, self.task, reference)
+            certificate = certify(proofs, self.model, self.task, max_contexts or MAX_CONTEXTS)
+        if files.RESULTS not in self._texts:
+            return certificate
         # The rows of a file may hold wrong labels. They are no test split, and the verdict speaks of them.
-        measured = files.RESULTS in self._texts and self._stored.verdict is None and not self.is_changed
-        return withdraw_if_contradicted(certificate, self._stored.splits) if measured else certificate
-
-    def _proofs(self, reference: Machine | None = None) -> Iterator[Proof[Any]]:
-        return proofs_of(self.rule, self.model, self.task, reference)
+        if self.verdict is not None:
+            return withdraw_if_unvouched(certificate, self.verdict.verdict) if rule is None else certificate
+        return certificate if self.is_changed else withdraw_if_contradicted(certificate, self._stored.splits)
 
 
 def _text_or_error(path: Path) -> str | RuleboundError:

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -48,45 +49,32 @@ class Making:
         self.folder = folder
         self.place = place
         trainer.checkpoint = place / files.CHECKPOINT
-        self.finished = bool(trainer.ranks.decide(lambda: "finished" * files.is_finished(place)))
+        self.finished = bool(trainer.ranks.decide(lambda: "finished" if files.is_finished(place) else ""))
 
-    def train(self, callbacks: Sequence[Callback] = ()) -> Transformer:
-        """The final model, on the CPU. Training goes on from the checkpoint if there is one."""
+    def complete(self, callbacks: Sequence[Callback] = ()) -> None:
+        """Train, from the checkpoint if there is one, and write the run. A finished one stays as it is."""
+        if self.finished:
+            return
         trainer, place = self.trainer, self.place
         trainer.callbacks = callbacks
         if not files.is_started(place):
             raise RuleboundError(f"{self.folder}: rank {trainer.ranks.rank} cannot see this run. Use a shared folder.")
         tensorboard = place / files.TENSORBOARD if trainer.recipe.training.tensorboard else None
         try:
-            self._certificate = trainer.train(tensorboard)
+            certificate = trainer.train(tensorboard)
         except DivergedError as error:
             if place == self.folder:
                 raise
             if trainer.ranks.leads:
                 remove_atomically(place)  # resuming it could only diverge again
             raise DivergedError(f"{error} The run in {self.folder} is unchanged.") from None
-        return trainer.model.cpu().eval()
-
-    def write(self) -> None:
-        """Finish the run, and its rule if it has one."""
-        self.trainer.ranks.decide(lambda: _finish(self.trainer, self._certificate, self.place, self.candidate))
+        trainer.ranks.decide(lambda: _finish(trainer, certificate, place, self.candidate))
 
 
-def train_run(
-    config: Config,
-    folder: Path,
-    *,
-    device: str = "cpu",
-    resume: bool = False,
-    overwrite: bool = False,
-    together: bool = False,
-    callbacks: Sequence[Callback] = (),
-) -> Run:
-    """Train, evaluate and write a run, but for its report. Resuming a finished run only opens it."""
-    with making(config, folder, device=device, resume=resume, overwrite=overwrite, together=together) as run:
-        if not run.finished:
-            run.train(callbacks)
-            run.write()
+def train_run(config: Config, folder: Path, *, callbacks: Sequence[Callback] = (), **modes: Any) -> Run:
+    """Train, evaluate and write a run, but for its report. The `modes` are the keywords of `making`."""
+    with making(config, folder, **modes) as run:
+        run.complete(callbacks)
     return Run(folder)
 
 
@@ -118,9 +106,8 @@ def making(
     ranks = Ranks.join(found) if together else Ranks()
     with ranks.watching(), ExitStack() as held:
         _check_ranks(ranks, config, folder)
-        trainer = (MemberTrainer if isinstance(task, EnsembleTask) else Trainer)(
-            recipe, task, config.seed, found, None, ranks
-        )
+        trainer_type = MemberTrainer if isinstance(task, EnsembleTask) else Trainer
+        trainer = trainer_type(recipe, task, config.seed, found, None, ranks)
         held.enter_context(threads(recipe.training.threads))
         check_model(trainer.model, task)
         check_members(task, recipe)
@@ -199,7 +186,7 @@ def _finish(trainer: Trainer, certificate: Certificate | None, folder: Path, can
     write_atomically(folder / files.WEIGHTS, with_checksum(safetensors.torch.save(model.state_dict())))
 
     def scores(model: Transformer) -> evaluation.Scores:
-        # Where decoding remembers contexts, it runs the model so little that a card would only add delay.
+        # Where decoding remembers contexts, it runs the model so little that a GPU would only add delay.
         if recipe.evaluation.on_device and why_no_contexts(model) is not None:
             model = copy.deepcopy(model).to(trainer.device)
         return evaluation.evaluate(model, task, recipe.evaluation.lengths, recipe.evaluation.count)
@@ -211,7 +198,12 @@ def _finish(trainer: Trainer, certificate: Certificate | None, folder: Path, can
             counterexamples_seen=progress.counterexamples_seen,
             splits_before=scores(trainer.before_feedback),
         )
-    splits = scores(model) if verdict is None else verdict.splits
+    if verdict is None:
+        splits = scores(model)
+        certificate = withdraw_if_contradicted(certificate, splits)
+    else:
+        splits = verdict.splits
+        certificate = withdraw_if_unvouched(certificate, verdict.verdict)
     results = Results(
         steps=progress.step,
         examples_seen=progress.step * recipe.training.batch_size,
@@ -222,9 +214,7 @@ def _finish(trainer: Trainer, certificate: Certificate | None, folder: Path, can
         splits=splits,
         verdict=verdict,
         analysis=task.analyse_model(model),
-        certificate=withdraw_if_unvouched(certificate, verdict.verdict)
-        if verdict
-        else withdraw_if_contradicted(certificate, splits),
+        certificate=certificate,
         feedback=feedback,
         stops=progress.stops,
         stopped=progress.stopped,

@@ -12,7 +12,7 @@ from rulebound.runs.train_run import Making, making
 from rulebound.training.devices import threads
 from rulebound.training.stack import Stack, why_not_stacked
 
-MAX_STACK = 256
+MAX_STACK = 256  # each seed holds a model in memory and a lock file open
 
 
 def train_stack(configs: Mapping[Path, Config], device: str) -> dict[Path, RuleboundError]:
@@ -58,7 +58,5 @@ def train_stack(configs: Mapping[Path, Config], device: str) -> dict[Path, Ruleb
             with attempt(folder), held:
                 if folder in diverged:
                     raise diverged[folder]
-                if not run.finished:
-                    run.train()
-                    run.write()
+                run.complete()
     return errors

@@ -239,9 +239,6 @@ class ApproximateTask(PointerTask):
     def predict(self, model: Transformer, inputs: Sequence[str]) -> list[str]:
         return [guesses[0].answer for guesses in self.guesses(model, inputs)]
 
-    def can_read(self, text: str) -> bool:
-        return len(self.layout.input.cut(tidied(text))) <= MAX_INPUT_SYMBOLS
-
     def matches(self, answer: str, example: Example) -> bool:
         return self.layout.output.cut(answer) == self.layout.output.cut(example.output)
 

@@ -1,7 +1,7 @@
 """The task of a user's file: its rows, with a layout and relations that are data."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from random import Random
 from typing import Self
@@ -14,7 +14,9 @@ from rulebound.nn.transformer import Transformer
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.example import Example
 from rulebound.structure.format import Form, Symbols
+from rulebound.structure.layout import Layout
 from rulebound.structure.layouts.pointer import TURN, PointerLayout
+from rulebound.structure.relation import Relation
 from rulebound.tasks.bases.generative import GenerativeTask, follows
 from rulebound.tasks.bases.lengths import LengthSettings
 from rulebound.tasks.task import TRAINING_SPLIT, RowRead, Split
@@ -42,6 +44,10 @@ class FileTask(GenerativeTask):
     has_made_up_rows = True
     """Runs before format 3 kept some of the user's rows instead."""
 
+    def restore(self, layout: Layout, relations: Sequence[Relation], rows: Sequence[Example], place: str) -> None:
+        super().restore(layout, relations, rows, place)
+        self.rows = rows
+
     @property
     def form(self) -> Form:
         """What stands around and between an input's fields."""
@@ -52,6 +58,10 @@ class FileTask(GenerativeTask):
 
     def can_read(self, text: str) -> bool:
         """Whether an input has the task's form, as far as can be told without a model."""
+        try:
+            self.encode(tidied(text))
+        except RuleboundError:
+            return False
         return True
 
     def excerpt(self) -> Sequence[Example]:
@@ -62,6 +72,11 @@ class FileTask(GenerativeTask):
         kept = copy.copy(self)
         kept.rows = list(filter(wanted, self.rows))
         return kept
+
+    def short_examples(self) -> Iterator[Example]:
+        example = min(self.rows, key=lambda row: (abs(len(row.input) - SHOWN_LENGTH), row))
+        if len(example.input) <= LONGEST_SHOWN:
+            yield example
 
     def row_read(self, model: Transformer, text: str, answer: str | None) -> RowRead:
         return super().row_read(model, tidied(text), answer)

@@ -19,7 +19,7 @@ _FEW_SLIPS = 2  # more rows that lack a separator are a form of their own
 _FEW_LOOKS = 1000  # unreadable rows that are searched for slips, each against all the others
 
 
-def distinct_rows(examples: dict[int, Example], path: Path) -> list[Example]:
+def distinct_rows(examples: dict[int, Example], path: Path, min_rows: int = MIN_ROWS) -> list[Example]:
     """Each row once, less those that repeats of their input outvote, shuffled alike whatever the file's order."""
     for line, example in examples.items():
         if len(example.input) + len(example.output) > MAX_ROW_CHARACTERS:
@@ -29,8 +29,8 @@ def distinct_rows(examples: dict[int, Example], path: Path) -> list[Example]:
     counts = Counter(examples.values())
     most = {row.input: count for row, count in reversed(counts.most_common()) if count > 1}
     rows = sorted(row for row, count in counts.items() if count >= most.get(row.input, 1))
-    if len(rows) < MIN_ROWS:
-        raise NoRuleError(f"Only {len(rows)} different examples. At least {MIN_ROWS} are needed.")
+    if len(rows) < min_rows:
+        raise NoRuleError(f"Only {len(rows)} different examples. At least {min_rows} are needed.")
     Random("rows").shuffle(rows)
     rows = rows[:MAX_ROWS]
     return rows[: MAX_SYMBOLS * len(rows) // sum(len(row.input) + len(row.output) for row in rows)]

@@ -51,10 +51,12 @@ class Request:
     allow_noise: bool = False
     skip_bad_rows: bool = False
     dev: dict[int, Example] | None = None
+    columns: int = 1  # joined into each input; `example_files.columns.split_cells` gives several back
+    min_rows: int = MIN_ROWS  # that of the kind which is being tried
 
     @cached_property
     def rows(self) -> list[Example]:
-        return distinct_rows(self.examples, self.path)
+        return distinct_rows(self.examples, self.path, self.min_rows)
 
     @cached_property
     def empty_lines(self) -> list[int]:
@@ -132,6 +134,9 @@ class Rule(ABC):
     min_rows: ClassVar[int] = MIN_ROWS
     """The fewest different rows in which it can be found."""
 
+    max_columns: ClassVar[int] = 1
+    """The most input columns that it takes."""
+
     withholds: ClassVar[bool] = True
     """Whether an answer in doubt is kept back unless the guess is asked for."""
 
@@ -152,6 +157,7 @@ class Rule(ABC):
     def task(self) -> Task: ...
 
     def recipe(self, base: Recipe) -> Recipe:
+        """How a model learns a file. A coded task keeps the recipe that named this kind."""
         return base
 
     def finish(self, model: Transformer) -> Finished:

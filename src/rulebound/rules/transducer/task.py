@@ -138,13 +138,6 @@ class TransducerTask(PointerTask):
     def fields(self, text: str) -> list[Symbols]:
         return self.layout.rule.tape.fields(tidied(text))
 
-    def can_read(self, text: str) -> bool:
-        try:
-            self.columns(text)
-        except RuleboundError:
-            return False
-        return True
-
     def matches(self, answer: str, example: Example) -> bool:
         return answer == example.output or (self.layout.rule.spaced and answer.split() == example.output.split())
 
