@@ -1,5 +1,6 @@
 """The errors that bad input raises, and safe quoting of users' text inside them."""
 
+import warnings
 from typing import Any
 
 
@@ -49,6 +50,10 @@ class UnsafeRepairError(RuleboundError):
 
 class RuleboundWarning(UserWarning):
     """Something that a user should know, though the work goes on. The command prints it to standard error."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, RuleboundWarning, stacklevel=2)
 
 
 def missing_extra(what: str, extra: str) -> RuleboundError:

@@ -1,7 +1,6 @@
 """A model for a file that has no exact rule: settings from its rows, and a verdict from held-out ones."""
 
 import math
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
@@ -9,7 +8,7 @@ from random import Random
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from rulebound.errors import RuleboundError, RuleboundWarning
+from rulebound.errors import RuleboundError, warn
 from rulebound.nn.transformer import Transformer
 from rulebound.rules.approximate.confidence import Calibration
 from rulebound.rules.approximate.layout import ActionLayout
@@ -108,14 +107,14 @@ class ApproximateCandidate:
         if long and not request.skip_bad_rows:
             raise RuleboundError(f"{request.path}, line {self.skipped[0]}: {reason} Split it, or pass --skip-bad-rows.")
         if long:
-            _warn(f"{request.path}: skipped {name_lines(self.skipped)}, where {reason}")
+            warn(f"{request.path}: skipped {name_lines(self.skipped)}, where {reason}")
             rows = [row for row in rows if row not in long]
             inputs, outputs = [row.input for row in rows], [row.output for row in rows]
             sides = Spelling.of(inputs, sides[0].spaced), Spelling.of(outputs, sides[1].spaced)
         if len(set(inputs)) < MIN_ROWS:
             raise RuleboundError(f"{request.path}: only {len(set(inputs))} different inputs. {MIN_ROWS} are needed.")
         if empty := request.empty_lines:
-            _warn(f"{request.path}: the output is empty on {name_lines(empty, 10)}. That is learned as an answer.")
+            warn(f"{request.path}: the output is empty on {name_lines(empty, 10)}. That is learned as an answer.")
         return rows, sides
 
     def _dev_rows(self, rows: Sequence[Example], layout: ActionLayout) -> list[Example]:
@@ -129,7 +128,7 @@ class ApproximateCandidate:
         if len(inputs) < _FEWEST_HELD_OUT:
             raise RuleboundError(f"--dev: at least {_FEWEST_HELD_OUT} new inputs are needed, and {left_out}.")
         if len(kept) < len(dev):
-            _warn(f"--dev: {left_out}. They are left out.")
+            warn(f"--dev: {left_out}. They are left out.")
         chosen = set(Random("dev").sample(inputs, min(len(inputs), _MOST_HELD_OUT)))
         return [row for row in kept if row.input in chosen]
 
@@ -284,7 +283,3 @@ def _bands(rankings: Sequence[Ranking], right: Sequence[bool]) -> list[dict[str,
 
 def _is_long(row: Example, inputs: Spelling, outputs: Spelling) -> bool:
     return max(len(inputs.cut(row.input)), len(outputs.cut(row.output))) > MAX_ROW_SYMBOLS
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, RuleboundWarning, stacklevel=1)

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import warnings
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from random import Random
@@ -13,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rulebound.decoding.beam import Beam, search
-from rulebound.errors import RuleboundError, RuleboundWarning, quote
+from rulebound.errors import RuleboundError, quote, warn
 from rulebound.nn.ensemble import members_of
 from rulebound.nn.transformer import Transformer
 from rulebound.rules.approximate.alignment import Aligner, Pair
@@ -145,11 +144,10 @@ class ApproximateTask(PointerTask):
         for side, spelling in enumerate((self.layout.input, self.layout.output)):
             strange = sum(not spelling.known.issuperset(spelling.cut(example[side])) for example in examples)
             if 2 * strange > len(examples):
-                message = (
+                warn(
                     f"{place}: {strange:,} of {len(examples):,} {Example._fields[side]}s have a symbol that training "
                     f"never saw. Check that the columns and the spaces are as in the training rows."
                 )
-                warnings.warn(message, RuleboundWarning, stacklevel=1)
                 return
 
     def read(self, written: list[int], shape: Symbols) -> str:

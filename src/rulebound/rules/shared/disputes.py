@@ -1,10 +1,9 @@
 """The rows of a file that a model does not reproduce, and what to tell the user about them."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
-from rulebound.errors import RuleboundError, RuleboundWarning
+from rulebound.errors import RuleboundError, warn
 from rulebound.example_files.reader import check_consistent
 from rulebound.nn.transformer import Transformer
 from rulebound.progress import track
@@ -22,8 +21,7 @@ _ROWS_PER_CHECK = 50_000  # bounds memory, and lets the progress bar move
 
 def warn_of_skipped(request: Request, unreadable: Sequence[int]) -> None:
     if unreadable and request.skip_bad_rows:
-        message = f"{request.path}: skipped {name_lines(unreadable)}, where the input has another form."
-        warnings.warn(message, RuleboundWarning, stacklevel=1)
+        warn(f"{request.path}: skipped {name_lines(unreadable)}, where the input has another form.")
 
 
 class RowCheck(NamedTuple):

@@ -2,7 +2,8 @@
 
 No two long rows have the same rest, which is what merging compares. Each learner uses other evidence:
 
-- `acceptors`: which symbols follow where in the rows of one label. It finds large languages, such as nested brackets.
+- `acceptors`: which symbols follow where in the rows of one label. It finds nested brackets, for which the others
+  return a smaller transducer that fits the rows and is wrong beyond them.
 - `cycles`: trying every small count and remainder, on which descent has no slope.
 - `relaxation`: gradient descent on the labels. It finds forbidden n-grams and subsequences.
 - `onward`: what rows write next. It is for outputs that are texts.
