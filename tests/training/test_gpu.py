@@ -19,15 +19,15 @@ def test_the_first_losses_are_those_of_the_cpu(task, precision):
     settings = {"training.log_every": 1}
     plain = make_trainer(task, "default", settings)
     recipe = plain.recipe.updated({"training.precision": precision})
-    card = Trainer(recipe, recipe.make_task(), 0, torch.device(DEVICE), None)
-    for trainer in (plain, card):
+    gpu = Trainer(recipe, recipe.make_task(), 0, torch.device(DEVICE), None)
+    for trainer in (plain, gpu):
         for _ in range(3):
             trainer.step(0.01)
-    losses = [[entry["loss"] for entry in trainer.progress.metrics] for trainer in (plain, card)]
+    losses = [[entry["loss"] for entry in trainer.progress.metrics] for trainer in (plain, gpu)]
     assert losses[1] == pytest.approx(losses[0], rel=1e-3 if precision == "float32" else 0.05)
 
 
-def test_a_run_from_the_card_opens_on_the_cpu(tmp_path):
+def test_a_run_from_the_gpu_opens_on_the_cpu(tmp_path):
     settings = {**TINY, "training.steps": 600, "feedback.rounds": 10, "training.checkpoint_seconds": 0.5}
     run = rulebound.train("addition", out=tmp_path, device=DEVICE, settings=settings)
     assert run.results["device"] == DEVICE
@@ -97,7 +97,7 @@ def test_the_host_does_not_wait_between_log_steps():
     assert torch.stack(trainer._unread).isfinite().all()
 
 
-def test_workers_feed_a_card_and_it_scores_as_the_cpu_does(tmp_path):
+def test_workers_feed_a_gpu_and_it_scores_as_the_cpu_does(tmp_path):
     settings = {**TINY, "training.workers": 2, "evaluation.on_device": True}
     run = rulebound.train("multiplication", recipe="coupled", out=tmp_path, device=DEVICE, settings=settings)
     assert run.evaluate() == run.results["splits"]

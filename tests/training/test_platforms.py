@@ -65,11 +65,11 @@ def test_a_step_needs_no_float64_on_the_device(task):
 
 
 @pytest.mark.parametrize(
-    ("has_card", "name", "chosen"),
+    ("has_gpu", "name", "chosen"),
     [(True, "default", "cpu"), (True, "coupled-full", "cuda"), (False, "coupled-full", "cpu")],
 )
-def test_auto_takes_a_card_only_for_large_steps_and_says_so(has_card, name, chosen, monkeypatch, capsys):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: has_card)
+def test_auto_takes_a_gpu_only_for_large_steps_and_says_so(has_gpu, name, chosen, monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: has_gpu)
     monkeypatch.setattr(devices, "find_device", torch.device)
     recipe = bundled_recipe("addition", name)
     with rulebound.show_progress():
