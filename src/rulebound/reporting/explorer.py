@@ -141,7 +141,7 @@ def _described_listing(program: Program) -> tuple[list[str], list[tuple[int, int
     lines: list[str] = []
     spans = []
     for step in program.steps:
-        indent = "    " * isinstance(step, Loop)
+        indent = "    " if isinstance(step, Loop) else ""
         if isinstance(step, Loop):
             lines.append("repeat:")
         for production in step.body if isinstance(step, Loop) else (step,):

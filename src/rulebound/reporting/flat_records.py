@@ -34,12 +34,11 @@ def flat_records(runs: Sequence[Run], kind: str, keys: Collection[str] = ()) -> 
 
 def _scores(record: Record) -> Iterator[Row]:
     splits = {split.name: split for split in record.splits}
-    for name, scores in record.results["splits"].items():
+    for name, score in record.scores.items():
         family, length = (splits[name].family, splits[name].length) if name in splits else (None, None)
         place = {"split": name, "family": family, "length": length}
-        for metric, value in scores.items():
-            if metric != "count":
-                yield place | {"metric": metric, "value": value, "count": scores["count"]}
+        for metric, value in {score.metric: score.value, **score.others}.items():
+            yield place | {"metric": metric, "value": value, "count": score.count}
 
 
 def _training(record: Record) -> Iterator[Row]:

@@ -5,6 +5,8 @@ The templates hold the order of a page and its prose. Its tables and figures are
 
 import json
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
+from functools import cache
 from typing import Any
 
 import jinja2
@@ -21,6 +23,8 @@ from rulebound.reporting.record import distinct_records
 from rulebound.runs.run import Run
 from rulebound.tasks.task import LOSSES
 from rulebound.version import __version__
+
+_SHOWN: ContextVar[list[Shown]] = ContextVar("shown")  # of the page that is being rendered
 
 
 def render_report(
@@ -51,6 +55,17 @@ def render_audit(audit: Mapping[str, Any]) -> str:
 
 
 def _render(template: str, shown: list[Shown], **values: Any) -> str:
+    token = _SHOWN.set(shown)
+    try:
+        page = _environment().get_template(template).render(values)
+    finally:
+        _SHOWN.reset(token)
+    # A folder's name may hold bytes that are not text, and the page must still be writable as UTF-8.
+    return page.encode(errors="backslashreplace").decode()
+
+
+@cache  # compiling the templates takes as long as filling them
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("rulebound.reporting"),
         autoescape=True,
@@ -74,12 +89,11 @@ def _render(template: str, shown: list[Shown], **values: Any) -> str:
         internals=internals,
         plots=plots,
         tables=measured,
-        keep=lambda block, arm: shown.append(Shown(block, arm)),
+        keep=lambda block, arm: _SHOWN.get().append(Shown(block, arm)),
         lay_out=lay_out,
         radius=RADIUS,
         fitted=FITTED,
         losses=LOSSES,
         version=__version__,
     )
-    # A folder's name may hold bytes that are not text, and the page must still be writable as UTF-8.
-    return environment.get_template(template).render(values).encode(errors="backslashreplace").decode()
+    return environment

@@ -57,4 +57,4 @@ def _merged(lines: dict[tuple[Box, str], list[int]], tap: int) -> dict[tuple[Box
 
 def _symbols(symbols: frozenset[str | None]) -> str:
     named = list_columns((symbol,) for symbol in symbols if symbol is not None)
-    return shortened(["nothing"] * (None in symbols) + named, _CELL_WIDTH)
+    return shortened(["nothing", *named] if None in symbols else named, _CELL_WIDTH)
