@@ -25,9 +25,9 @@ def choose_device(name: str, recipe: Recipe, task: Task) -> torch.device:
     if name != "auto":
         return find_device(name)
     if not torch.cuda.is_available():
-        name, reason = "cpu", "there is no CUDA card"
+        name, reason = "cpu", "there is no CUDA GPU"
     elif _tokens(recipe, task) * recipe.block_weights < _WORK_FOR_A_GPU:
-        name, reason = "cpu", "steps this small are slower on a card"
+        name, reason = "cpu", "steps this small are slower on a GPU"
     else:
         name, reason = "cuda", "the steps are large enough to gain from it"
     announce(f"--device auto chose {name}, since {reason}.")
@@ -52,7 +52,7 @@ def find_device(name: str) -> torch.device:
         torch.zeros(1, device=device).item()
     except Exception as error:  # each backend that is missing raises a type of its own
         raise RuleboundError(
-            f"--device: {quote(name)} is not available here. Use cpu, auto or, with a card, cuda."
+            f"--device: {quote(name)} is not available here. Use cpu, auto or, with a GPU, cuda."
         ) from error
     return device
 

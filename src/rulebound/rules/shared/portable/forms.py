@@ -76,8 +76,8 @@ class Texts:
         If the rule is known to treat `any_word` alike, a new word of the English alphabet is nothing new.
         """
         if any_word and self.lexical:
-            new = set(part).difference(string.ascii_letters, *self.inside) if self.size else set()
-            return f"does {self.name} hold {quote(min(new))}" if new else None
+            strange = set(part).difference(string.ascii_letters, *self.inside) if self.size else set()
+            return f"does {self.name} hold {quote(min(strange))}" if strange else None
         for end, verb, step in ((self.first, "begin", 1), (self.last, "end", -1)):
             if (unseen := end.unseen(part[::step])) is not None:
                 shown = self._quoted(unseen[::step])
