@@ -6,6 +6,7 @@ context it is arbitrary, so a context that the certifier overlooks soon gives a 
     python tests/random_tasks.py 2000
 """
 
+import copy
 import sys
 from collections import Counter
 from contextlib import suppress
@@ -65,6 +66,7 @@ def random_format(random):
                 backwards=random.random() < 0.3,
                 pad=random.choice(symbols) if is_padded else None,
                 size=size,
+                may_be_empty=copy.copy(random).random() > 0.99,  # from a copy, so that it shifts no other draw
             )
         )
     symbols = ("off", "on") if answer_spaced else random.choice([("0", "1"), ("x", "y")])

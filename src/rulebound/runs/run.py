@@ -339,7 +339,7 @@ class Run:
         """
         if rule is not None and self.rule is None and not isinstance(self.task, InColumns):
             raise RuleboundError(f"--rule: {self.path} does not write its answer in columns.")
-        reference = None if rule is None else import_machine(rule)
+        reference = import_machine(rule) if rule is not None and (self.rule is None or self.rule.is_exact) else None
         if max_contexts is not None and max_contexts < 1:
             raise RuleboundError(f"The limit on contexts must be at least 1, not {max_contexts}.")
         with threads(self._config.recipe.training.threads), users_code("the machine"):

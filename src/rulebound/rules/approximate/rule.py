@@ -28,6 +28,7 @@ from rulebound.tasks.task import Task
 class ApproximateRule(Rule):
     kind: ClassVar[str] = APPROXIMATE
     tasks: ClassVar[Mapping[str, type[Task]]] = {APPROXIMATE: ApproximateTask}
+    is_exact: ClassVar[bool] = False
     withholds: ClassVar[bool] = False
 
     file_task: ApproximateTask

@@ -137,6 +137,9 @@ class Rule(ABC):
     max_columns: ClassVar[int] = 1
     """The most input columns that it takes."""
 
+    is_exact: ClassVar[bool] = True
+    """If not, no proof can apply, and a machine that is named for `certify` is not even imported."""
+
     withholds: ClassVar[bool] = True
     """Whether an answer in doubt is kept back unless the guess is asked for."""
 
