@@ -224,7 +224,8 @@ def test_a_rule_certifies_a_discovered_run(reverser, tmp_path, monkeypatch, comm
     run = reverser[1].path
     assert command("certify", run).code == 0
     assert command("certify", run, "--rule", "notes_rule:right").code == 0
-    assert "its machine gives" in command("certify", run, "--rule", "notes_rule:wrong").err
+    refuted = command("certify", run, "--rule", "notes_rule:wrong")
+    assert (refuted.code, "refuted" in refuted.out) == (1, True)
     assert "'right'" in command("certify", run, "--rule", "notes_rule:rihgt").err
 
 
