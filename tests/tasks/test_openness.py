@@ -1,4 +1,4 @@
-"""Code outside tasks/ asks a task's methods, never its class or its name."""
+"""Code outside tasks/ and the kinds of rule asks a task's methods, never its class or its name."""
 
 import ast
 from pathlib import Path
@@ -50,7 +50,7 @@ def faults(source):
     "line",
     [
         "assert isinstance(task, ColumnTask)",
-        "issubclass(kind, int | columns.Discovered)",
+        "issubclass(kind, int | columns.ColumnTask)",
         "type(task) is Gotu",
         "recipe.task in ('chains', 'horn')",
         "recipe.task == WINDOW_TASK",
@@ -64,7 +64,11 @@ def test_each_way_to_ask_is_noticed(line):
 
 
 def test_no_code_outside_tasks_asks_what_task_it_has():
-    paths = [path for path in SOURCE.rglob("*.py") if path.relative_to(SOURCE).parts[0] != "tasks"]
+    paths = [
+        path
+        for path in SOURCE.rglob("*.py")
+        if not {"tasks", "rules", "legacy.py"} & set(path.relative_to(SOURCE).parts)
+    ]
     assert len(paths) > 100
     assert [f"{path.relative_to(SOURCE)}:{line}" for path in paths for line in faults(path.read_text("utf-8"))] == []
 

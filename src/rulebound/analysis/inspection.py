@@ -14,8 +14,7 @@ from rulebound.nn.ensemble import members_of
 from rulebound.nn.transformer import Block, Transformer, evaluating
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.drawing import Svg, check_drawable, draw_grid
-from rulebound.tasks.abilities import EnsembleTask
-from rulebound.tasks.bases.generative import GenerativeTask
+from rulebound.tasks.abilities import Codec, EnsembleTask
 from rulebound.tasks.task import Task
 
 MAX_WEIGHTS = 2**25
@@ -106,7 +105,7 @@ def _record(model: Transformer, coordinates: Coordinates) -> tuple[Tensor, Tenso
 def _prompt_length(task: Task, text: str) -> int:
     """0 if that is not known. What is wrong with a bad input is said when it is answered."""
     with suppress(RuleboundError):
-        if isinstance(task, GenerativeTask):
+        if isinstance(task, Codec):
             return len(task.encode(text)[0])
     return 0
 

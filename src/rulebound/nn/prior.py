@@ -127,7 +127,7 @@ class MaskPrior(Prior):
         self.gates = nn.Parameter(torch.where(wanted, float(strength), -float(strength)).flatten(2))
         self.open = torch.ones_like(self.gates, dtype=torch.bool)
 
-    def check_length(self, length: int) -> None:
+    def check_length(self, length: int | torch.SymInt) -> None:
         if length > self.length:
             raise RuleboundError(f"the mask is for {self.length} tokens, and this input has {length}.")
 

@@ -17,7 +17,7 @@ from rulebound.structure.format import BOUNDARY, EQUALS
 from rulebound.structure.layout import Layout
 from rulebound.structure.layouts.columns import ColumnLayout
 from rulebound.structure.layouts.piecewise import ProductsLayout, SumsLayout
-from rulebound.tasks.bases.generative import GenerativeTask
+from rulebound.tasks.abilities import Codec
 from rulebound.tasks.bases.padding import flush_right
 from rulebound.tasks.registry import task_type
 from rulebound.tasks.task import Task, blaming
@@ -82,9 +82,7 @@ class Collator:
 
     def __init__(self, task: str | Task, tokenizer: Any) -> None:
         made = task_type(task)() if isinstance(task, str) else task
-        if not isinstance(made, GenerativeTask) or not isinstance(
-            made.layout, ColumnLayout | SumsLayout | ProductsLayout
-        ):
+        if not isinstance(made, Codec) or not isinstance(made.layout, ColumnLayout | SumsLayout | ProductsLayout):
             raise RuleboundError("A Collator needs a task whose tokens show its columns, such as a ColumnTask.")
         self.task = made
         ids = [_single_token(tokenizer, symbol) for symbol in made.vocabulary]

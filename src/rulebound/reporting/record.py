@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from rulebound.blocks import Block
-from rulebound.rules.shared.file_task import FileTask
+from rulebound.rules.shared.file_task import file_task_of
 from rulebound.rules.shared.verdict import HELD_OUT_SPLIT
 from rulebound.runs.run import Run
 from rulebound.tasks.task import TRAINING_SPLIT, Task
@@ -56,7 +56,9 @@ class Record:
 
     def describe_rule(self) -> list[Block]:
         task, rule = self.shown_task, self.run.rule
-        return [] if rule is None else rule.describe(self.run.verdict, task.rows if isinstance(task, FileTask) else ())
+        return (
+            [] if rule is None else rule.describe(self.run.verdict, file_task_of(task).rows if task.from_file else ())
+        )
 
     @cached_property
     def has_mask(self) -> bool:

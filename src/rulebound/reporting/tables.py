@@ -75,7 +75,7 @@ def by_size(group: Group, title: str, name: str) -> Table | None:
     for first in sides:
         cells = (score(group.median_score(sizes[first, second])) for second in sides)
         rows.append([whole(first), *(replace(cell, shade=cell.number) for cell in cells)])
-    down, across = getattr(group.first.run.task, "size_names", ("first size", "second size"))
+    down, across = group.first.run.task.size_names
     return Table(title, [f"{down} ↓ {across} →", *map(whole, sides)], rows, name=name, style="heat")
 
 

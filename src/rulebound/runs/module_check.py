@@ -6,7 +6,7 @@ from random import Random
 from typing import Any
 
 from rulebound.errors import RuleboundError, quote
-from rulebound.rules.shared.file_task import FileTask
+from rulebound.rules.shared.file_task import file_task_of
 from rulebound.runs.run import Run
 from rulebound.structure.format import Form, Symbols
 
@@ -17,8 +17,8 @@ def check_module(source: str, run: Run) -> dict[str, int]:
     """How many inputs were answered alike, and the longest. The module must withhold just what the run does."""
     namespace: dict[str, Any] = {"__name__": "exported"}
     exec(compile(source, "<exported module>", "exec"), namespace)
-    task = run.task
-    assert isinstance(task, FileTask) and run.rule is not None
+    task = file_task_of(run.task)
+    assert run.rule is not None
     rows = [row.input for row in task.rows if task.can_read(row.input)]
     inputs = [*rows, *filter(task.can_read, _long_inputs(task.form, list(map(task.fields, rows))))]
     # A module that holds the rule is right only where the weights follow that, which a certificate checks everywhere.

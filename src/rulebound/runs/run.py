@@ -26,7 +26,7 @@ from rulebound.nn.ensemble import joined
 from rulebound.nn.transformer import Transformer
 from rulebound.nn.weights import load_weights, read_tensors
 from rulebound.plugins import Plugins, load_plugins
-from rulebound.rules.shared.file_task import FileTask
+from rulebound.rules.shared.file_task import file_task_of
 from rulebound.rules.shared.rule import Prediction, Ranker, Ranking, Rule, proofs_of
 from rulebound.rules.shared.verdict import HELD_OUT_SPLIT, Verdict
 from rulebound.runs import folder as files
@@ -78,8 +78,8 @@ class Run:
 
     def _read_rule(self, path: Path) -> Rule | None:
         version = self._config.format_version
-        if isinstance(self.task, FileTask):
-            self.task.has_made_up_rows = version > 2
+        if self.task.from_file:
+            file_task_of(self.task).has_made_up_rows = version > 2
         elif not self._config.recipe.training.rule:
             return None
         if version == 1 and not path.exists():

@@ -20,7 +20,7 @@ from rulebound.files import clear_partials, remove_atomically, sha256_of, write_
 from rulebound.nn.transformer import Transformer
 from rulebound.nn.weights import with_checksum
 from rulebound.rules.registry import kind_named
-from rulebound.rules.shared.file_task import FileTask
+from rulebound.rules.shared.file_task import file_task_of
 from rulebound.rules.shared.made_up import made_up_rows
 from rulebound.rules.shared.rule import Candidate, proofs_of
 from rulebound.runs import folder as files
@@ -175,8 +175,8 @@ def _finish(trainer: Trainer, certificate: Certificate | None, folder: Path, can
     task = trainer.task if rule is None else rule.task()
     for name, text in editable.items():
         write_atomically(folder / name, text)
-    if isinstance(task, FileTask):
-        config = Config.read(folder).model_copy(update={"examples": tuple(made_up_rows(task, model))})
+    if task.from_file:
+        config = Config.read(folder).model_copy(update={"examples": tuple(made_up_rows(file_task_of(task), model))})
         write_json(folder / files.CONFIG, config.model_dump(mode="json"))
     if rule is not None:
         write_atomically(folder / files.EVIDENCE, rule_bytes(rule))

@@ -1,7 +1,10 @@
-"""What only some tasks can do: write an answer in columns, or train the members of an ensemble."""
+"""What only some tasks can do. Shared code asks for one of these abilities, and never for a task's class."""
 
-from collections.abc import Sequence
-from typing import Protocol, runtime_checkable
+from collections.abc import Hashable, Sequence
+from random import Random
+from typing import Any, Protocol, runtime_checkable
+
+import torch
 
 from rulebound.errors import RuleboundError
 from rulebound.structure.example import Example
@@ -37,6 +40,36 @@ class EnsembleTask(Protocol):
 
     def held_out_batches(self, member: int) -> list[Batch]:
         """Rows that a member does not train on, and by which it may stop."""
+
+
+@runtime_checkable
+class Codec(Protocol):
+    """A task whose answers are written token by token. A prompt's *shape* is what the last three must know of it."""
+
+    def encode(self, text: str) -> tuple[list[int], Hashable]: ...
+
+    def room(self, shape: Any) -> int: ...
+
+    def target(self, example: Example, shape: Any) -> list[int]: ...
+
+    def read(self, written: list[int], shape: Any) -> str: ...
+
+
+@runtime_checkable
+class DrawsRows(Protocol):
+    """A task whose training problems can be drawn as whole rows of tokens, on a generator's device."""
+
+    @property
+    def longest_on_device(self) -> int | None:
+        """The longest problem of training, or None if `draw_rows` is not known to give what `draw` does."""
+
+    def training_length(self, random: Random) -> int: ...
+
+    def draw(self, random: Random, length: int) -> Example: ...
+
+    def draw_rows(self, generator: torch.Generator, count: int, length: int) -> torch.Tensor: ...
+
+    def batch(self, examples: Sequence[Example]) -> Batch: ...
 
 
 def in_columns(task: Task) -> InColumns:

@@ -111,6 +111,9 @@ class Task(ABC):
     dense_decoding: ClassVar[DenseDecoding] = "never"
     """When answering attends to all tokens, and so is bound by the limit on their number."""
 
+    size_names: ClassVar[tuple[str, str]] = ("first size", "second size")
+    """What the two sizes of a split measure, if it has two."""
+
     gives_steps = True
     """Whether what is written before a `final_answer` is a scratchpad of the task's making. Reports say so."""
 
@@ -176,6 +179,18 @@ class Task(ABC):
     @abstractmethod
     def make_ends(self, settings: ModelSettings) -> tuple[nn.Module, nn.Module]:
         """A new embedder and a new readout."""
+
+    def make_hinted_ends(self, settings: ModelSettings, hints: int) -> tuple[nn.Module, nn.Module]:
+        """As `make_ends`, with rows for so many index hints after the vocabulary."""
+        raise RuleboundError("positions.scheme: index hints name columns, and this task has none.")
+
+    def sets_baseline(self, key: str, name: str) -> bool:
+        """Whether a setting in a user's `recipe` also holds in the general recipe `name`, which has no prior."""
+        return key.startswith("data.")
+
+    def has_token_loss(self) -> bool:
+        """Whether `loss` is known to be `next_token_loss`."""
+        return False
 
     @abstractmethod
     def loss(self, model: Transformer, batch: Batch) -> Tensor: ...

@@ -15,7 +15,6 @@ from rulebound.nn.prior import MaskPrior, Prior
 from rulebound.nn.symbols import SymbolRows
 from rulebound.nn.transformer import TokenEmbedder, Transformer
 from rulebound.structure.masks import vary_mask
-from rulebound.tasks.bases.shaped import ShapedTask
 from rulebound.tasks.task import Task
 from rulebound.training.recipe import Recipe
 
@@ -53,9 +52,7 @@ def build_model(recipe: Recipe, task: Task, seed: int, plain: bool = False) -> T
 def _make_ends(recipe: Recipe, task: Task) -> tuple[nn.Module, nn.Module]:
     if not recipe.positions.kind.hinted:
         return task.make_ends(recipe.model)
-    if not isinstance(task, ShapedTask):
-        raise RuleboundError("positions.scheme: index hints name columns, and this task has none.")
-    return task.make_ends(recipe.model, recipe.positions.hints)
+    return task.make_hinted_ends(recipe.model, recipe.positions.hints)
 
 
 def _check_aims(recipe: Recipe, task: Task) -> None:

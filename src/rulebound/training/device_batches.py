@@ -10,7 +10,7 @@ from rulebound.decoding.parts import has_foreign_part
 from rulebound.errors import RuleboundError
 from rulebound.nn.transformer import Transformer
 from rulebound.structure.coordinates import NO_TARGET, Coordinates, pad_rows
-from rulebound.tasks.arithmetic.digit_tensors import DigitTask
+from rulebound.tasks.abilities import DrawsRows
 from rulebound.tasks.task import Batch, Task
 from rulebound.training.recipe import Recipe
 
@@ -25,9 +25,9 @@ class DeviceBatches:
     """
 
     def __init__(self, recipe: Recipe, task: Task, model: Transformer, device: torch.device) -> None:
-        able = isinstance(task, DigitTask) and task.draws_on_device
+        longest = task.longest_on_device if isinstance(task, DrawsRows) else None
         reasons = {
-            "only addition with padded operands, multiplication-nx2, copy, reverse and parity can": not able,
+            "only addition with padded operands, multiplication-nx2, copy, reverse and parity can": longest is None,
             "it needs training.pool = 0": recipe.training.pool > 0,
             "it cannot add decoys or index hints": recipe.positions.decoys > 0 or model.hints.count > 0,
             "it does not cover dropout": recipe.model.dropout > 0,
@@ -38,11 +38,10 @@ class DeviceBatches:
                 f"training.draw: this run cannot draw on the device: {reason}. Set it to host, and to draw in other "
                 f"processes set training.workers."
             )
-        assert isinstance(task, DigitTask)
+        assert isinstance(task, DrawsRows) and longest is not None
         self._task, self._positions = task, model.positions
         self._count, self._generator = recipe.training.batch_size, torch.Generator(device)
         # A length is about as likely as it is long, so each shape then serves an equal share of the batches.
-        longest = task.settings.max_length
         self._padded_lengths = [math.ceil(longest * math.sqrt(end / SHAPES)) for end in range(1, SHAPES + 1)]
         self._located: dict[int, tuple[Coordinates, int, int]] = {}
 

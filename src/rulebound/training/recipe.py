@@ -15,7 +15,6 @@ from rulebound.nn.settings import ModelSettings
 from rulebound.nn.symbols import SymbolSettings
 from rulebound.settings import Settings, suggest
 from rulebound.structure.hints import Hints, hint_numbers
-from rulebound.tasks.bases.text import TextTask
 from rulebound.tasks.registry import is_imported, task_type
 from rulebound.tasks.task import Task
 
@@ -233,11 +232,7 @@ def _own_settings(task: Task, name: str, with_prior: bool) -> dict[str, Any]:
     if with_prior:
         aims = own.get("prior.aims", [[relation.label] for relation in task.relations])
         return {"model.heads": max(1, len(aims)), "prior.aims": aims, **own}
-    if not isinstance(task, TextTask):  # a baseline takes only the data's settings
-        return {key: value for key, value in own.items() if key.startswith("data.")}
-    if name != DEFAULT:  # these recipes differ in their scheme alone, and so stay comparable
-        own.pop("positions.scheme", None)
-    return {key: value for key, value in own.items() if not key.startswith("prior.")}
+    return {key: value for key, value in own.items() if task.sets_baseline(key, name)}
 
 
 def read_recipe(path: Path, task: str | None = None) -> Recipe:

@@ -15,7 +15,6 @@ from rulebound.nn.readouts import Readout
 from rulebound.progress import track
 from rulebound.structure.coordinates import NO_TARGET, PADDING
 from rulebound.structure.pattern import Pattern
-from rulebound.tasks.bases.generative import GenerativeTask
 from rulebound.tasks.task import Batch, token_loss
 from rulebound.training.loop import DivergedError, Trainer
 from rulebound.training.optimiser import Optimiser, schedule
@@ -29,9 +28,8 @@ _SEEDS_AT_ONCE_ON_CPU = 8
 def why_not_stacked(trainer: Trainer) -> str | None:
     """Why seeds of this trainer's recipe are not known to learn in a stack as they do alone, or None if they are."""
     model, recipe, training = trainer.model, trainer.recipe, trainer.recipe.training
-    own_loss = type(trainer.task).loss is not GenerativeTask.loss or "loss" in vars(trainer.task)
     reasons = {
-        "its task has a loss of its own": own_loss,
+        "its task has a loss of its own": not trainer.task.has_token_loss(),
         "its model has a part of your own": has_foreign_part(model),
         "its readout looks at the whole sequence": isinstance(model.readout, Readout),
         "its prior is a full mask": isinstance(model.prior, MaskPrior),

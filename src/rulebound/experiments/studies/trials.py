@@ -13,7 +13,7 @@ from rulebound.discovery.sources import Source
 from rulebound.errors import NoRuleError, RuleboundError
 from rulebound.experiments.claim import Options
 from rulebound.files import read_json, write_atomically, write_json
-from rulebound.rules.shared.file_task import FileTask
+from rulebound.rules.shared.file_task import file_task_of
 from rulebound.rules.shared.rule import Prediction
 from rulebound.runs.run import Run
 from rulebound.structure.example import Example
@@ -90,8 +90,7 @@ def try_rows(
 
 def answered(run: Run, tests: Sequence[Example]) -> list[tuple[Prediction, Example]]:
     """The tests that the run does not refuse for their form, each after its answer."""
-    assert isinstance(run.task, FileTask)
-    readable = [test for test in tests if run.task.can_read(test.input)]
+    readable = [test for test in tests if file_task_of(run.task).can_read(test.input)]
     return list(zip(run.answers([test.input for test in readable]), readable, strict=True))
 
 

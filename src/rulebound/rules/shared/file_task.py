@@ -19,7 +19,7 @@ from rulebound.structure.layouts.pointer import TURN, PointerLayout
 from rulebound.structure.relation import Relation
 from rulebound.tasks.bases.generative import GenerativeTask, follows
 from rulebound.tasks.bases.lengths import LengthSettings
-from rulebound.tasks.task import TRAINING_SPLIT, RowRead, Split
+from rulebound.tasks.task import TRAINING_SPLIT, RowRead, Split, Task
 
 _EXCERPT_ROWS, _EXCERPT_SYMBOLS = 100, 100_000  # enough to try a model on, in a moment
 SHOWN_LENGTH, LONGEST_SHOWN = 3, 60  # a report draws a row of about the first length; the second fills a page's width
@@ -117,3 +117,9 @@ class PointerTask(FileTask):
     def _scored(self, whole: Coordinates) -> Tensor:
         answer = follows(whole.tokens == TURN)
         return answer & ~follows(answer & (whole.tokens == self.closing_token))
+
+
+def file_task_of(task: Task) -> FileTask:
+    """For a task that is `from_file`."""
+    assert isinstance(task, FileTask)
+    return task

@@ -78,8 +78,8 @@ class Addition(DigitTask):
         return _in_either_order(random, longer, shorter)
 
     @property
-    def draws_on_device(self) -> bool:
-        return super().draws_on_device and self.settings.padding != "none"
+    def longest_on_device(self) -> int | None:
+        return None if self.settings.padding == "none" else super().longest_on_device
 
     def draw_digits(self, generator: torch.Generator, count: int, length: int) -> Sequence[Tensor]:
         if self.settings.leading_zeros:

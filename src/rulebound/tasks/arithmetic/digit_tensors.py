@@ -49,9 +49,9 @@ class DigitTask(ColumnTask):
         """What `draw` gives, for many rows at once: each field and then the answer, as people write them."""
 
     @property
-    def draws_on_device(self) -> bool:
-        """Not so a user's subclass, whose `draw` or format `draw_digits` knows nothing of."""
-        return type(self).__module__.startswith("rulebound.tasks.")
+    def longest_on_device(self) -> int | None:
+        """None for a user's subclass, whose `draw` or format `draw_digits` knows nothing of."""
+        return self.settings.max_length if type(self).__module__.startswith("rulebound.tasks.") else None
 
     def draw_rows(self, generator: torch.Generator, count: int, length: int) -> Int[Tensor, "count tokens"]:
         format = self.layout.format

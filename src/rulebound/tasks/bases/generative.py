@@ -55,6 +55,9 @@ class GenerativeTask(Task):
     def answer_limit(self, text: str) -> int:
         return self.room(self.encode(text)[1])
 
+    def has_token_loss(self) -> bool:
+        return type(self).loss is GenerativeTask.loss and "loss" not in vars(self)
+
     def make_ends(self, settings: ModelSettings, hints: int = 0) -> tuple[nn.Module, nn.Module]:
         size = len(self.vocabulary) + hints
         segments = len(self.layout.segment_names) if settings.embed_segments else 0

@@ -7,9 +7,10 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rulebound.decoding.greedy import decode
+from rulebound.nn.settings import ModelSettings
 from rulebound.nn.transformer import Transformer
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.format import BOUNDARY
@@ -54,6 +55,9 @@ class ShapedTask(GenerativeTask):
     dense_decoding: ClassVar[DenseDecoding] = "unless hardened"
     waves: ClassVar[bool] = False
     """Whether to decode in waves."""
+
+    def make_hinted_ends(self, settings: ModelSettings, hints: int) -> tuple[nn.Module, nn.Module]:
+        return self.make_ends(settings, hints)
 
     @abstractmethod
     def place(self, tokens: Tensor, shape: Any) -> Coordinates:

@@ -38,6 +38,10 @@ class TextTask(DrawnByLength, GenerativeTask):
     layout: Layout = TextLayout()
     general_recipes = "custom-text"
 
+    def sets_baseline(self, key: str, name: str) -> bool:
+        # The recipes without a prior differ in their scheme alone, and so stay comparable.
+        return not key.startswith("prior.") and (key != "positions.scheme" or name == "default")
+
     def limit(self, length: int) -> int:
         """The most symbols that the answer to an input of `length` symbols can have. Decoding gives up after them."""
         return 4 * length + 16

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from itertools import product
 from random import Random
-from typing import ClassVar
 
 from torch import Tensor
 
@@ -39,7 +38,6 @@ class TwoSizeTask(ShapedTask):
     layout: PieceLayout
     family = "coupling"
     waves = True
-    size_names: ClassVar[tuple[str, str]]
 
     @abstractmethod
     def parse(self, text: str) -> tuple[str, Shape]:
