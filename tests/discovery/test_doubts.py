@@ -14,7 +14,7 @@ from rulebound import Answer, DoubtError, Example, Field, Format, RuleboundError
 from rulebound.experiments.studies.rare_rules import RARE
 from rulebound.experiments.studies.rules import RULES
 from rulebound.experiments.studies.trials import count_doubts
-from rulebound.rules.shared.forms import blind_spot, gather_forms
+from rulebound.rules.shared.forms import gather_forms
 from rulebound.rules.shared.portable.forms import Forms
 from rulebound.rules.window import twin_inputs as twins
 
@@ -110,7 +110,7 @@ def test_a_missing_stretch_stands_out_among_well_repeated_ones(count):
     rows = [(word,) for word in words if "sch" not in word]
     forms = gather_forms("a", rows, ["x"] * len(rows), long=6, run=2)
     assert "hold 'sch'" in forms.doubt(("atschen",), "x")
-    assert "3 elsewhere" in blind_spot(forms)
+    assert forms.fields[0].size == 3
 
 
 @given(st.lists(st.tuples(*[st.text("abc", min_size=1, max_size=9)] * 3), min_size=1, max_size=40), st.integers(1, 5))

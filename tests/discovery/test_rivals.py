@@ -130,6 +130,12 @@ def test_a_longer_list_has_the_shape_of_the_rows():
     assert scope.doubt("two__marks", "two--marks") is not None
 
 
+def test_a_longer_number_in_hexadecimal_has_the_shape_of_the_rows():
+    scope = gather_scope([Example(f"{number:b}", f"{number:x}") for number in range(1, 1024)])
+    assert scope.doubt(f"{7**200:b}", f"{7**200:x}") is None
+    assert scope.doubt("1010", "a-0") is not None
+
+
 def test_a_rival_vouches_only_for_the_answer_that_it_gives():
     scope = gather_scope(rows_of("a domain, or its start", 0, 200))
     assert [scope.confirms("zoe@acme.com", answer) for answer in ("yes", "no")] == [True, False]

@@ -86,16 +86,6 @@ def novelty(counts: Counter[Seen], rows: int) -> float:
     return sum(1 / count for count in counts.values() if count <= 2) / rows if counts else 1.0
 
 
-def blind_spot(forms: Forms) -> str:
-    """A sentence on which exceptions still pass without a doubt."""
-    inside = min(texts.size for texts in forms.fields)
-    ends = max(inside, min(end.size for texts in forms.fields for end in (texts.first, texts.last)))
-    return (
-        f"It cannot notice an exception that no row shows if the input is shaped like the rows, no simple rival rule "
-        f"objects, and the exception needs more than {ends} symbol{'s' * (ends > 1)} at an end, or {inside} elsewhere."
-    )
-
-
 def _widths(parts: Sequence[Symbols], long: int) -> Widths:
     counts = Counter(map(len, parts))
     seen = sorted(counts)

@@ -11,6 +11,11 @@ from rulebound.rules.shared.rival_edits import find_edits
 from rulebound.rules.shared.shapes import LONGEST_PART, gather_shapes
 from rulebound.structure.example import Example
 
+BLIND_SPOT = (
+    "It cannot notice an exception that no row shows, if the input looks like the rows and no simple rival rule "
+    "answers otherwise."
+)
+
 _NEW_SHAPES = 0.0125
 """The share of ordinary inputs that may be doubted for their shape. It is the largest, as shapes catch the most."""
 

@@ -47,7 +47,9 @@ def gather_shapes(name: str, texts: Sequence[str], budget: float, longest_part: 
                 doubted |= lonely
                 del sizes[place:]  # with less detail, only longer parts tell anything more
                 break
-    return Shapes(name, tuple(kept), _fixed_lengths(texts, shapes))
+    plain = "".join(coarsened(shape, "words") for shape in counts)
+    longest_code = max(map(len, texts)) if "a9" in plain and "9a" in plain else None
+    return Shapes(name, tuple(kept), _fixed_lengths(texts, shapes), longest_code)
 
 
 def _repeat(shapes: Counter[str]) -> bool:

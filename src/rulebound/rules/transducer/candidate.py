@@ -12,11 +12,11 @@ import torch
 from rulebound.nn.transformer import Transformer
 from rulebound.rules.shared.disputes import RowCheck, review_reason, warn_of_skipped
 from rulebound.rules.shared.file_task import FileSettings
-from rulebound.rules.shared.forms import blind_spot
 from rulebound.rules.shared.lengths import BOUNDED
 from rulebound.rules.shared.questions import MOST_QUESTIONS, question_file, spliced
 from rulebound.rules.shared.rows import fingerprint
 from rulebound.rules.shared.rule import Files, Finished, Request
+from rulebound.rules.shared.scope import BLIND_SPOT
 from rulebound.rules.transducer.decoding import context_logits
 from rulebound.rules.transducer.rule import TransducerRule
 from rulebound.rules.transducer.search.inferred import LEAST_DEPTH, SPARE_LENGTH, InferredTransducer
@@ -73,7 +73,7 @@ class TransducerCandidate:
             evidence = replace(evidence, rivals=tuple(rivals))
             for rival in rivals:
                 reason += f" A rule that needs {rival.needs} fits the rows too. Where the two differ, there is a doubt."
-            reason += f" {blind_spot(evidence.forms)}"
+            reason += f" {BLIND_SPOT}"
         elif verdict == "unsure" and not inferred.settled:
             questions, sentence = question_file(self._questions(), self.request.rows)
             reason += sentence

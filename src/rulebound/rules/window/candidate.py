@@ -18,11 +18,11 @@ from rulebound.errors import NoRuleError, quote
 from rulebound.nn.transformer import Transformer
 from rulebound.rules.shared.disputes import RowCheck, disagreement, review_reason, warn_of_skipped
 from rulebound.rules.shared.file_task import FileSettings
-from rulebound.rules.shared.forms import blind_spot
 from rulebound.rules.shared.lengths import BOUNDED, LONG_ROWS, looks_bounded
 from rulebound.rules.shared.questions import question_file, spliced
 from rulebound.rules.shared.rows import fingerprint, unreadable_lines
 from rulebound.rules.shared.rule import LAYOUT, Files, Finished, Request
+from rulebound.rules.shared.scope import BLIND_SPOT
 from rulebound.rules.transducer.search.inferred import InferredTransducer
 from rulebound.rules.window import twin_inputs
 from rulebound.rules.window.as_transducer import window_as_transducer
@@ -259,7 +259,7 @@ class WindowCandidate:
         verdict, reason = self._conclude(check, agreement, bounded)
         questions: Files = {}
         if verdict == "ok":
-            reason += f" {blind_spot(rule.forms)}"
+            reason += f" {BLIND_SPOT}"
             machine = window_as_transducer(self.plan, rows_believed, self.score.cover)
             rule = replace(rule, table=replace(rule.table, machine=machine))
         elif verdict == "unsure":

@@ -102,10 +102,12 @@ class Shapes:
     name: str
     parts: tuple[ShapeParts, ...]
     lengths: dict[str, tuple[int, ...]]
+    longest_code: int | None  # if letters and digits alternate, as in hexadecimal, longer such texts have any shape
 
     def unseen(self, text: str) -> str | None:
         """What `text` has that no row had, as the rest of a sentence that begins with "in no row"."""
-        if not self.parts and not self.lengths:
+        is_long_code = self.longest_code is not None and len(text) > self.longest_code and text.isalnum()
+        if is_long_code or not (self.parts or self.lengths):
             return None
         shape = shape_of(text)
         for known in self.parts:
