@@ -197,7 +197,7 @@ def test_reproduce_shows_every_arm_and_keeps_finished_runs(command, tmp_path, mo
     monkeypatch.setattr("multiprocessing.get_context", lambda method: CONTEXT)  # the tests of sweeps spawn theirs
     arguments = ["reproduce", "addition", "--out", tmp_path, "--seed", 1, *as_flags(TINY)]
     result = json.loads(command(*arguments, "--jobs", 2, "--json").out)
-    assert list(result["arms"]) == ["default", "coupled-decoys", "coupled", "vanilla"]
+    assert list(result["arms"]) == ["default", "coupled-decoys", "coupled-narrow", "vanilla"]
     written = (tmp_path / "vanilla-1" / "model.safetensors").stat().st_mtime_ns
     text = command(*arguments).out
     assert text.index("Published") < text.index("2405.20671") < text.index("Measured") < text.index("vanilla")

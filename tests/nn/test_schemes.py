@@ -40,8 +40,8 @@ def recipe_for(name, scheme, base="coupled", **more):
     return Config.new(bundled_recipe(name, base).updated({**SMALL, "positions.scheme": scheme, **more}), 0).recipe
 
 
-def test_the_comparison_has_every_scheme_but_those_of_the_chomsky_benchmark():
-    assert (*COMPARED_SCHEMES, "sinusoidal", "relative", "randomised", "randomised-sinusoidal") == BUNDLED
+def test_the_comparison_has_every_scheme_but_those_of_other_claims():
+    assert (*COMPARED_SCHEMES, "sinusoidal", "relative", "randomised", "randomised-sinusoidal", "untied") == BUNDLED
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
@@ -161,3 +161,13 @@ def test_a_run_keeps_its_scheme(scheme, tmp_path):
     if scheme == "hints":
         with pytest.raises(RuleboundError, match="needs 11 index hints"):
             run.predict("1" * 11)
+
+
+@pytest.mark.parametrize("scheme", ["coupled", "rope"])
+def test_orthogonal_rows_keep_their_tables_scales(scheme):
+    recipe = bundled_recipe("addition", "coupled").updated({"positions.scheme": scheme, "positions.scale": 0.5})
+    model = build_model(recipe, recipe.make_task(), 0)
+    tables = [module.weight for module in model.modules() if isinstance(module, torch.nn.Embedding)]
+    rows = torch.nn.functional.normalize(torch.cat(tables))
+    assert torch.allclose(rows @ rows.T, torch.eye(len(rows)), atol=1e-5)
+    assert [round(float(table.detach().std()), 1) for table in tables] == [1.0, 0.5][: len(tables)]

@@ -11,7 +11,9 @@ from PIL import Image
 import rulebound
 from rulebound import Attention, MaskPrior, RuleboundError, RuleboundWarning
 from rulebound.analysis.persistence import wanted_mass
+from rulebound.experiments.claim import Options
 from rulebound.experiments.claims.registry import CLAIMS
+from rulebound.experiments.studies import carriers
 from rulebound.structure import masks
 from rulebound.structure.layouts.fixed import FixedLayout
 from rulebound.tasks.boolean.polynomials import characters, cube, parse_polynomial, parse_region, values
@@ -225,6 +227,37 @@ def test_gap_matched_weights_start_where_the_mask_does(name):
     assert masses[2] < 0.5
     with pytest.raises(RuleboundError, match="put only"):
         untrained(name, "vanilla", **{"model.start": "gap-matched", "model.width": 4})
+
+
+@pytest.mark.parametrize("name", ["gotu-f1", "gotu-f3"])
+def test_three_recipes_start_one_model_in_three_ways(name):
+    masses, weights = {}, {}
+    for recipe in ("mask", "query-key", "random"):
+        task, model = untrained(name, recipe)
+        inputs = task.draw_batch(Random(0), 8).coordinates
+        masses[recipe] = wanted_mass(model, inputs, task.mask(model.settings))["worst_row_mass"]
+        weights[recipe] = {key: one.shape for key, one in model.state_dict().items() if not key.startswith("prior.")}
+    assert weights["mask"] == weights["query-key"] == weights["random"]
+    assert min(masses["mask"], masses["query-key"]) > 0.999 > 0.2 > masses["random"]
+
+
+def test_untied_scores_are_products_of_the_rows_queries_and_keys():
+    scheme = untrained("gotu-f1", "random")[1].positions
+    ids = torch.tensor([[4, 0, 9]])
+    rows, rank = scheme.table.weight[ids[0]], scheme.settings.rank
+    scores = scheme.score_bias(ids[:, :, None], ids[:, None], 0)[0]
+    queries, keys = (project(rows).split(rank, 1) for project in (scheme.query, scheme.key))
+    for head, (query, key) in enumerate(zip(queries, keys, strict=True)):
+        assert torch.allclose(scores[head], query @ key.T / rank**0.5, atol=1e-5)
+
+
+def test_the_carriers_are_set_side_by_side_as_a_table_and_figures(tmp_path, monkeypatch):
+    monkeypatch.setattr(carriers, "_CHANGES", {"as is": {}, "decay 1": {"training.weight_decay": 200.0}})
+    errors, attention, table = carriers.carriers(Options(False, [0], tmp_path, {"training.steps": 25}, "cpu", 1))
+    assert [len(series.points) for series in errors.series] == [2, 2, 2]
+    mask, query_key, _ = (dict(series.points) for series in attention.series)
+    assert min(mask[1], mask[2], query_key[1]) > 0.99 > 0.5 > query_key[2]
+    assert len(table.rows) == 6
 
 
 def test_mimetic_weights_look_at_themselves_and_impulse_ones_at_neighbours():

@@ -6,7 +6,7 @@ from typing import Any
 
 from rulebound import psl
 from rulebound.analysis.evaluation import fits
-from rulebound.blocks import Table
+from rulebound.blocks import Plot, Table
 from rulebound.errors import RuleboundError, quote
 from rulebound.experiments.claim import Claim, Options
 from rulebound.experiments.claims.registry import CLAIMS
@@ -36,7 +36,8 @@ def reproduce(name: str, options: Options) -> dict[str, Any]:
     if options.data is not None and not claim.reads_data:
         raise RuleboundError(f"The reproduction {name} reads no folder of data. Leave out --data.")
     check_page(options.folder / files.REPORT, None)
-    runs, tables = _train_arms(claim, options)
+    runs, tuning = _train_arms(claim, options)
+    tables: list[Table | Plot] = [*tuning]
     programs = {
         program: evaluate_program(psl.load(program, "engine"), bundled_recipe(claim.task).updated(options.settings))
         for program in claim.programs
@@ -53,12 +54,12 @@ def reproduce(name: str, options: Options) -> dict[str, Any]:
         "published": [{"figure": figure, "source": source} for figure, source in claim.published],
         "programs": {program: {"backend": "engine", "splits": splits} for program, splits in programs.items()},
         "arms": {arm: _summary(members) for arm, members in runs.items()},
-        "tables": [table.to_dict() for table in tables],
+        "tables": [table.to_dict() for table in tables if isinstance(table, Table)],
         "report": str(options.folder / files.REPORT),
     }
 
 
-def find_study(name: str) -> Callable[[Options], list[Table]]:
+def find_study(name: str) -> Callable[[Options], Sequence[Table | Plot]]:
     """A study is imported only when it is run, since some need the extra hf."""
     return resolve_name(f"rulebound.experiments.studies.{name}")
 

@@ -32,7 +32,7 @@ class ModelSettings(Settings):
     blind_queries: bool = False
     sharpness: float = Field(default=1.0, ge=0)
     query_key_scale: float = Field(default=1.0, ge=0)
-    start: Literal["random", "mimetic", "impulse", "gap-matched", "constructed"] = "random"
+    start: Literal["random", "orthogonal", "mimetic", "impulse", "gap-matched", "constructed"] = "random"
     value_scale: float = Field(default=1.0, ge=0)
     readout: str = "token"
     tied: bool = True

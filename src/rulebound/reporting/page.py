@@ -12,7 +12,7 @@ from typing import Any
 import jinja2
 
 from rulebound.analysis.evaluation import FITTED, Scores
-from rulebound.blocks import Code, Table, cell_of, percent
+from rulebound.blocks import Block, Code, cell_of, percent
 from rulebound.errors import RuleboundError
 from rulebound.reporting import charts, internals, plots
 from rulebound.reporting import tables as measured
@@ -33,7 +33,7 @@ def render_report(
     title: str | None = None,
     published: Sequence[tuple[str, str]] = (),
     programs: Mapping[str, Scores] | None = None,
-    tables: Sequence[Table] = (),
+    tables: Sequence[Block] = (),
     shown: list[Shown] | None = None,
 ) -> str:
     """The page's HTML, which loads nothing and has no script. Several runs are compared.

@@ -10,7 +10,9 @@ from rulebound.analysis.persistence import wanted_mass
 from rulebound.errors import RuleboundError, quote
 from rulebound.nn.attention import Attention
 from rulebound.nn.init import query_key
+from rulebound.nn.init.rows import orthogonalise_rows
 from rulebound.nn.positions.schemes import PositionScheme
+from rulebound.nn.positions.untied import Untied
 from rulebound.nn.prior import MaskPrior, Prior
 from rulebound.nn.symbols import SymbolRows
 from rulebound.nn.transformer import TokenEmbedder, Transformer
@@ -42,6 +44,8 @@ def build_model(recipe: Recipe, task: Task, seed: int, plain: bool = False) -> T
         model = Transformer(settings, *_make_ends(recipe, task), prior=prior, positions=positions)
         if settings.start == "constructed" and not plain:
             task.construct(model)
+        elif settings.start == "orthogonal" and not plain:
+            orthogonalise_rows([module for module in model.modules() if isinstance(module, nn.Embedding)])
         elif settings.start != "random" and not plain:
             _initialise_queries_and_keys(model, task, wanted, recipe.prior.strength)
     if (rows := symbol_policy(recipe, task, model, seed, 0)) is not None:
@@ -81,31 +85,38 @@ def _initialise_queries_and_keys(model: Transformer, task: Task, wanted: Tensor 
         for attention in layers:
             query_key.initialise_mimetic(attention)
         return
-    if wanted is None or model.positions is None or model.positions.settings.scheme != "absolute":
+    scheme = model.positions
+    is_untied = initialisation == "gap-matched" and isinstance(scheme, Untied)
+    if wanted is None or scheme is None or not (is_untied or scheme.settings.scheme == "absolute"):
         raise RuleboundError(
             f"model.start: {initialisation} needs a task with a full mask, and positions.scheme = absolute."
         )
-    rows = next(model.positions.parameters())[: wanted.shape[-1]]
+    rows = next(scheme.parameters())[: wanted.shape[-1]]
     if len(rows) < wanted.shape[-1]:
         raise RuleboundError(f"positions.size must be at least {wanted.shape[-1] - 1}.")
     if initialisation == "impulse":
         for attention, pattern in zip(layers, wanted, strict=True):
             query_key.initialise_impulse(attention, model.settings.make_norm()(rows), pattern)
         return
-    if not isinstance(model.embedder, TokenEmbedder):
+    if isinstance(scheme, Untied):
+        query_key.initialise_gap_matched(scheme, rows, rows[:0], wanted[0], gap)
+        needs = f"model.width and a positions.rank of up to {len(rows)}"
+    elif isinstance(model.embedder, TokenEmbedder):
+        parts = [rows, model.embedder.tokens.weight]
+        if model.settings.norm == "layer":
+            parts = [part - part.mean(1, keepdim=True) for part in parts]
+        size = 1.0 if model.settings.norm == "none" else sum(float(part.square().mean()) for part in parts) ** 0.5
+        for attention, pattern in zip(layers, wanted, strict=True):
+            query_key.initialise_gap_matched(attention, parts[0] / size, parts[1] / size, pattern, gap)
+        needs = f"model.width of {sum(map(len, parts))} and a model.head_width of up to {len(rows)}"
+    else:
         raise RuleboundError("model.start: gap-matched needs a table of tokens; use impulse.")
-    parts = [rows, model.embedder.tokens.weight]
-    if model.settings.norm == "layer":
-        parts = [part - part.mean(1, keepdim=True) for part in parts]
-    size = 1.0 if model.settings.norm == "none" else sum(float(part.square().mean()) for part in parts) ** 0.5
-    for attention, pattern in zip(layers, wanted, strict=True):
-        query_key.initialise_gap_matched(attention, parts[0] / size, parts[1] / size, pattern, gap)
     # A rival that does not start where the mask does would be a straw man.
     mass = wanted_mass(model, task.draw_batch(Random(0), 8).coordinates, wanted, layers=1).get("wanted_mass", 1.0)
     if mass < 0.9 / (1 + wanted.shape[-1] * math.exp(-gap)):
         raise RuleboundError(
             f"model.start: gap-matched weights put only {mass:.0%} of the attention on the wanted keys. They need a "
-            f"model.width of {sum(map(len, parts))} and a model.head_width of up to {len(rows)}."
+            f"{needs}."
         )
 
 

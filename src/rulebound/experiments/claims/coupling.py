@@ -21,7 +21,8 @@ _SMALL: dict[str, Any] = {
     "training.optimiser": "muon32",
     "evaluation.lengths": [5, 6, 8, 10, 20],
 }
-_STEPS = {"addition": 1500, "copy": 600}
+_COMPARED = (("addition", "coupled-narrow", 1500), ("copy", "coupled", 600))  # a task, its recipe, and steps
+_EVERY_LENGTH = {"evaluation.lengths": [*range(10, 21), 25, 30]}
 _ABLATED: dict[str, Any] = {
     "model.head_width": 16,
     "positions.size": 1,
@@ -33,14 +34,19 @@ _ABLATED: dict[str, Any] = {
 ARMS = {
     "addition": {
         "default": Arm(range(100, 110)),
-        **dict.fromkeys(("coupled-decoys", "coupled", "vanilla"), Arm(FIVE_SEEDS)),
+        **dict.fromkeys(("coupled-decoys", "coupled-narrow", "vanilla"), Arm(FIVE_SEEDS)),
+    },
+    "learned-table": {
+        "coupled": Arm(FIVE_SEEDS, "coupled", _EVERY_LENGTH),
+        "random-rows": Arm(THREE_SEEDS, "coupled", {**_EVERY_LENGTH, "model.start": "random"}),
+        "no-decay": Arm(THREE_SEEDS, "coupled", {**_EVERY_LENGTH, "training.weight_decay": 0.0}),
     },
     "length-generalisation": {
         **{
             f"{task}-{scheme}": Arm(
-                THREE_SEEDS, "coupled", {**_SMALL, "positions.scheme": scheme, "training.steps": steps}, task
+                THREE_SEEDS, recipe, {**_SMALL, "positions.scheme": scheme, "training.steps": steps}, task
             )
-            for task, steps in _STEPS.items()
+            for task, recipe, steps in _COMPARED
             for scheme in COMPARED_SCHEMES
         },
         **{f"{task}-default": Arm(ONE_SEED, "default", task=task) for task in _TWO_SIZES},
@@ -51,10 +57,11 @@ ARMS = {
         for recipe, seeds in (("default", THREE_SEEDS), ("coupled", ONE_SEED))
     },
     "training-length": {
-        f"to-{size}": Arm(THREE_SEEDS, "coupled", {**_ABLATED, "data.max_length": size}) for size in (3, 5, 10)
+        f"to-{size}": Arm(THREE_SEEDS, "coupled-narrow", {**_ABLATED, "data.max_length": size}) for size in (3, 5, 10)
     },
     "depth": {
-        f"layers-{depth}": Arm(THREE_SEEDS, "coupled", {**_ABLATED, "model.layers": depth}) for depth in (1, 2, 3)
+        f"layers-{depth}": Arm(THREE_SEEDS, "coupled-narrow", {**_ABLATED, "model.layers": depth})
+        for depth in (1, 2, 3)
     },
 }
 FULL_ARMS = {

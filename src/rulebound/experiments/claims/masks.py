@@ -97,6 +97,11 @@ ARMS = {
             for seed in range(100, 120)
         },
     },
+    "carriers": {
+        f"{name}-{recipe}": Arm(FIVE_SEEDS, recipe, task=f"gotu-{name}")
+        for name in _FUNCTIONS
+        for recipe in ("mask", "query-key", "random")
+    },
     "persistence": {
         **{
             f"{name}-rate-{rate}": Arm(

@@ -87,8 +87,10 @@ def repeated(step: Step, steps: int) -> None:
 def training() -> dict[str, Any]:
     """Whole steps, from drawing the problems to the update. The paper's batch of 1,000 is cut to 64."""
     return {
-        "width 64, 10 digits": _throughput(make_trainer("addition", "coupled", _NARROW), 50),
-        "width 64, 30 digits": _throughput(make_trainer("addition", "coupled", {**_NARROW, "data.max_length": 30}), 20),
+        "width 64, 10 digits": _throughput(make_trainer("addition", "coupled-narrow", _NARROW), 50),
+        "width 64, 30 digits": _throughput(
+            make_trainer("addition", "coupled-narrow", {**_NARROW, "data.max_length": 30}), 20
+        ),
         "width 512, 30 digits": _throughput(make_trainer("addition", "coupled-full", _EQUAL), 4),
     }
 
@@ -126,7 +128,9 @@ def compiling() -> dict[str, Any]:
 
 
 def _compiled(settings: dict[str, Any]) -> dict[str, Any]:
-    plain, fast = (make_trainer("addition", "coupled", {**settings, "training.compile": on}) for on in (False, True))
+    plain, fast = (
+        make_trainer("addition", "coupled-narrow", {**settings, "training.compile": on}) for on in (False, True)
+    )
     arms = _arms(plain) | {f"{name}_compiled": arm for name, arm in _arms(fast).items()}
     cases = {name: partial(repeated, step, 30) for name, (_, step) in arms.items()}
     ours = f"{OURS}_compiled"
@@ -153,7 +157,7 @@ def target() -> dict[str, Any]:
     memory = {}
     for rate in _RATES:
         for seed in _SEEDS:
-            trainer = make_trainer("addition", "coupled", {**settings, "training.learning_rate": rate}, seed)
+            trainer = make_trainer("addition", "coupled-narrow", {**settings, "training.learning_rate": rate}, seed)
             for name, (model, step) in _arms(trainer).items():
                 times.setdefault(name, {}).setdefault(rate, []).append(_seconds_to_target(trainer, model, step))
                 memory[name] = peak_mib(partial(repeated, step, 10))
@@ -188,7 +192,7 @@ def _seconds_to_target(trainer: Trainer, model: Any, step: Step) -> float:
 
 def decoding_beside_peers() -> dict[str, Any]:
     """32 sums of 100 digits with a key-value cache. The weights are random, and no model may stop early."""
-    trainer = make_trainer("addition", "coupled", _NARROW)
+    trainer = make_trainer("addition", "coupled-narrow", _NARROW)
     task = Addition(trainer.task.settings)
     (group,) = task.prompts([task.families()["length"](Random(seed), 100).input for seed in range(32)])
     cases: dict[str, Callable[[], object]] = {

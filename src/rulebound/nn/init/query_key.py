@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rulebound.nn.attention import Attention
+from rulebound.nn.positions.untied import Untied
 
 
 @torch.no_grad()
@@ -35,7 +36,7 @@ def initialise_impulse(attention: Attention, positions: Tensor, wanted: Tensor) 
 
 @torch.no_grad()
 def initialise_gap_matched(
-    attention: Attention, positions: Tensor, contents: Tensor, wanted: Tensor, gap: float
+    attention: Attention | Untied, positions: Tensor, contents: Tensor, wanted: Tensor, gap: float
 ) -> None:
     """Scores that are `gap` higher on the wanted pairs, and ignore the `contents` that are added to the `positions`."""
     inverse = torch.linalg.pinv(torch.cat([positions, contents]), rtol=1e-5)[:, : len(positions)]
