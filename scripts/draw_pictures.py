@@ -1,7 +1,8 @@
 """Draw the manual's pictures into docs/pictures, in about a minute: `.venv/bin/python scripts/draw_pictures.py`.
 
 The machine and the accuracy are what `report --figures` writes for the tutorials' runs, made from the files on their
-pages. The relation draws itself, and the layout is drawn from the coordinates that it gives a sum.
+pages. The relation draws itself, and the layout is drawn from the coordinates that it gives a sum. `carriers.svg` is
+not drawn here, since it takes 25 CPU minutes: it is the figure of `rulebound reproduce carriers`.
 """
 
 import contextlib
