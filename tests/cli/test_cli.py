@@ -116,7 +116,16 @@ def test_eval_names_the_bad_line(adder_folder, command, tmp_path, content, messa
         (["train", "addition", "--set", "model.causal=false"], "must be causal"),
         (["train", "addition", "--seed", "-1"], "seed"),
         (
-            ["train", "addition", "--recipe", "coupled", "--set", "positions.size=50", "--set", "positions.grow=false"],
+            [
+                "train",
+                "addition",
+                "--recipe",
+                "coupled-narrow",
+                "--set",
+                "positions.size=50",
+                "--set",
+                "positions.grow=false",
+            ],
             "table ends at 50",
         ),
         (["predict", "nowhere", "1+1"], "no such run"),

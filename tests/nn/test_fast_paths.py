@@ -198,7 +198,7 @@ def test_the_peers_have_our_size_read_coupled_ids_and_decode_as_they_predict():
     pytest.importorskip("x_transformers")
     # Fewer IDs than tokens.
     settings = {**training_benchmark._NARROW, "data.max_length": 5, "positions.size": 9, "evaluation.lengths": [5]}
-    trainer = training_benchmark.make_trainer("addition", "coupled", settings)
+    trainer = training_benchmark.make_trainer("addition", "coupled-narrow", settings)
     arms = training_benchmark._arms(trainer)
     ours = sum(parameter.numel() for parameter in arms.pop("rulebound")[0].parameters())
     (group,) = trainer.task.prompts(["653+149", "111+222"])
