@@ -25,7 +25,7 @@ from rulebound.tasks.arithmetic.addition import Addition
 from rulebound.tasks.registry import import_task
 from rulebound.training.build_model import build_model
 from rulebound.training.loop import Trainer
-from rulebound.training.recipe import bundled_recipe
+from rulebound.training.recipe import bundled_recipe, read_recipe
 
 QUICK = {
     "model.width": 8,
@@ -300,7 +300,8 @@ def test_only_the_first_format_stored_a_subclass_as_its_base(version, kind, tmp_
     assert type(Config.read(tmp_path, Echo).make_task("").relations[0].part) is kind
 
 
-def test_later_settings_change_a_sweeps_hash_only_when_they_are_set():
-    recipe = bundled_recipe("addition", "coupled")
+def test_later_settings_change_a_sweeps_hash_only_when_they_are_set(tmp_path):
+    (tmp_path / "coupled.toml").write_text('base = "coupled-narrow"')  # the changelog's upgrade step
+    recipe = read_recipe(tmp_path / "coupled.toml", "addition")
     assert Point({}, recipe).digest == "25cc5f4030"  # as in the first release
     assert Point({}, recipe.updated({"model.dropout": 0.1})).digest != Point({}, recipe).digest

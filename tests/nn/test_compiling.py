@@ -70,7 +70,7 @@ def check_fixed_steps_in_bfloat16():
     counter, losses = CompileCounterWithBackend(BACKEND), []
     with patch.object(torch, "compile", partial(torch.compile, backend=counter, fullgraph=True)):
         for compiled in (False, True):
-            trainer = make_trainer("addition", "coupled", settings | {"training.compile": compiled})
+            trainer = make_trainer("addition", "coupled-narrow", settings | {"training.compile": compiled})
             trainer.train()
             losses.append([entry["loss"] for entry in trainer.progress.metrics])
     assert counter.frame_count == 2

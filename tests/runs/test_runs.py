@@ -282,7 +282,7 @@ def test_weights_that_are_not_numbers_or_are_pickled(adder_copy):
 
 def test_a_recipe_file_builds_on_a_bundled_one(tmp_path):
     path = tmp_path / "mine.toml"
-    path.write_bytes('task = "addition"\r\nbase = "coupled"\r\n[positions]\r\nsize = 12\r\n'.encode("utf-8-sig"))
+    path.write_bytes('task = "addition"\r\nbase = "coupled-narrow"\r\n[positions]\r\nsize = 12\r\n'.encode("utf-8-sig"))
     run = rulebound.train(path, out=tmp_path / "run", settings=TINY)
     assert [run.settings[key] for key in ("name", "positions.size", "model.width")] == ["mine", 12, 64]
     assert run.predict("1" * 10 + "+1", guess=True)

@@ -75,7 +75,9 @@ def test_drawn_rows_have_the_distribution_of_the_hosts(name, settings, length):
 
 
 def test_batches_have_the_hosts_lengths_in_a_few_shapes():
-    host, device = (make_trainer("addition", "coupled", own | {"data.max_length": 30}) for own in (SMALL, ON_DEVICE))
+    host, device = (
+        make_trainer("addition", "coupled-narrow", own | {"data.max_length": 30}) for own in (SMALL, ON_DEVICE)
+    )
     batches = [device.batches.take(step) for step in range(100)]
     assert len({(batch.coordinates.length, batch.targets.shape) for batch in batches}) == SHAPES
     for step, batch in enumerate(batches):
