@@ -152,9 +152,10 @@ def collect_cases(
     model: Transformer, task: Task, examples: Sequence[Example], widths: Sequence[int] | None = None
 ) -> ContextRows[Example]:
     """The contexts that the model really has along these problems' right answers."""
-    shapes = defaultdict(list)
+    shapes, columns = defaultdict(list), in_columns(task)
+    format = columns.column_layout().format
     for number, example in enumerate(examples):
-        shapes[tuple(map(len, in_columns(task).column_layout().format.split(example.input)))].append(number)
+        shapes[tuple(map(len, format.split(example.input)))].append(number)
     firsts = [task.batch([examples[numbers[0]]]) for numbers in shapes.values()]
     indexes = [model.key_indexes(batch.coordinates, sparse=True) for batch in firsts]
     widths = list(widths or (max(index.width for index in layer) for layer in zip(*indexes, strict=True)))
@@ -168,7 +169,7 @@ def collect_cases(
             positions, frame = contexts.frame(index, first.coordinates.positions()[-count:])
             for start in range(0, len(numbers), _WITNESSES_PER_BATCH):
                 some = numbers[start : start + _WITNESSES_PER_BATCH]
-                batch = in_columns(task).batch_at_once([examples[number] for number in some])
+                batch = columns.batch_at_once([examples[number] for number in some])
                 rows = torch.cat([frame + batch.coordinates.tokens[:, positions], batch.targets[..., None]], dim=-1)
                 for place, key in enumerate(row_bytes(rows.flatten(0, 1))):
                     distinct.setdefault(key, some[place // count])
@@ -196,10 +197,11 @@ def _check_machine(task: Task) -> None:
 def _check_targets(task: Task, witnesses: Sequence[Example]) -> None:
     """Contexts are collected along the task's targets. Where the format alone does not fix those, compare them."""
     assert task.machine is not None
-    format = in_columns(task).column_layout().format
+    columns = in_columns(task)
+    format = columns.column_layout().format
     for example in witnesses:
         try:
-            target = in_columns(task).own_target(example)
+            target = columns.own_target(example)
         except RuleboundError:
             target = []
         if target is None:

@@ -128,16 +128,20 @@ def _centres(suspects: Tensor) -> tuple[list[Tensor], list[Tensor], Tensor]:
     loose: list[Tensor] = []
     densest = None
     for (neighbours, limit), centres in (*((one, tight) for one in _ROUNDS), (_LOOSE, loose)):
+        nearest = torch.zeros(len(suspects), neighbours + 1, dtype=torch.long)
+        stale = free.clone()
         while len(centres) < _MAX_CLUSTERS and free.sum() > neighbours:
-            near = distances[free].masked_fill_(~free, torch.inf).topk(neighbours + 1, largest=False)
-            best = near.values[:, -1].argmin()
-            centre = suspects[near.indices[best]].mean(0)
+            nearest[stale] = distances[stale].masked_fill_(~free, torch.inf).topk(neighbours + 1, largest=False).indices
+            reach = distances.gather(1, nearest[:, -1:])[:, 0].masked_fill_(~free, torch.inf)
+            best = reach.argmin()
+            centre = suspects[nearest[best]].mean(0)
             densest = centre if densest is None else densest
-            if near.values[best, -1] >= limit:
+            if reach[best] >= limit:
                 break
             centres.append(centre)
             # The fringe of a cluster is not another one.
             free &= (suspects - centre).norm(dim=1) >= 2 * FLAG_BELOW
+            stale = free & ~free[nearest].all(1)  # only rows that lost a neighbour need to look again
     return tight, loose, suspects[0] if densest is None else densest
 
 
