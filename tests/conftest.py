@@ -39,6 +39,12 @@ def pytest_collection_modifyitems(items):
     gc.set_threshold(20_000)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _freeze_garbage():
+    """Again for what has been imported since. A Trainer of transformers collects garbage in every run."""
+    gc.freeze()
+
+
 def pytest_runtest_call():
     shape_checks.calls.clear()
 

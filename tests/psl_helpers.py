@@ -3,7 +3,6 @@
 Run this file to compare many more pairs than the tests do: `python tests/psl_helpers.py 10000`.
 """
 
-import os
 import sys
 from collections import Counter
 from random import Random
@@ -15,13 +14,6 @@ from rulebound.psl.ir import Ref
 CONSTANTS = {"A": "a", "B": "b", "C": "C", "0": "0", "1": "1", "2": "2", "FAR": "40", "STOP": ".", "EOP": "EOP"}
 WORDS = ["a", "a", "b", "b", "C", "new", "0", "1", "2", "3", "7", "007", "40", "99999", "EOP"]
 MAX_ROUNDS = 12
-
-# The PSL tests take samples, to stay near a minute. RULEBOUND_ALL_CASES=1 runs the full sets, which take many minutes.
-ALL_CASES = bool(os.environ.get("RULEBOUND_ALL_CASES"))
-
-
-def cases(sample, full):
-    return full if ALL_CASES else sample
 
 
 def random_prompt(random):

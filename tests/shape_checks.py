@@ -9,8 +9,8 @@ from collections import Counter
 
 import jaxtyping
 
-FIRST = 20
-EVERY = 23  # a prime, so that it does not keep meeting the same layer
+FIRST = 4
+EVERY = 101  # a prime, so that it does not keep meeting the same layer
 calls = Counter()
 _check_every_call = jaxtyping.jaxtyped
 

@@ -8,6 +8,7 @@ import torch
 from helpers import Scramble, bounded_relations, formats, random_model
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from sampling import cases
 from torch.testing import assert_close
 
 from rulebound import Example, KeyAt, KeyIn, Offset, Other, RuleboundError, SameSymbol
@@ -75,7 +76,7 @@ def test_any_format_and_window_is_covered(format, relations, layers, seed):
 FIRST, LAST = (KeyAt(level=level, value=1) & KeyIn("b") for level in ("from_start", "from_end"))
 
 
-@pytest.mark.parametrize("align", ["left", "right"])
+@pytest.mark.parametrize("align", cases(["left"], ["left", "right"]))
 @pytest.mark.parametrize(
     ("relations", "closed"),
     [
@@ -148,7 +149,7 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize("damage", list(DAMAGE)[:: cases(3, 1)])
 def test_damaged_weights_are_refuted_by_an_input_that_predict_gets_wrong(adder_copy, command, damage):
     torch.manual_seed(0)
     weights = safetensors.torch.load((adder_copy / "model.safetensors").read_bytes())

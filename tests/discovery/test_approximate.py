@@ -11,6 +11,7 @@ import torch
 from example_rows import write_rows
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sampling import cases
 
 import rulebound
 from rulebound import Example, RuleboundError, RuleboundWarning
@@ -180,7 +181,7 @@ def test_a_member_goes_back_to_its_best_weights_when_held_out_rows_get_worse(mon
     assert trainer.progress.checks[-1][1] == pytest.approx(min(stop.errors))
 
 
-@pytest.mark.parametrize("fatal", [3, 4, 6])
+@pytest.mark.parametrize("fatal", cases([4], [3, 4, 6]))
 def test_an_interrupted_ensemble_resumes_exactly(fatal, tmp_path, monkeypatch):
     options = {"approximate": True, "settings": {**BRIEF, "training.checkpoint_seconds": 0}}
     monkeypatch.setattr("rulebound.api.report", lambda run: None)

@@ -8,6 +8,7 @@ from helpers import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
+from sampling import cases
 
 import rulebound
 from rulebound import Answer, DoubtError, Example, Field, Format, RuleboundError
@@ -32,7 +33,7 @@ def incrementer(tmp_path_factory):
     return learned(tmp_path_factory.mktemp("incrementer"), rows, settings=QUICK)
 
 
-@pytest.mark.parametrize("name", ["increment, never all nines", "ordinals, never the teens"])
+@pytest.mark.parametrize("name", ["ordinals, never the teens", *cases([], ["increment, never all nines"])])
 def test_every_wrong_answer_comes_with_a_doubt(name, tmp_path):
     random = Random(0)
     run = learned(tmp_path, RARE[name].rows(random, 2000))

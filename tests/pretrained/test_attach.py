@@ -9,6 +9,7 @@ import torch
 import transformers
 from helpers import ROOT
 from safetensors.torch import load_file
+from sampling import cases
 from tiny_models import ARCHITECTURES, WITH_POSITION_TABLE, tiny_model, tiny_tokenizer
 
 import rulebound
@@ -375,7 +376,7 @@ def test_recovery_draws_each_kind_of_name_and_says_that_the_claim_failed(tmp_pat
     assert "Accuracy against steps" in render_report([], title="Recovery", tables=[table])
 
 
-@pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.parametrize("tied", cases([True], [False, True]))
 @pytest.mark.parametrize("history", ["frozen after", "merged", "lora and rows", "symbols", "lora and symbols"])
 def test_an_adapter_loses_no_change_even_when_saved_again(history, tied, tmp_path):
     peft = pytest.importorskip("peft")

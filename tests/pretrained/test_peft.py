@@ -10,6 +10,7 @@ import tokenizers
 import torch
 import transformers
 from helpers import ROOT
+from sampling import cases
 from tiny_models import ARCHITECTURES, ROWS, tiny_model, tiny_tokenizer
 
 import rulebound
@@ -82,7 +83,7 @@ def trainer(model, folder, steps=4, callbacks=None, **more):
     return transformers.Trainer(model, arguments, COLLATOR, train_dataset=rows, eval_dataset=rows, callbacks=callbacks)
 
 
-@pytest.mark.parametrize("seed", range(72))
+@pytest.mark.parametrize("seed", range(cases(24, 72)))
 def test_any_history_is_saved_and_loaded_with_equal_logits(seed, tmp_path):
     random = Random(seed)
     variant, tied = [None, *VARIANTS][seed % 12], seed // 12 % 2 == 0

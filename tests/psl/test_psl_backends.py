@@ -10,7 +10,8 @@ import torch
 from helpers import ROOT, shared_case
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from psl_helpers import MAX_ROUNDS, cases, compare, constructs, outcome, random_prompt, random_source
+from psl_helpers import MAX_ROUNDS, compare, constructs, outcome, random_prompt, random_source
+from sampling import cases
 
 from rulebound import InputError, RuleboundError, explore, psl
 from rulebound.psl.backends import engine, execution
@@ -84,9 +85,9 @@ def test_the_cache_changes_no_register_over_long_continuations(backend, monkeypa
 @pytest.mark.parametrize("program", ["templatic", "parse-gen"])
 def test_the_engine_runs_each_cell_once(program, monkeypatch):
     sizes = []
-    run_pass = execution._Runner.run_pass
+    run_pass = execution.Runner.run_pass
     monkeypatch.setattr(
-        execution._Runner,
+        execution.Runner,
         "run_pass",
         lambda self, cells, memory: sizes.append(len(cells)) or run_pass(self, cells, memory),
     )

@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 from helpers import shared_case
-from psl_helpers import ALL_CASES, cases
+from sampling import ALL_CASES, cases
 
 from rulebound import psl
 from rulebound.psl.compiler import BACKENDS

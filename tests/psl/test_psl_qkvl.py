@@ -4,7 +4,8 @@ from random import Random
 
 import pytest
 from helpers import shared_case
-from psl_helpers import cases, naive_trace, outcome, random_prompt, random_source
+from psl_helpers import naive_trace, outcome, random_prompt, random_source
+from sampling import cases
 
 from rulebound import RuleboundError, psl
 from rulebound.psl.qkvl.tables import from_qkvl, to_qkvl

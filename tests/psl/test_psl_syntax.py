@@ -5,7 +5,8 @@ from random import Random
 
 import pytest
 from helpers import ROOT
-from psl_helpers import cases, random_source
+from psl_helpers import random_source
+from sampling import cases
 
 from rulebound import RuleboundError, psl
 from rulebound.psl.ir import Assignment, Ref, Term

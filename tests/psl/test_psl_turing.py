@@ -3,7 +3,7 @@
 from random import Random
 
 import pytest
-from psl_helpers import cases
+from sampling import cases
 
 from rulebound import RuleboundError, psl
 from rulebound.psl import TuringMachine
@@ -42,7 +42,7 @@ def random_machine(random):
 
 @pytest.mark.parametrize(
     ("construction", "backend"),
-    [("fixed", "engine"), ("universal", "engine"), ("universal", "dat"), *cases([], [("fixed", "dat")])],
+    [("fixed", "engine"), ("universal", "engine"), *cases([], [("universal", "dat"), ("fixed", "dat")])],
 )
 def test_the_four_state_busy_beaver(construction, backend):
     machine = TuringMachine.read(BEAVER_4)

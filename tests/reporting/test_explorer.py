@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from browser import Browser
-from psl_helpers import cases
+from sampling import cases
 
 from rulebound import RuleboundError, explore, psl
 

@@ -6,6 +6,7 @@ from random import Random
 import pytest
 import torch
 from helpers import ROOT, TINY
+from sampling import cases
 
 import rulebound
 from rulebound.runs.folder import Config
@@ -34,18 +35,21 @@ def test_onnxruntime_adds_at_other_lengths_than_the_exported_one(adder_copy, com
         assert (again.code, "exists already" in again.err) == (2, True)
 
 
-@pytest.mark.parametrize(
-    ("task", "recipe", "settings"),
-    [
-        *(("addition", "coupled", {"positions.scheme": scheme}) for scheme in ("abacus", "rope-coupled", "fire")),
-        ("minesweeper", "default", {"training.pool": 0, "prior.aims": []}),
-        ("templatic", "default", {"model.layers": 2}),
-        *((task, "default", {"evaluation.lengths": []}) for task in ("horn", "gotu-f1")),
-        # Exporting takes seconds for each layer.
-        *((task, "default", {"evaluation.lengths": [], "model.layers": 1}) for task in ("chains", "images", "text")),
-    ],
-)
-def test_every_kind_of_model_is_exported(task, recipe, settings, tmp_path, monkeypatch):
+ONE_LAYER = {"evaluation.lengths": [], "model.layers": 1}  # exporting takes seconds for each layer
+KINDS = {
+    **{name: ("addition", "coupled-narrow", {"positions.scheme": name}) for name in ("abacus", "rope-coupled", "fire")},
+    "minesweeper": ("minesweeper", "default", {"training.pool": 0, "prior.aims": []}),
+    "templatic": ("templatic", "default", {"model.layers": 2}),
+    "taught": ("recall", "taught", {}),
+    **{task: (task, "default", {"evaluation.lengths": []}) for task in ("horn", "gotu-f1")},
+    "untied": ("gotu-f1", "query-key", {}),
+    **{task: (task, "default", ONE_LAYER) for task in ("chains", "images", "text")},
+}
+
+
+@pytest.mark.parametrize("kind", cases(["abacus", "chains", "images"], KINDS))
+def test_every_kind_of_model_is_exported(kind, tmp_path, monkeypatch):
+    task, recipe, settings = KINDS[kind]
     monkeypatch.setattr(Minesweeper, "relations", Minesweeper.relations[::4])  # all nine differ only in their offsets
     chosen = bundled_recipe(task, recipe).updated({**TINY, "training.steps": 1, "evaluation.count": 1, **settings})
     result = rulebound.export(train_run(Config.new(chosen, 0), tmp_path))

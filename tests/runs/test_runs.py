@@ -9,6 +9,7 @@ import safetensors.torch
 import torch
 from helpers import ROOT, TINY, as_flags
 from processes import COMMAND, Python
+from sampling import cases
 
 import rulebound
 from rulebound import RuleboundError
@@ -81,7 +82,7 @@ def test_test_splits_do_not_steer_training(tmp_path):
 @pytest.mark.parametrize(
     ("recipe", "settings", "stops"),
     [
-        ("default", {"feedback.rounds": 2, "feedback.steps": 4}, [2, 7, 14, 18]),
+        ("default", {"feedback.rounds": 2, "feedback.steps": 4}, cases([7, 14], [2, 7, 14, 18])),
         ("coupled-decoys", {}, [1, 6, 11]),
         ("vanilla", {}, [5]),
     ],

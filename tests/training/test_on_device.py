@@ -8,6 +8,7 @@ from random import Random
 import pytest
 import torch
 from helpers import train_until_interrupted
+from sampling import cases
 from stand_in_gpu import GPU, stand_in_gpu
 
 import rulebound
@@ -121,7 +122,7 @@ def losses(trainer):
 
 
 @pytest.mark.parametrize("graphs", [False, True])
-@pytest.mark.parametrize("recipe", ["default", "coupled", "coupled-full"])
+@pytest.mark.parametrize("recipe", ["default", "coupled-narrow", *cases([], ["coupled-full"])])
 def test_a_gpu_is_read_only_at_log_steps_and_gives_the_losses_of_the_cpu(recipe, graphs, monkeypatch):
     settings = ON_DEVICE | {"training.steps": 40, "training.log_every": 8, "training.tolerance": 0.01}
     settings |= {"prior.harden_at": 0.2, "model.head_width": 8, "training.graphs": graphs}
@@ -188,11 +189,12 @@ def test_a_subclass_does_not_inherit_drawing_on_the_device():
     ("name", "recipe", "settings"),
     [
         *(
-            ("addition", "coupled", {"positions.scheme": scheme})
+            ("addition", "coupled-narrow", {"positions.scheme": scheme})
             for scheme in ("coupled", "rope", "fire", "abacus", "hints")
         ),
         *((name, "coupled", {}) for name in ("parity", "minesweeper", "multi-addition", "multiplication")),
-        *((name, "default", {}) for name in ("templatic", "chains", "horn", "gotu-f1", "images", "text")),
+        *((name, "default", {}) for name in ("chains", "horn", "gotu-f1", "images", "text")),
+        *cases([], [("templatic", "default", {})]),
     ],
 )
 def test_scores_on_a_gpu_are_those_of_the_cpu(name, recipe, settings, monkeypatch):

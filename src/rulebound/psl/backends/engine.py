@@ -6,7 +6,16 @@ from operator import itemgetter, ne
 from typing import Any
 
 from rulebound.errors import InputError
-from rulebound.psl.backends.execution import Backend, RegisterValues, Session, StaleError, first_table, top_numeral
+from rulebound.psl.backends.execution import (
+    MAX_ROUNDS,
+    Backend,
+    RegisterValues,
+    Runner,
+    Session,
+    StaleError,
+    first_table,
+    top_numeral,
+)
 from rulebound.psl.ir import Production, Program, Ref, Term, numeral
 
 MAX_CELLS = 2_000_000  # each is a tuple of all registers, held in memory
@@ -14,6 +23,9 @@ _REMEMBERED_CELLS = 30_000_000  # cached over all layers; beyond it each token r
 
 Row = tuple[str | None, ...]
 """One cell's registers. Rows are never changed, so layers and memories can share them."""
+
+Choices = list[dict[tuple[int, int | None], int]]
+"""For each cell, the cell that it chose in each layer and round of the first pass that it took part in."""
 
 Filter = Callable[[list[Row], Sequence[int]], list[int]]
 
@@ -23,6 +35,17 @@ class Engine(Backend):
 
     def __init__(self, program: Program) -> None:
         self.program = program
+
+    def choices(self, prompts: list[list[str]], limit: int) -> Iterator[tuple[list[str], Choices]]:
+        """For each prompt, up to `limit` tokens and what led to them. A run that fails gives neither."""
+        for indices, session in self._sessions(prompts, limit):
+            assert isinstance(session, _Session)
+            try:
+                (written,) = Runner(self.program, session, indices, MAX_ROUNDS).generate(limit, True, session.note)
+            except InputError:
+                yield [], []
+            else:
+                yield written, session.choices
 
     def _sessions(self, prompts: list[list[str]], limit: int) -> Iterator[tuple[list[int], Session[Any]]]:
         for index, prompt in enumerate(prompts):
@@ -202,6 +225,17 @@ class _Session(Session[list[Row]]):
         self.stops = stops
         self.inputs = list(zip(*first_table(program, prompt).values(), strict=True))
         self._matches: list[tuple[int, int, Row]] = []
+        self._first_new = 0
+        self.choices: Choices = []
+
+    def note(self, layer: int, round: int | None, cells: list[Row]) -> None:
+        """Add the latest layer to the new cells' `choices`. A pass that went stale begins again, and so do they."""
+        if layer == 0 and round in (None, 1):
+            self.choices[self._first_new :] = [{} for _ in range(self._first_new, len(self.inputs))]
+        start = len(self.inputs) - len(cells)
+        for index, chosen, _ in self._matches:
+            if start + index >= self._first_new:
+                self.choices[start + index][layer, round] = chosen
 
     def apply(self, layer: int, cells: list[Row], memory: dict[str, Any] | None) -> list[Row]:
         production = self.layers[layer]
@@ -230,6 +264,7 @@ class _Session(Session[list[Row]]):
         row = list(cells[-1])
         if "position" in self.roles:
             row[self.roles["position"]] = str(len(self.inputs) + 1)
+        self._first_new = len(self.inputs)
         self.inputs.append(tuple(row))
         return self.inputs[-1:]
 

@@ -22,6 +22,9 @@ Cells = TypeVar("Cells")
 RegisterValues = dict[str, list[str | None]]
 """For each register, its symbol in every cell; None where it is unset."""
 
+Watch = Callable[[int, int | None, Cells], None]
+"""Is told each layer, the round of its loop, and the cells after it."""
+
 
 class Snapshot(NamedTuple):
     """All registers of all cells after one layer of a traced run.
@@ -162,7 +165,7 @@ class Backend(ABC):
             answers = [""] * len(texts)
             with track("Running", len(texts)) as advance:
                 for indices, session in self._sessions(_split(texts, limit, max_rounds), limit):
-                    runner = _Runner(self.program, session, indices, max_rounds)
+                    runner = Runner(self.program, session, indices, max_rounds)
                     for index, tokens in zip(indices, runner.generate(limit, cache), strict=True):
                         if max_new_tokens is None and tokens[-1] != STOP:
                             raise InputError(
@@ -183,7 +186,7 @@ class Backend(ABC):
         return _split(texts, limit, MAX_ROUNDS)
 
     def _one_pass(self, indices: list[int], session: Session[Cells]) -> Cells:
-        return _Runner(self.program, session, indices, MAX_ROUNDS).run_pass(session.inputs, None)
+        return Runner(self.program, session, indices, MAX_ROUNDS).run_pass(session.inputs, None)
 
     def trace(self, prompt: str, *, max_new_tokens: int = MAX_NEW_TOKENS, max_rounds: int = MAX_ROUNDS) -> list[Pass]:
         """Every register of every cell after every layer, for each generated token. An unset output ends the trace."""
@@ -204,7 +207,7 @@ class Backend(ABC):
 
         try:
             ((indices, session),) = self._sessions(_split([prompt], max_new_tokens, max_rounds), max_new_tokens)
-            runner = _Runner(self.program, session, indices, max_rounds)
+            runner = Runner(self.program, session, indices, max_rounds)
             while True:
                 watch(None, None, session.inputs)
                 cells = runner.run_pass(session.inputs, None, watch)
@@ -221,7 +224,7 @@ class Backend(ABC):
             raise RuleboundError(error.reason) from None
 
 
-class _Runner(Generic[Cells]):
+class Runner(Generic[Cells]):
     def __init__(self, program: Program, session: Session[Cells], indices: list[int], max_rounds: int) -> None:
         self.program = program
         self.session = session
@@ -229,7 +232,7 @@ class _Runner(Generic[Cells]):
         self.max_rounds = max_rounds
         self.active = (1 << len(indices)) - 1
 
-    def generate(self, limit: int, cache: bool) -> list[list[str]]:
+    def generate(self, limit: int, cache: bool, watch: Watch[Cells] | None = None) -> list[list[str]]:
         session = self.session
         written: list[list[str]] = [[] for _ in self.indices]
         memory, newest = None, session.inputs
@@ -237,10 +240,10 @@ class _Runner(Generic[Cells]):
             try:
                 if memory is None or len(memory.layers) > memory.limit:
                     raise StaleError
-                cells = self.run_pass(newest, memory)
+                cells = self.run_pass(newest, memory, watch)
             except StaleError:
                 memory = _Memory(session.memory_limit()) if cache and count < limit else None
-                cells = self.run_pass(session.inputs, memory)
+                cells = self.run_pass(session.inputs, memory, watch)
             for row, token in enumerate(session.outputs(cells)):
                 if not self.active >> row & 1:
                     continue
@@ -257,9 +260,7 @@ class _Runner(Generic[Cells]):
             newest = session.append(cells, self.active)
         return written
 
-    def run_pass(
-        self, cells: Cells, memory: _Memory | None, watch: Callable[[int | None, int | None, Cells], None] | None = None
-    ) -> Cells:
+    def run_pass(self, cells: Cells, memory: _Memory | None, watch: Watch[Cells] | None = None) -> Cells:
         """Run the program on all cells or, with a filled memory, on the newest alone."""
         session = self.session
         replay = memory is not None and bool(memory.layers or memory.rounds)
