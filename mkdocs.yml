@@ -66,6 +66,7 @@ nav:
   - Research:
       - Your own task: own-tasks.md
       - Extending: extending.md
+      - A program as a teacher: teacher.md
       - Sweeps and scale: scale.md
       - Tools for a paper: papers.md
   - Bundled tasks:

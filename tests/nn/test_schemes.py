@@ -41,7 +41,8 @@ def recipe_for(name, scheme, base="coupled", **more):
 
 
 def test_the_comparison_has_every_scheme_but_those_of_other_claims():
-    assert (*COMPARED_SCHEMES, "sinusoidal", "relative", "randomised", "randomised-sinusoidal", "untied") == BUNDLED
+    others = ("sinusoidal", "relative", "clipped", "randomised", "randomised-sinusoidal", "untied")
+    assert (*COMPARED_SCHEMES, *others) == BUNDLED
 
 
 @pytest.mark.parametrize("name", PROBLEMS)

@@ -20,7 +20,7 @@ QUICK = {**SMALL, "training.steps": 3, "data.max_length": 4, "evaluation.lengths
 NEED_LEVELS = ("coupled", "rope-coupled", "hints", "hints-random-start")
 NEED_NONE = (
     *("none", "absolute", "random-start", "rope", "alibi", "fire", "abacus"),
-    *("sinusoidal", "relative", "randomised", "randomised-sinusoidal", "untied"),
+    *("sinusoidal", "relative", "clipped", "randomised", "randomised-sinusoidal", "untied"),
 )
 
 

@@ -147,6 +147,14 @@ class Attention(nn.Module):
         one_hot = torch.eye(key.shape[2], dtype=key.dtype, device=key.device)
         return self._own_mix(query, key, one_hot.expand(*key.shape[:2], -1, -1), bias)
 
+    def scores(
+        self, hidden: Tensor, bias: Tensor, queries: Tensor, angles: tuple[Tensor, Tensor] | None
+    ) -> Float[Tensor, "batch heads queries slots"]:
+        """What the softmax is taken of: a score for each key, and last the null key's, which there must be."""
+        assert self.null_score is not None
+        query, key = self._compared(hidden, queries, angles)
+        return torch.cat([query @ key.mT + bias, self.null_score[:, None, None].expand(*query.shape[:3], 1)], -1)
+
     def _split(self, projected: Tensor) -> Tensor:
         return projected.unflatten(-1, (self.heads, -1)).transpose(1, 2)
 

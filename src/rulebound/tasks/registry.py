@@ -24,6 +24,7 @@ from rulebound.tasks.probes import PROBE_TASKS
 from rulebound.tasks.strings.copying import Copy, Reverse
 from rulebound.tasks.strings.minesweeper import Minesweeper
 from rulebound.tasks.strings.parity import Parity
+from rulebound.tasks.strings.recall import Recall
 from rulebound.tasks.strings.text import Text
 from rulebound.tasks.task import Task
 from rulebound.tasks.templatic.task import Templatic
@@ -37,6 +38,7 @@ TASKS: dict[str, type[Task]] = {
     "minesweeper": Minesweeper,
     "multi-addition": MultiAddition,
     "multiplication": Multiplication,
+    "recall": Recall,
     "templatic": Templatic,
     "chains": Chains,
     "horn": Horn,

@@ -14,20 +14,27 @@ from rulebound.nn.transformer import FeedForward, Transformer
 from rulebound.tasks.task import Batch, Task
 from rulebound.training.ranks import Ranks
 from rulebound.training.recipe import TrainingSettings
+from rulebound.training.teacher import Teacher
 
 
 class Objective(nn.Module):
     """A task's loss as a module's `forward`, which is what DistributedDataParallel needs."""
 
-    def __init__(self, model: Transformer, task: Task, precision: str) -> None:
+    def __init__(self, model: Transformer, task: Task, precision: str, teacher: Teacher | None = None) -> None:
         super().__init__()
-        self.model, self.task, self.precision = model, task, precision
+        self.model, self.task, self.precision, self.teacher = model, task, precision, teacher
 
     def forward(self, batch: Batch) -> Tensor:
         if self.precision == "float32":
-            return self.task.loss(self.model, batch)
+            return self._loss(batch)
         with torch.autocast(batch.targets.device.type, torch.bfloat16):
+            return self._loss(batch)
+
+    def _loss(self, batch: Batch) -> Tensor:
+        if self.teacher is None:
             return self.task.loss(self.model, batch)
+        with self.teacher.watching(self.model, batch) as losses:
+            return sum(losses, self.task.loss(self.model, batch))
 
 
 def share_of(batch: Batch, task: Task, ranks: Ranks) -> tuple[Batch, float]:

@@ -41,6 +41,7 @@ from rulebound.training.hardware import Objective, moved, plain_copy, seeded, sh
 from rulebound.training.optimiser import Optimiser, schedule
 from rulebound.training.ranks import Ranks
 from rulebound.training.recipe import Recipe
+from rulebound.training.teacher import Teacher
 from rulebound.training.tensorboard import Log, tensorboard_log
 
 _COUNTEREXAMPLES_PER_ROUND = 256  # more mend more at once, but each is then repeated less often
@@ -110,7 +111,8 @@ class Trainer:
         self._rows: SymbolRows | None = None
         self._wanted = wanted_pairs(recipe, task, seed)
         self.batches = BatchSource(recipe, task, self.model, seed, device)
-        self._objective = self.ranks.wrap(Objective(self.model, task, recipe.training.precision))
+        self._teacher = Teacher(recipe, task) if recipe.teacher.program else None
+        self._objective = self.ranks.wrap(Objective(self.model, task, recipe.training.precision, self._teacher))
         self._fixed = FixedSteps(self.model, recipe.training, device) if recipe.training.draw == "device" else None
         if self._fixed is not None and self.ranks.size > 1:
             raise RuleboundError('training.draw: several ranks share a batch that the host draws. Set it to "host".')
@@ -157,9 +159,7 @@ class Trainer:
 
     def _check(self) -> Round:
         certificate, weak = check(self.proof, copy.deepcopy(self.model).cpu())
-        short = [example for example in weak if in_columns(self.task).fits_training(example)][
-            :_COUNTEREXAMPLES_PER_ROUND
-        ]
+        short = list(filter(in_columns(self.task).fits_training, weak))[:_COUNTEREXAMPLES_PER_ROUND] if weak else []
         return Round(step=self.progress.step, certificate=certificate, counterexamples=short)
 
     def _train_stage(self) -> None:
@@ -228,6 +228,8 @@ class Trainer:
             if not prior.hardened:
                 self.ranks.align(self.model)
                 prior.harden_()
+        if self._teacher is not None:
+            self._teacher.guides = done < recipe.teacher.guide
         begin, end = recipe.training.sharpen
         remaining = 0.0 if done >= end else 1.0 if done <= begin else (end - done) / (end - begin)
         self._steady = remaining in (0, 1) or recipe.model.sharpness == 1

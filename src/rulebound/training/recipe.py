@@ -1,5 +1,6 @@
 """Recipes: the settings of a model and its training, from TOML files and `--set`."""
 
+import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -7,12 +8,15 @@ from typing import Annotated, Any, Literal, Self
 import torch
 from pydantic import Field, model_validator
 
+from rulebound import psl
 from rulebound.analysis.evaluation import draw_split
 from rulebound.errors import RuleboundError, quote
-from rulebound.files import read_toml
+from rulebound.files import is_file, read_toml
 from rulebound.nn.positions.schemes import SCHEMES, ChosenSettings, PositionScheme, PositionSettings, scheme_keys
 from rulebound.nn.settings import ModelSettings
 from rulebound.nn.symbols import SymbolSettings
+from rulebound.psl.qkvl.tables import to_qkvl
+from rulebound.psl.sources import is_folder
 from rulebound.settings import Settings, suggest
 from rulebound.structure.hints import Hints, hint_numbers
 from rulebound.tasks.registry import is_imported, task_type
@@ -75,6 +79,17 @@ class TrainingSettings(Settings):
     checkpoint_seconds: float = Field(default=2.0, ge=0)
 
 
+class TeacherSettings(Settings):
+    program: str = ""
+    """A PSL program's file, folder or bundled name. Without one there is no teacher."""
+
+    weight: Rate = 1.0
+    guide: Share = 0.0
+    rounds: int = Field(default=1, ge=1, le=256)
+    sha256: str = ""
+    """Of the program's productions. It is filled in for a new run, so that no other program can resume it."""
+
+
 class FeedbackSettings(Settings):
     rounds: int = Field(default=0, ge=0, le=1000)
     steps: int = Field(default=200, ge=1, le=10**9)
@@ -100,6 +115,7 @@ class Recipe(Settings):
     prior: PriorSettings = PriorSettings()
     symbols: SymbolSettings = SymbolSettings()
     training: TrainingSettings = TrainingSettings()
+    teacher: TeacherSettings = TeacherSettings()
     feedback: FeedbackSettings = FeedbackSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
 
@@ -162,8 +178,17 @@ class Recipe(Settings):
         self.check_structure(task)
         data = task.settings.model_dump()
         unset = {f"data.{key}": value for key, value in self.positions.kind.format if data.get(key, "") is None}
-        recipe = self.updated(unset | task.derived())
+        recipe = self.updated(unset | task.derived() | self._teacher_digest())
         return recipe.updated(recipe._room()) if self.positions.grow else recipe
+
+    def _teacher_digest(self) -> dict[str, str]:
+        if not self.teacher.program:
+            return {}
+        try:
+            program = psl.compile(self.teacher.program).program
+        except RuleboundError as error:
+            raise RuleboundError(f"teacher.program: {error}") from None
+        return {"teacher.sha256": hashlib.sha256(repr(to_qkvl(program)).encode()).hexdigest()}
 
     def check_structure(self, task: Task) -> None:
         """Refuse a scheme or a prior that needs what the task does not give."""
@@ -238,7 +263,7 @@ def _own_settings(task: Task, name: str, with_prior: bool) -> dict[str, Any]:
 def read_recipe(path: Path, task: str | None = None) -> Recipe:
     """Read a TOML file. With `base = "NAME"` it gives only what differs from that bundled recipe of its task.
 
-    A `task` stands in for the one that the file names.
+    A `task` stands in for the one that the file names. A teacher's program is first looked for beside the file.
     """
     content = read_toml(path, "recipe")
     if "grid" in content or "seeds" in content:
@@ -249,7 +274,14 @@ def read_recipe(path: Path, task: str | None = None) -> Recipe:
     if base is not None:
         own = {"name": recipe.name, "description": recipe.description}
         recipe = bundled_recipe(recipe.task, str(base)).model_copy(update=own)
-    return recipe.updated(content, str(path))
+    changes = flatten(content)
+    if isinstance(program := changes.get("teacher.program"), str) and _is_program(path.parent / program):
+        changes["teacher.program"] = str(path.parent / program)
+    return recipe.updated(changes, str(path))
+
+
+def _is_program(path: Path) -> bool:
+    return is_file(path) or is_folder(path)
 
 
 def flatten(content: Mapping[str, Any]) -> dict[str, Any]:

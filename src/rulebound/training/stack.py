@@ -33,6 +33,7 @@ def why_not_stacked(trainer: Trainer) -> str | None:
         "its model has a part of your own": has_foreign_part(model),
         "its readout looks at the whole sequence": isinstance(model.readout, Readout),
         "its prior is a full mask": isinstance(model.prior, MaskPrior),
+        "it has a teacher": bool(recipe.teacher.program),
         "it has dropout": recipe.model.dropout > 0,
         "it has rows of arbitrary symbols": bool(trainer.task.symbol_rows(model)[0]),
         "its optimiser is muon, and not muon32": training.optimiser == "muon",

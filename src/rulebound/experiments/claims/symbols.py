@@ -5,9 +5,14 @@ from itertools import product
 from rulebound.experiments.claim import FIVE_SEEDS, ONE_SEED, THREE_SEEDS, Arm
 
 _POLICIES = ("trainable", "frozen", "reset")
+_TRAINABLE = {"symbols.policy": "trainable"}
 
 ARMS = {
     "templatic": {"default": Arm(THREE_SEEDS), "vanilla": Arm(THREE_SEEDS)},
+    "teacher": {
+        f"{task}-{recipe}": Arm(FIVE_SEEDS, recipe, task=task)
+        for task, recipe in product(("recall", "templatic"), ("taught", "untaught"))
+    },
     "unseen-symbols": {
         **{
             f"{recipe}-{policy}": Arm(FIVE_SEEDS, recipe, {"symbols.policy": policy})
@@ -18,7 +23,12 @@ ARMS = {
             for policy, count in (("frozen", 16), ("frozen", 64), ("reset", 16))
         },
     },
-    "horn": {"trainable": Arm(FIVE_SEEDS), "default": Arm(FIVE_SEEDS), "single-pass": Arm(FIVE_SEEDS)},
+    "horn": {
+        "trainable": Arm(FIVE_SEEDS),
+        "default": Arm(FIVE_SEEDS),
+        "single-pass": Arm(FIVE_SEEDS),
+        "single-pass-trainable": Arm(FIVE_SEEDS, "single-pass", _TRAINABLE),
+    },
     "simplelogic": {"default": Arm(FIVE_SEEDS, settings={"evaluation.lengths": [30, 100], "evaluation.count": 112})},
 }
 FULL_ARMS = {

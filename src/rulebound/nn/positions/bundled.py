@@ -4,12 +4,13 @@ from typing import ClassVar
 
 import torch
 from jaxtyping import Float, Int
+from pydantic import Field
 from torch import Tensor, nn
 from torch.compiler import is_exporting
 
 from rulebound.nn.positions.distances import Alibi, BucketBias, Fire, rotation_angles
 from rulebound.nn.positions.randomised import RandomisedScheme
-from rulebound.nn.positions.schemes import PositionScheme
+from rulebound.nn.positions.schemes import PositionScheme, PositionSettings
 from rulebound.nn.positions.table import TableScheme
 from rulebound.plugins import register
 from rulebound.structure.coordinates import Coordinates
@@ -142,6 +143,25 @@ class Sinusoidal(PositionScheme):
 class Relative(_DistanceScheme):
     stepwise = True
     module = BucketBias
+
+
+class ClippedSettings(PositionSettings):
+    farthest: int = Field(default=4, ge=1, le=128)
+
+
+@register("clipped")
+class Clipped(Relative):
+    """Keys beyond `farthest` all count as that far (Shaw et al. 2018), so a longer input brings no new distance."""
+
+    settings_type = ClippedSettings
+    settings: ClippedSettings
+    stepwise = True
+
+    def score_bias(
+        self, queries: Int[Tensor, "#batch queries 1"], keys: Int[Tensor, "#batch #queries keys"], layer: int
+    ) -> Float[Tensor, "#batch heads queries keys"]:
+        farthest = self.settings.farthest
+        return super().score_bias(queries, queries + (keys - queries).clamp(-farthest, farthest), layer)
 
 
 @register("randomised")

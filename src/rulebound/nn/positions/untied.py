@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 from jaxtyping import Float, Int
 from pydantic import Field
 from torch import Tensor, nn
@@ -34,9 +35,6 @@ class Untied(PositionScheme):
     def score_bias(
         self, queries: Int[Tensor, "#batch queries 1"], keys: Int[Tensor, "#batch #queries keys"], layer: int
     ) -> Float[Tensor, "#batch #heads queries keys"]:
-        query, key = (
-            project(self.table.weight).unflatten(1, (self.heads, -1)).transpose(0, 1)
-            for project in (self.query, self.key)
-        )
-        scores = query @ key.mT / math.sqrt(self.settings.rank)  # heads, query's ID, key's ID
-        return scores[:, queries, keys].transpose(0, 1)
+        query = self.query(self.table(queries[..., 0])).unflatten(-1, (self.heads, -1))
+        key = self.key(self.table(keys)).unflatten(-1, (self.heads, -1))
+        return torch.einsum("bqhr,bqkhr->bhqk", query, key) / math.sqrt(self.settings.rank)

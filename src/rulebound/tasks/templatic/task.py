@@ -43,6 +43,8 @@ class TemplaticSettings(Settings):
     words: Literal["rlw", "eng"] = "rlw"
     echo_share: float = Field(default=0.1, ge=0, le=1)
     stutter: int = Field(default=2, ge=1, le=100)
+    arbitrary_words: bool = False
+    """Whether the words' rows follow `symbols.policy`, while the marks' rows train."""
 
 
 class Templatic(GenerativeTask):
@@ -103,6 +105,13 @@ class Templatic(GenerativeTask):
         segments = len(self.layout.segment_names) if settings.embed_segments else 0
         embedder = TokenEmbedder(len(self.vocabulary), settings.width, segments)
         return embedder, make_readout(settings, Outputs(len(self.vocabulary), embedder.tokens))
+
+    def symbol_rows(self, model: Transformer) -> tuple[dict[str, nn.Embedding], range, range]:
+        if not self.settings.arbitrary_words or not isinstance(model.embedder, TokenEmbedder):
+            return super().symbol_rows(model)
+        end = len(self.vocabulary)
+        upper = end - len(_LOWER)
+        return {"input": model.embedder.tokens}, range(end - len(_WORDS), upper), range(upper, end)
 
     def encode(self, text: str) -> tuple[list[int], str]:
         return [*self.layout.encode(text), TURN], text
