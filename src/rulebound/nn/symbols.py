@@ -21,6 +21,7 @@ class SymbolSettings(Settings):
     every: int = Field(default=50, ge=1)
     until: int = Field(default=500, ge=0)
     norm: float = Field(default=1.0, gt=0)
+    rank: int | None = Field(default=None, ge=1)
 
 
 class SymbolRows:
@@ -29,6 +30,7 @@ class SymbolRows:
     `frozen` rows never change. `reset` draws them again `every` so many steps, `temporary` does so only `until` that
     step, and `fresh` after every step. A new row has a random direction and the length `norm`, by default the mean
     length of the rows at the start. Give both modules of an untied model; each gets the same directions.
+    With `rank` a new row is 0 but for its first so many entries, which leaves the other dimensions free of its noise.
 
     A draw depends only on `seed` and the step. To resume, set `step` to the number of steps already taken, and give
     the same `norm` in both runs. With `last_step`, no reset comes so late that the model could not adapt to it.
@@ -43,6 +45,7 @@ class SymbolRows:
         every: int = 50,
         until: int = 500,
         norm: float | None = None,
+        rank: int | None = None,
         seed: int = 0,
         step: int = 0,
         last_step: int | None = None,
@@ -61,7 +64,9 @@ class SymbolRows:
         size = min(len(matrix) for matrix in self.matrices)
         if not len(self.ids) or self.ids[0] < 0 or self.ids[-1] >= size:
             raise RuleboundError(f"Name at least one row, and only rows from 0 to {size - 1:,}.")
-        self.policy, self.every, self.until = policy, every, until
+        if rank is not None and not 1 <= rank <= (width := min(matrix.shape[1] for matrix in self.matrices)):
+            raise RuleboundError(f"The rank of new rows must be from 1 to their width, {width}, not {rank}.")
+        self.policy, self.every, self.until, self.rank = policy, every, until, rank
         self.seed, self.step, self.last_step = seed, step, last_step
         self._kept = [matrix.detach()[self.ids].clone() for matrix in self.matrices]
         self._norms = [norm or float(rows.float().norm(dim=1).mean()) for rows in self._kept]
@@ -111,7 +116,9 @@ class SymbolRows:
         """
         seed = Random(f"rows/{self.seed}/{self.step}").getrandbits(63)
         for index, (matrix, norm) in enumerate(zip(self.matrices, self._norms, strict=True)):
-            drawn = torch.randn(len(self.ids), matrix.shape[1], generator=torch.Generator().manual_seed(seed))
+            width = matrix.shape[1]
+            drawn = torch.randn(len(self.ids), self.rank or width, generator=torch.Generator().manual_seed(seed))
+            drawn = nn.functional.pad(drawn, (0, width - drawn.shape[1]))
             self._kept[index] = norm * nn.functional.normalize(drawn, dim=1)
             matrix[self.ids] = self._kept[index].to(matrix)
 

@@ -5,7 +5,7 @@ from itertools import product
 from rulebound.experiments.claim import FIVE_SEEDS, ONE_SEED, THREE_SEEDS, Arm
 
 _POLICIES = ("trainable", "frozen", "reset")
-_TRAINABLE = {"symbols.policy": "trainable"}
+_TRAINABLE = {"symbols.policy": "trainable", "training.steps": 3000}  # it fits sooner than reset rows do
 
 ARMS = {
     "templatic": {"default": Arm(THREE_SEEDS), "vanilla": Arm(THREE_SEEDS)},
@@ -29,7 +29,10 @@ ARMS = {
         "single-pass": Arm(FIVE_SEEDS),
         "single-pass-trainable": Arm(FIVE_SEEDS, "single-pass", _TRAINABLE),
     },
-    "simplelogic": {"default": Arm(FIVE_SEEDS, settings={"evaluation.lengths": [30, 100], "evaluation.count": 112})},
+    "simplelogic": {
+        "default": Arm(FIVE_SEEDS, settings={"evaluation.lengths": [30, 100], "evaluation.count": 112}),
+        "single-pass": Arm(ONE_SEED),
+    },
 }
 FULL_ARMS = {
     "unseen-symbols": {
