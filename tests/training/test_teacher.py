@@ -12,6 +12,7 @@ from rulebound import RuleboundError, psl
 from rulebound.psl.lessons import lessons, seats, unrolled
 from rulebound.structure.coordinates import NO_TARGET
 from rulebound.structure.example import Example
+from rulebound.sweeps.grid import points, read_sweep
 from rulebound.training.build_model import build_model
 from rulebound.training.loop import Trainer
 from rulebound.training.recipe import bundled_recipe
@@ -77,6 +78,22 @@ def test_a_row_that_the_program_gets_wrong_has_no_lessons():
     assert taught_keys(teacher, task, ("ba be ; be ba ; ba", "be"), ("ba be ; be ba ; ba", "ba")) == [{}] * 4
 
 
+def test_an_empty_prompt_has_no_lessons():
+    teacher, task, _ = teacher_of("recall")
+    assert taught_keys(teacher, task, ("ba be ; be ba ; ba", "be"), ("", "ba")) == [{}] * 4
+
+
+def test_a_sweep_knows_the_program_beside_it_by_its_productions(tmp_path):
+    source = psl.compile("lookup").program.source
+    digests = []
+    for number, text in enumerate((source, f"# Moved.\n{source}", source.replace("where before", "where_rm before"))):
+        (folder := tmp_path / str(number)).mkdir()
+        (folder / "mine.psl").write_text(text)
+        (file := folder / "sweep.toml").write_text('task = "recall"\nsettings.teacher.program = "mine.psl"\n')
+        digests.append(points(read_sweep(file), file, None)[0].digest)
+    assert digests[0] == digests[1] != digests[2]
+
+
 def test_lessons_move_with_the_padding_and_a_miss_falls_on_the_sink():
     teacher, task, _ = teacher_of("templatic")
     short, long = ("Q a A a . Q x A", "x ."), ("Q a + b A b + a . Q x + y A", "y + x .")
@@ -134,7 +151,7 @@ def test_another_program_cannot_resume_a_run(tmp_path):
     program.write_text(f"# A comment changes nothing.\n{source}")
     rulebound.train("recall", **options, resume=True)
     program.write_text(source.replace("where before", "where_rm before"))
-    with pytest.raises(RuleboundError, match=r"cannot resume.*teacher\.sha256"):
+    with pytest.raises(RuleboundError, match=r"cannot resume.*one that has changed since"):
         rulebound.train("recall", **options, resume=True)
 
 

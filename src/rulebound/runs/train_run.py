@@ -151,6 +151,8 @@ def _difference(asked: Config, stored: Config) -> str | None:
     wanted, found = ({"seed": config.seed, **config.recipe.flattened()} for config in (asked, stored))
     for key, value in wanted.items():
         if found.get(key) != value and key not in FREE_ON_RESUME:
+            if key == "teacher.sha256":
+                return "another teacher's program than this command, or one that has changed since"
             return f"{key} = {found.get(key)!r} and this command has {value!r}"
     if (asked.layout, asked.relations) != (stored.layout, stored.relations):
         return "another layout than this command"

@@ -20,13 +20,23 @@ from rulebound.example_files.tables import FileOptions
 from rulebound.files import read_bytes, read_toml
 from rulebound.settings import Settings
 from rulebound.tasks.registry import is_imported, task_type
-from rulebound.training.recipe import DEFAULT, FREE_ON_RESUME, Recipe, bundled_recipe, flatten, read_recipe
+from rulebound.training.recipe import (
+    DEFAULT,
+    FREE_ON_RESUME,
+    Recipe,
+    bundled_recipe,
+    flatten,
+    read_recipe,
+    with_program_beside,
+)
 
 MAX_RUNS = 10_000  # every one is checked and listed first, and a larger grid is more likely a slip
 _LATER_SETTINGS = {
     **{"model.attention": "softmax", "model.dropout": 0.0},
     **{"training.members": 1, "training.patience": 0, "training.average": 0.0, "training.rule": ""},
     **{"training.draw": "host", "evaluation.on_device": False},
+    **{"teacher.weight": 1.0, "teacher.guide": 0.0, "teacher.rounds": 1, "teacher.sha256": ""},
+    **{"symbols.rank": None, "data.arbitrary_words": False},
 }
 """Settings that some release lacked. At these values they are left out of a digest, so its sweeps still resume."""
 
@@ -141,7 +151,8 @@ def points(content: SweepFile, path: Path, task: str | None) -> list[Point]:
         own = {"task": content.task or task, "recipe": content.recipe, **values}
         base, source = _base(own.pop("task"), own.pop("recipe"), content.examples, path)
         place = f"{path}, the grid's values {quote(json.dumps(values, default=str), 120)}" if values else str(path)
-        point = Point(values, base.updated(shared | own, place), source and FromFile(source, shared | own))
+        recipe = base.updated(with_program_beside(path, shared | own), place).with_teacher_digest()
+        point = Point(values, recipe, source and FromFile(source, shared | own))
         found.setdefault(point.digest, point)
     if task is not None and all(point.recipe.task != task for point in found.values()):
         raise RuleboundError(f"{path}: it names another task than --task {task}. Leave one of them out.")

@@ -25,7 +25,10 @@ from rulebound.tasks.task import Task
 DEFAULT = "default"
 MAX_PARAMETERS = 2_000_000_000  # 32 GB with gradients and Adam's moments; more is likely a slip in a setting
 _BUNDLED = Path(__file__).parent.parent / "recipes"
-FREE_ON_RESUME = ("description", "training.compile", "training.graphs", "training.workers", "training.tensorboard")
+FREE_ON_RESUME = (
+    *("description", "teacher.program"),  # teacher.sha256 stands for the program
+    *("training.compile", "training.graphs", "training.workers", "training.tensorboard"),
+)
 
 Rate = Annotated[float, Field(ge=0, le=1e30)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -178,17 +181,19 @@ class Recipe(Settings):
         self.check_structure(task)
         data = task.settings.model_dump()
         unset = {f"data.{key}": value for key, value in self.positions.kind.format if data.get(key, "") is None}
-        recipe = self.updated(unset | task.derived() | self._teacher_digest())
+        recipe = self.updated(unset | task.derived()).with_teacher_digest()
         return recipe.updated(recipe._room()) if self.positions.grow else recipe
 
-    def _teacher_digest(self) -> dict[str, str]:
-        if not self.teacher.program:
-            return {}
-        try:
-            program = psl.compile(self.teacher.program).program
-        except RuleboundError as error:
-            raise RuleboundError(f"teacher.program: {error}") from None
-        return {"teacher.sha256": hashlib.sha256(repr(to_qkvl(program)).encode()).hexdigest()}
+    def with_teacher_digest(self) -> "Recipe":
+        """A teacher counts by its productions, so that a changed program gets a new run and a moved one does not."""
+        digest = ""
+        if self.teacher.program:
+            try:
+                program = psl.compile(self.teacher.program).program
+            except RuleboundError as error:
+                raise RuleboundError(f"teacher.program: {error}") from None
+            digest = hashlib.sha256(repr(to_qkvl(program)).encode()).hexdigest()
+        return self.model_copy(update={"teacher": self.teacher.model_copy(update={"sha256": digest})})
 
     def check_structure(self, task: Task) -> None:
         """Refuse a scheme or a prior that needs what the task does not give."""
@@ -263,7 +268,7 @@ def _own_settings(task: Task, name: str, with_prior: bool) -> dict[str, Any]:
 def read_recipe(path: Path, task: str | None = None) -> Recipe:
     """Read a TOML file. With `base = "NAME"` it gives only what differs from that bundled recipe of its task.
 
-    A `task` stands in for the one that the file names. A teacher's program is first looked for beside the file.
+    A `task` stands in for the one that the file names.
     """
     content = read_toml(path, "recipe")
     if "grid" in content or "seeds" in content:
@@ -274,14 +279,16 @@ def read_recipe(path: Path, task: str | None = None) -> Recipe:
     if base is not None:
         own = {"name": recipe.name, "description": recipe.description}
         recipe = bundled_recipe(recipe.task, str(base)).model_copy(update=own)
-    changes = flatten(content)
-    if isinstance(program := changes.get("teacher.program"), str) and _is_program(path.parent / program):
-        changes["teacher.program"] = str(path.parent / program)
-    return recipe.updated(changes, str(path))
+    return recipe.updated(with_program_beside(path, flatten(content)), str(path))
 
 
-def _is_program(path: Path) -> bool:
-    return is_file(path) or is_folder(path)
+def with_program_beside(path: Path, changes: dict[str, Any]) -> dict[str, Any]:
+    """The settings of the file at `path`, whose teacher's program is first looked for in the same folder."""
+    if isinstance(name := changes.get("teacher.program"), str) and name:
+        program = path.parent / name
+        if is_file(program) or is_folder(program):
+            return changes | {"teacher.program": str(program)}
+    return changes
 
 
 def flatten(content: Mapping[str, Any]) -> dict[str, Any]:

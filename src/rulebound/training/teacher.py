@@ -45,20 +45,24 @@ class Teacher:
             raise RuleboundError("teacher.program: no production looks at another cell, so there is nothing to teach.")
         if (needed := 1 + max(seat.layer for seat in self.seats.values())) > recipe.model.layers:
             raise RuleboundError(
-                f"teacher.program: with {recipe.model.heads} heads a layer, this program needs {needed} layers. "
+                f"teacher.program: with model.heads = {recipe.model.heads}, this program needs {needed} layers. "
                 f"Set model.layers to at least that."
             )
         self._check_answers(task)
 
     def _check_answers(self, task: Task) -> None:
         examples = [task.sample(Random(f"teacher/{number}"), 1)[0] for number in range(_TRIED)]
+        if cut := next((one for one in examples if STOP in one.output.rstrip()[:-1]), None):
+            ending = f" No program can write a '{STOP}' inside an answer, as in {quote(cut.output)}."
+        else:
+            ending = " `rulebound psl run` shows what it writes."
         taught = (self.keys(task.batch(examples)) != NO_TARGET).movedim(1, 0).flatten(1).any(1).tolist()
         if sum(taught) < _LEAST_SOLVED * _TRIED:
             missed = examples[taught.index(False)]
             raise RuleboundError(
                 f"teacher.program: {self.settings.program} gives the task's answer to {sum(taught)} of {_TRIED} "
                 f"problems. For {quote(missed.input, 200)} it should write {quote(missed.output, 200)}, a symbol at a "
-                f"time, and end with '{STOP}'. `rulebound psl run` shows what it writes."
+                f"time, and end with '{STOP}'.{ending}"
             )
 
     def keys(self, batch: Batch) -> Tensor:
@@ -117,10 +121,12 @@ class Teacher:
 def _check_settings(recipe: Recipe, task: Task) -> None:
     """A lesson names a key by its place in the row, so every row must be read whole, as it was drawn."""
     model, training = recipe.model, recipe.training
+    if task.from_file or training.rule or not task.has_token_loss():
+        raise RuleboundError(
+            "teacher.program needs a task that draws its problems and writes its answers token by token, such as a "
+            "TextTask. It cannot teach a file of examples."
+        )
     needs = {
-        "a task that draws its problems and writes its answers token by token": (
-            task.has_token_loss() and not task.from_file and not training.rule
-        ),
         "model.null_key = true, which a head chooses where its production finds no cell": model.null_key,
         'model.attention = "softmax" and a model.sharpness above 0': model.attention == "softmax" and model.sharpness,
         "prior.enabled = false": not recipe.prior.enabled,
@@ -128,4 +134,5 @@ def _check_settings(recipe: Recipe, task: Task) -> None:
         'training.draw = "host" and training.compile = false': training.draw == "host" and not training.compile,
     }
     if missing := [need for need, holds in needs.items() if not holds]:
-        raise RuleboundError(f"teacher.program needs {'; and '.join(missing)}.")
+        advice = " Start from a recipe without a prior, such as vanilla." if recipe.prior.enabled else ""
+        raise RuleboundError(f"teacher.program needs {'; and '.join(missing)}.{advice}")

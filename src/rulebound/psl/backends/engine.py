@@ -37,9 +37,12 @@ class Engine(Backend):
         self.program = program
 
     def choices(self, prompts: list[list[str]], limit: int) -> Iterator[tuple[list[str], Choices]]:
-        """For each prompt, up to `limit` tokens and what led to them. A run that fails gives neither."""
+        """For each prompt, up to `limit` tokens and what led to them. An empty prompt or a failure gives neither."""
         for indices, session in self._sessions(prompts, limit):
             assert isinstance(session, _Session)
+            if not session.inputs:
+                yield [], []
+                continue
             try:
                 (written,) = Runner(self.program, session, indices, MAX_ROUNDS).generate(limit, True, session.note)
             except InputError:
