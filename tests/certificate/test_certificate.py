@@ -58,7 +58,7 @@ def test_long_sums_meet_only_enumerated_contexts(adder):
     assert_covers(adder.model, adder.task, cases, examples)
 
 
-@settings(max_examples=50)
+@settings(max_examples=cases(25, 50))
 @given(formats(), st.lists(bounded_relations, min_size=1, max_size=3), st.integers(1, 2), st.integers(0, 99))
 def test_any_format_and_window_is_covered(format, relations, layers, seed):
     task = Scramble(format)

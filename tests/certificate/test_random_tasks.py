@@ -3,6 +3,7 @@ from random import Random
 
 import pydantic
 from random_tasks import RandomTask, try_task
+from sampling import cases
 
 from rulebound import Answer, ColumnLayout, Field, Format
 from rulebound.structure.relation import RELATIONS

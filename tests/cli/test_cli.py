@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from helpers import TINY, as_flags
 from processes import CONTEXT
+from sampling import slow
 
 import rulebound
 from rulebound.training.recipe import bundled_recipe
@@ -202,6 +203,7 @@ def test_data_writes_json_lines(command):
     assert all(json.loads(line)["tokens"].count("$") == 2 for line in first.splitlines())
 
 
+@slow
 def test_reproduce_shows_every_arm_and_keeps_finished_runs(command, tmp_path, monkeypatch):
     monkeypatch.setattr("multiprocessing.get_context", lambda method: CONTEXT)  # the tests of sweeps spawn theirs
     arguments = ["reproduce", "addition", "--out", tmp_path, "--seed", 1, *as_flags(TINY)]

@@ -5,6 +5,7 @@ from random import Random
 
 import pytest
 import torch
+from sampling import slow
 
 from rulebound import Example
 from rulebound.errors import NoRuleError
@@ -29,6 +30,7 @@ def records(table):
     return [dict(zip(table["columns"], row, strict=True)) for row in table["rows"]]
 
 
+@slow
 def test_the_study_sets_ours_beside_the_baselines_and_resumes(cut_down, tmp_path, monkeypatch, command):
     first = command("reproduce", "chomsky", "--out", tmp_path, *BRIEF)
     assert first.code == 0

@@ -8,6 +8,7 @@ from example_rows import plan_of, write_rows
 from helpers import Scramble, bounded_relations, formats, random_model
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sampling import slow
 
 import rulebound
 from rulebound import Answer, Example, Field, Format, NoRuleError, RuleboundError
@@ -195,6 +196,7 @@ def test_a_file_of_words_gives_a_model_for_any_length(reverser, command):
     assert "--data" in command("eval", run.path, "--length", 50).err
 
 
+@slow
 def test_another_saving_and_the_written_layout_give_the_same_model(reverser, tmp_path, command):
     _, run = reverser
     path = write_rows(tmp_path / "other.csv", rows_of("notes-reversed")[::-1], delimiter=";", encoding="utf-16")
@@ -298,6 +300,7 @@ def test_a_stray_symbol_is_named_or_skipped(tmp_path, command):
     assert (outcome.code, "skipped line 41" in outcome.err) == (0, True)
 
 
+@slow
 def test_the_study_prints_its_tables_and_keeps_finished_rules(tmp_path, monkeypatch, command):
     study = "rulebound.experiments.studies.discovery"
     monkeypatch.setattr(f"{study}._GROUPS", {"Too hard": ["long-multiplication"], "Easy": ["reverse-complement"]})

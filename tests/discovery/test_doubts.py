@@ -8,7 +8,7 @@ from helpers import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
-from sampling import cases
+from sampling import cases, slow
 
 import rulebound
 from rulebound import Answer, DoubtError, Example, Field, Format, RuleboundError
@@ -152,6 +152,7 @@ def test_a_letter_that_never_begins_a_word_is_no_padding():
     assert plan_of([Example(word, word.removesuffix("e") + "ing") for word in words]).answer.pad not in "aeiou"
 
 
+@slow
 def test_a_short_row_is_not_blamed(tmp_path):
     random = Random(0)
     texts = ["".join(random.choices("ab", k=random.randint(2, 14))) for _ in range(1000)]

@@ -8,6 +8,7 @@ import torch
 from example_rows import write_rows
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sampling import slow
 
 import rulebound
 from rulebound import Example, RuleboundError
@@ -137,6 +138,7 @@ def test_a_forgotten_label_is_an_error_with_its_line(tmp_path, labelled):
         learned(tmp_path, [*rows[:labelled], *((row.input, "") for row in rows[labelled:])])
 
 
+@slow
 def test_wrong_labels_are_named_and_tolerated_only_when_asked(tmp_path):
     rows = list(dict.fromkeys(MACHINES["cycle-navigation"].rows(Random(0), 700)))
     lines = [index + 2 for index in corrupt(rows, Random(0))]

@@ -4,6 +4,7 @@ import json
 from random import Random
 
 import pytest
+from sampling import slow
 
 from rulebound.experiments.studies import automata_rival, machines
 from rulebound.experiments.studies.discovery import corrupt
@@ -12,6 +13,7 @@ from rulebound.experiments.studies.rules import RULES
 from rulebound.structure.example import Example
 
 
+@slow
 def test_the_study_sets_rivals_beside_our_rows_and_keeps_them(tmp_path, monkeypatch, command):
     monkeypatch.setattr(machines, "_GROUPS", {"Formats": (["dates"], "")})
     monkeypatch.setattr(machines, "_TESTS", 5)

@@ -18,7 +18,7 @@ from rulebound.nn.readouts import CopyHead
 from rulebound.tasks.arithmetic.addition import Addition
 
 BACKEND = "aot_eager"
-SAMPLED = ("rope", "alibi", "fire", "abacus", "coupled")
+SAMPLED = ("rope", "fire", "coupled")
 TASK = Addition()
 ROWS = TASK.locate([Example("123+45", "168"), Example("1+2", "3")])
 

@@ -10,6 +10,7 @@ from helpers import TINY, Scramble, any_relations, as_flags, formats, random_mod
 from hypothesis import given
 from hypothesis import strategies as st
 from processes import Python
+from sampling import slow
 
 import rulebound
 from rulebound import Example, Offset, RuleboundError, Transformer
@@ -153,6 +154,7 @@ def test_seeded_losses_are_those_of_the_plain_paths(longest, monkeypatch):
     assert fast == pytest.approx(losses(), rel=1e-4)
 
 
+@slow
 def test_batches_drawn_ahead_give_the_same_run_through_feedback(tmp_path, monkeypatch):
     settings = {**TINY, "feedback.rounds": 2, "feedback.steps": 5}
     plain = rulebound.train("addition", out=tmp_path / "plain", settings=settings)
@@ -176,6 +178,7 @@ def test_bfloat16_trains_float32_weights_on_nearly_the_same_loss(name):
     assert losses[1] == pytest.approx(losses[0], rel=0.05)
 
 
+@slow
 def test_a_compiled_run_matches_a_plain_one(tmp_path):
     """In a process of its own, away from the type checks, and with a backend that needs no C++ compiler."""
     settings = {**TINY, "prior.harden": False, "training.learning_rate": 1e-3}

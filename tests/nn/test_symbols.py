@@ -164,7 +164,7 @@ def test_identity_attention_follows_its_formula_on_every_path():
 def test_rows_of_low_rank_leave_the_other_dimensions_free():
     table = torch.nn.Embedding(6, 8)
     others = table.weight[:2].clone()
-    SymbolRows(table, range(2, 6), "fresh", norm=2, rank=3).after_step()
+    SymbolRows(table, range(2, 6), "fresh", norm=2.0, rank=3).after_step()
     assert table.weight[2:, :3].norm(dim=1).tolist() == pytest.approx([2] * 4)
     assert not table.weight[2:, 3:].any() and table.weight[:2].equal(others)
     with pytest.raises(RuleboundError, match="from 1 to their width, 8"):

@@ -16,6 +16,7 @@ from huggingface_hub import errors
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
+from sampling import slow
 from tiny_models import ROWS, tiny_config, tiny_model, tiny_tokenizer
 
 import rulebound
@@ -327,6 +328,7 @@ def test_a_pretrained_model_is_scored_on_templatic(tmp_path, monkeypatch):
     assert lengths[1:] == [(2, 1)] * 3
 
 
+@slow
 def test_gpt2_has_the_published_clusters_and_copies_added_symbols():
     source = Source(GPT2)
     try:

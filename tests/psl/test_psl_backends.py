@@ -89,7 +89,7 @@ def test_the_engine_runs_each_cell_once(program, monkeypatch):
     monkeypatch.setattr(
         execution.Runner,
         "run_pass",
-        lambda self, cells, memory: sizes.append(len(cells)) or run_pass(self, cells, memory),
+        lambda self, cells, *rest: sizes.append(len(cells)) or run_pass(self, cells, *rest),
     )
     assert psl.run(program, "Q a + b A b + a . Q x + y z A") == "y z + x ."
     assert sizes == [15, 1, 1, 1, 1]

@@ -47,7 +47,7 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize("kind", cases(["abacus", "chains", "images"], KINDS))
+@pytest.mark.parametrize("kind", cases(["abacus", "images"], KINDS))
 def test_every_kind_of_model_is_exported(kind, tmp_path, monkeypatch):
     task, recipe, settings = KINDS[kind]
     monkeypatch.setattr(Minesweeper, "relations", Minesweeper.relations[::4])  # all nine differ only in their offsets

@@ -13,6 +13,7 @@ import filelock
 import pytest
 from helpers import TINY
 from kills import after_each_kill, partial_files
+from sampling import slow
 
 import rulebound
 from rulebound import RuleboundError
@@ -96,6 +97,7 @@ def test_a_process_that_dies_costs_only_its_job():
     ]
 
 
+@slow
 def test_slurm_through_the_local_executor_gives_the_same_runs(tmp_path):
     pytest.importorskip("submitit")
     file = sweep_file(tmp_path, "training.learning_rate = [1e30, 0.01]", SMALL.replace("[0, 1]", "[0]"))

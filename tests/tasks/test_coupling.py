@@ -7,7 +7,7 @@ from random import Random
 import pytest
 import torch
 from helpers import random_model, shared_case
-from sampling import ALL_CASES
+from sampling import slow
 
 import rulebound
 from rulebound import Example, RuleboundError
@@ -152,7 +152,7 @@ def test_the_machine_of_nx2_multiplies():
     assert [task.machine.answer(task.layout.format, text) for text in inputs] == [oracle("", text) for text in inputs]
 
 
-@pytest.mark.skipif(not ALL_CASES, reason="slow; RULEBOUND_ALL_CASES=1 runs it")
+@slow
 def test_nx2_has_a_finite_window_and_an_untrained_model_is_refuted():
     task = make("multiplication-nx2")
     certificate = check(ColumnProof(task), random_model(task, task.relations, 0), 300)[0]
