@@ -3,18 +3,17 @@ from random import Random
 
 import pydantic
 from random_tasks import RandomTask, try_task
-from sampling import cases
 
 from rulebound import Answer, ColumnLayout, Field, Format
 from rulebound.structure.relation import RELATIONS
 
 
 def test_no_certified_model_is_wrong_and_fast_decoding_is_plain_decoding():
-    outcomes = [try_task(seed) for seed in range(cases(50, 100))]
+    outcomes = [try_task(seed) for seed in range(100)]
     assert [error for outcome in outcomes for error in outcome.errors] == []
     statuses = Counter(outcome.status for outcome in outcomes)
-    assert min(statuses["certified"], statuses["refuted"]) >= len(outcomes) / 5
-    assert sum(outcome.tried for outcome in outcomes) >= 5 * len(outcomes)
+    assert min(statuses["certified"], statuses["refuted"]) >= 20
+    assert sum(outcome.tried for outcome in outcomes) >= 500
     assert not any(outcome.status == "certified" and outcome.fault == "one context" for outcome in outcomes)
 
 
