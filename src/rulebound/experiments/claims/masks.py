@@ -98,7 +98,8 @@ ARMS = {
         },
     },
     "carriers": {
-        f"{name}-{recipe}": Arm(FIVE_SEEDS, recipe, task=f"gotu-{name}")
+        # The recipes of f3 were tuned on two of the usual seeds.
+        f"{name}-{recipe}": Arm(range(105, 110) if name == "f3" else FIVE_SEEDS, recipe, task=f"gotu-{name}")
         for name in _FUNCTIONS
         for recipe in ("mask", "query-key", "random")
     },

@@ -5,7 +5,7 @@ from itertools import product
 from rulebound.experiments.claim import FIVE_SEEDS, ONE_SEED, THREE_SEEDS, Arm
 
 _POLICIES = ("trainable", "frozen", "reset")
-_TRAINABLE = {"symbols.policy": "trainable", "training.steps": 3000}  # it fits sooner than reset rows do
+_TRAINABLE = {"symbols.policy": "trainable", "training.steps": 2000}  # it fits sooner than reset rows do
 
 ARMS = {
     "templatic": {"default": Arm(THREE_SEEDS), "vanilla": Arm(THREE_SEEDS)},
@@ -26,7 +26,7 @@ ARMS = {
     "horn": {
         "trainable": Arm(FIVE_SEEDS),
         "default": Arm(FIVE_SEEDS),
-        "single-pass": Arm(FIVE_SEEDS),
+        "single-pass": Arm(FIVE_SEEDS, settings={"evaluation.count": 500}),
         "single-pass-trainable": Arm(FIVE_SEEDS, "single-pass", _TRAINABLE),
     },
     "simplelogic": {
