@@ -52,18 +52,18 @@ class Teacher:
 
     def _check_answers(self, task: Task) -> None:
         examples = [task.sample(Random(f"teacher/{number}"), 1)[0] for number in range(_TRIED)]
-        if cut := next((one for one in examples if STOP in one.output.rstrip()[:-1]), None):
-            ending = f" No program can write a '{STOP}' inside an answer, as in {quote(cut.output)}."
-        else:
-            ending = " `rulebound psl run` shows what it writes."
         taught = (self.keys(task.batch(examples)) != NO_TARGET).movedim(1, 0).flatten(1).any(1).tolist()
-        if sum(taught) < _LEAST_SOLVED * _TRIED:
-            missed = examples[taught.index(False)]
-            raise RuleboundError(
-                f"teacher.program: {self.settings.program} gives the task's answer to {sum(taught)} of {_TRIED} "
-                f"problems. For {quote(missed.input, 200)} it should write {quote(missed.output, 200)}, a symbol at a "
-                f"time, and end with '{STOP}'.{ending}"
-            )
+        if sum(taught) >= _LEAST_SOLVED * _TRIED:
+            return
+        missed = examples[taught.index(False)]
+        hint = "`rulebound psl run` shows what it writes."
+        if cut := next((one for one in examples if STOP in one.output.rstrip()[:-1]), None):
+            hint = f"No program can write a '{STOP}' inside an answer, as in {quote(cut.output)}."
+        raise RuleboundError(
+            f"teacher.program: {self.settings.program} gives the task's answer to {sum(taught)} of {_TRIED} problems. "
+            f"For {quote(missed.input, 200)} it should write {quote(missed.output, 200)}, a symbol at a time, and end "
+            f"with '{STOP}'. {hint}"
+        )
 
     def keys(self, batch: Batch) -> Tensor:
         """The key that each head should choose: (layers, rows, heads, queries). One past the last is the sink.
