@@ -13,7 +13,7 @@ from rulebound import psl
 from rulebound.analysis.evaluation import Scores, data_file, draw_split
 from rulebound.analysis.listing import find_split, list_examples
 from rulebound.discovery.pipeline import learn
-from rulebound.discovery.sources import NOISE_NEEDS_A_RULE, Source
+from rulebound.discovery.sources import EXACT_RECIPES, NOISE_NEEDS_A_RULE, Source
 from rulebound.errors import RuleboundError, quote
 from rulebound.example_files.columns import ColumnNames, Examples, column_names
 from rulebound.example_files.tables import FILE_FLAGS, FileOptions
@@ -87,7 +87,7 @@ def train(
     columns = column_names(input_column, most_columns())
     options = FileOptions(next(iter(columns), None), output_column, delimiter, header, sheet)
     if not isinstance(source, type) and _is_examples(source):
-        if allow_noise and recipe not in (None, DEFAULT):
+        if allow_noise and recipe not in (None, *EXACT_RECIPES):
             raise RuleboundError(NOISE_NEEDS_A_RULE)
         plan = None if layout is None else as_path(layout, "layout")
         examples = Source(source, options, approximate, dev, plan, allow_noise, skip_bad_rows, columns)

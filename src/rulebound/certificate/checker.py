@@ -1,6 +1,6 @@
 """The checker: a model's weights give the rule's next token, by a safe margin, in every case of a proof."""
 
-import copy
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,14 +10,15 @@ from torch import Tensor
 from rulebound.certificate.coverage import check_readout
 from rulebound.certificate.proof import MAX_CONTEXTS, Cases, Proof, TooManyError, UncheckedError, UnsupportedError
 from rulebound.certificate.record import Certificate, identify
+from rulebound.certificate.rounding import with_bounds
 from rulebound.nn.transformer import Transformer
 from rulebound.progress import track
 from rulebound.structure.example import Example
 from rulebound.tasks.task import Task
 
-LEAST_MARGIN = 0.01  # far above float32's rounding, which differs between machines and batch sizes
-ROUNDING_FACTOR = 100  # the margin must also be this many times the largest difference of a logit from float64
-_TOLERATED_SHARE = 1 / 4  # of the margin: two logits that are each off by this much still keep their order
+LEAST_MARGIN = 0.01  # a smaller lead may be sound, but leaves the second check no room to tell rounding from a fault
+_TOLERANCE, _ERRORS = LEAST_MARGIN / 4, 25  # the second check allows this, and so many times the largest error seen
+_GOAL = 0.45  # of the least margin: a bound is tightened until it is safely below half of that
 _OVERFLOW = 1e30  # logits that are not finite count as failing by this much
 
 
@@ -62,23 +63,29 @@ def check(proof: Proof[Any], model: Transformer, limit: int = MAX_CONTEXTS) -> t
 
 def _examine(proof: Proof[Any], model: Transformer, limit: int) -> tuple[dict[str, Any], list[Example]]:
     cases = proof.cases(model, limit)
-    margins, rounding = _margins(proof, model, cases)
-    required = max(LEAST_MARGIN, ROUNDING_FACTOR * rounding)
-    failing = margins.argsort(stable=True)[: int((margins < required).sum())].tolist()
+    margins, rounding, bound = _margins(proof, model, cases)
+    least = float(margins.min())
+    if LEAST_MARGIN <= least <= 2 * bound:
+        margins, rounding, bound = _margins(proof, model, cases, _GOAL * least)
+    required = max(LEAST_MARGIN, 2 * bound)  # the right logit may be too low by the bound, and another too high
+    # Where a case fails outright the bound was not tightened, and would blame many that are sound.
+    needed = required if least >= LEAST_MARGIN else LEAST_MARGIN
+    failing = margins.argsort(stable=True)[: int((margins < needed).sum())].tolist()
     found: dict[str, Any] = {
         "contexts": cases.count,
         "failing_contexts": len(failing),
-        "min_margin": float(margins.min()),
+        "min_margin": least,
         "required_margin": required,
         "rounding_error": rounding,
+        "rounding_bound": bound,
     }
     weak = proof.witnesses(cases, failing) if failing else []
     if not cases.complete:
         doubt = proof.too_many.format(limit=limit)
     elif failing:
-        doubt = f"No wrong answer was found, but in {len(failing):,} contexts the margin is below {required:.3g}."
+        doubt = f"No wrong answer was found, but in {len(failing):,} contexts the margin is below {needed:.3g}."
     else:
-        found["trials"], fault, suspects = proof.second_check(model, cases, _TOLERATED_SHARE * required)
+        found["trials"], fault, suspects = proof.second_check(model, cases, _TOLERANCE + _ERRORS * rounding)
         if found["trials"] and not fault:
             return found | {"status": "certified", "reason": proof.claim}, []
         doubt = f"The second check failed: {fault}." if fault else proof.untried
@@ -86,20 +93,24 @@ def _examine(proof: Proof[Any], model: Transformer, limit: int) -> tuple[dict[st
     return found | (_refutation(proof, model, weak) or {"status": "inconclusive", "reason": doubt}), weak
 
 
-def _margins(proof: Proof[Any], model: Transformer, cases: Cases) -> tuple[Tensor, float]:
-    """By how much the right token leads in each case, and the largest rounding error of any logit."""
-    batches = zip(proof.logits(model, cases), proof.logits(copy.deepcopy(model).double(), cases), strict=True)
-    margins, rounding, done = [], 0.0, 0
+def _margins(
+    proof: Proof[Any], model: Transformer, cases: Cases, goal: float = math.inf
+) -> tuple[Tensor, float, float]:
+    """By how much the right token leads in each case, the largest rounding error of a logit, and the bound on it."""
+    batches = zip(proof.logits(model, cases), proof.logits(with_bounds(model, goal), cases), strict=True)
+    margins, rounding, bound, done = [], 0.0, 0.0, 0
     with track("Checking contexts", len(cases.targets)) as advance:
-        for rounded, precise in batches:
-            logits, targets = rounded.double(), cases.targets[done : done + len(rounded), None]
-            rounding = max(rounding, float((logits - precise).abs().nan_to_num(_OVERFLOW, _OVERFLOW).max()))
+        for rounded, bounded in batches:
+            (logits, radii), targets = bounded.chunk(2, -1), cases.targets[done : done + len(rounded), None]
+            rounding = max(rounding, float((rounded - logits).abs().nan_to_num(_OVERFLOW, _OVERFLOW).max()))
+            bound = max(bound, float(radii.nan_to_num(_OVERFLOW, _OVERFLOW).max()))
             margins.append(logits.gather(1, targets)[:, 0] - logits.scatter(1, targets, -torch.inf).amax(1))
             done += len(logits)
             advance(len(logits))
     if done != len(cases.targets):
         raise UnsupportedError(f"its proof gave logits for {done:,} of {len(cases.targets):,} cases")
-    return torch.cat(margins).nan_to_num(-_OVERFLOW, -_OVERFLOW, -_OVERFLOW), rounding
+    # An error beyond the bound would show that this processor breaks the bound's assumptions.
+    return torch.cat(margins).nan_to_num(-_OVERFLOW, -_OVERFLOW, -_OVERFLOW), rounding, max(bound, rounding)
 
 
 def _refutation(proof: Proof[Any], model: Transformer, weak: Sequence[Example]) -> dict[str, str] | None:

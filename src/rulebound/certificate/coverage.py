@@ -8,6 +8,7 @@ from collections.abc import Container
 from typing import Any
 
 from pydantic import BaseModel
+from torch import nn
 
 from rulebound.certificate.proof import UnsupportedError
 from rulebound.decoding.contexts import why_no_contexts
@@ -138,7 +139,7 @@ def check_parts(model: Transformer, task: Task) -> None:
     """The same for a task in columns, whatever rule it is checked against."""
     if step := in_columns(task).overridden_step():
         raise UnsupportedError(_no_argument(f"its task overrides `{step}`"))
-    _check_options(task.layout, "its layout")
+    check_options(task.layout, "its layout")
     for field in in_columns(task).column_layout().format.fields:
         if field.size is not None and field.pad is not None:
             raise UnsupportedError(_no_argument(f"its field {quote(field.name)} has both a size and a pad"))
@@ -152,20 +153,22 @@ def check_parts(model: Transformer, task: Task) -> None:
     # A closed relation still hides keys from later ones. Those after the last open one have no effect.
     last_open = max(model.prior.open.flatten(0, 1).any(0).nonzero()[:, 0].tolist(), default=-1)
     for relation in model.prior.relations[: last_open + 1]:
-        _check_options(relation, f"its relation {quote(relation.label)}")
+        check_options(relation, f"its relation {quote(relation.label)}")
 
 
 def check_architecture(model: Transformer) -> None:
-    _check_options(model.settings, "its architecture")
+    check_options(model.settings, "its architecture")
 
 
 def check_readout(model: Transformer) -> None:
     """Asked apart from the rest, because an input that a user's own readout gets wrong still refutes the model."""
     for path, phrase in unknown_parts(model).items():
         raise UnsupportedError(_no_argument(f"its module `{path}` is {phrase}"))
+    if type(model.readout) is not nn.Linear:
+        raise UnsupportedError(_no_argument(f"its readout is of the class {type(model.readout).__name__}"))
 
 
-def _check_options(settings: BaseModel, owner: str) -> None:
+def check_options(settings: BaseModel, owner: str) -> None:
     kind = type(settings)
     if kind not in OPTIONS:
         raise UnsupportedError(_no_argument(f"{owner} uses the class {kind.__name__}"))
@@ -175,7 +178,7 @@ def _check_options(settings: BaseModel, owner: str) -> None:
         covered, given = OPTIONS[kind][name], getattr(settings, name)
         for value in given if isinstance(given, tuple) else (given,):
             if isinstance(value, BaseModel):
-                _check_options(value, owner)
+                check_options(value, owner)
             elif covered is not None and value not in covered:
                 unlisted = _no_argument(f"sets {kind.__name__}.{name} to {value!r}")
                 raise UnsupportedError(f"{owner} {_EXPLANATIONS.get((kind, name), unlisted)}")

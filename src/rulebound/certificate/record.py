@@ -14,7 +14,8 @@ from rulebound.tasks.task import Task
 class Certificate(Settings):
     """The outcome of `certify`. It holds for the weights, structure and machine with these hashes, in this precision.
 
-    `trials` counts the problems on which the plain forward pass confirmed the enumeration.
+    `trials` counts the problems on which the plain forward pass confirmed the enumeration. No logit can be further
+    than `rounding_bound` from its exact value, and `rounding_error` is the furthest that one was.
     """
 
     status: Literal["certified", "refuted", "inconclusive", "unsupported"]
@@ -27,6 +28,7 @@ class Certificate(Settings):
     min_margin: float | None = None
     required_margin: float | None = None
     rounding_error: float | None = None
+    rounding_bound: float | None = None
     counterexample: str | None = None
     expected: str | None = None
     predicted: str | None = None

@@ -32,7 +32,7 @@ def train(
     ],
     recipe: Annotated[
         str | None,
-        typer.Option(help="A recipe from `rulebound tasks`; for a file, vanilla or coupled."),
+        typer.Option(help="A recipe from `rulebound tasks`; for a file, cursors, vanilla or coupled."),
     ] = None,
     seed: Annotated[int | None, typer.Option(help="Decides the weights and the data. [default: 0]")] = None,
     out: Annotated[Path | None, typer.Option(help="The run's folder. [default: runs/TASK-RECIPE-SEED]")] = None,
@@ -100,7 +100,7 @@ def train(
     if run.results.get("verdict", "ok") not in ("ok", "approximate"):
         raise typer.Exit(1)
     if run.results["certificate"]["status"] in ("refuted", "inconclusive"):
-        advice = "`rulebound certify` says why" if run.task.from_file else "Raise training.steps or feedback.rounds"
+        advice = "Raise training.steps or feedback.rounds" if run.rule is None else "`rulebound certify` says why"
         note(f"warning: training ended without a certificate. {advice}.")
 
 

@@ -7,6 +7,8 @@ in attention and the copy head, which is known of the classes here and of no oth
 from torch import nn
 
 from rulebound.nn.attention import Attention
+from rulebound.nn.cursor_prior import CursorPrior
+from rulebound.nn.cursors import Cursors
 from rulebound.nn.kernels import RMSNorm
 from rulebound.nn.positions.schemes import PositionScheme
 from rulebound.nn.prior import MaskPrior, Prior
@@ -14,6 +16,7 @@ from rulebound.nn.readouts import CopyHead, TiedReadout
 from rulebound.nn.transformer import Block, FeedForward, TokenEmbedder, Transformer
 
 _OWN = (Transformer, TokenEmbedder, PositionScheme, Prior, MaskPrior, Block, Attention, FeedForward, RMSNorm)
+_CURSORS = (CursorPrior, Cursors)
 _READOUTS = (TiedReadout, CopyHead)
 _TORCH = (nn.Embedding, nn.Linear, nn.LayerNorm, nn.Identity, nn.ModuleList)
 
@@ -27,7 +30,7 @@ def unknown_parts(model: nn.Module) -> dict[str, str]:
             continue
         if isinstance(module, PositionScheme) and module.stepwise:
             kind = PositionScheme
-        if kind not in (*_OWN, *_READOUTS, *_TORCH):
+        if kind not in (*_OWN, *_CURSORS, *_READOUTS, *_TORCH):
             unknown[path] = f"of the class {kind.__name__}"
         elif module._forward_hooks or module._forward_pre_hooks or _has_replaced_method(module):
             unknown[path] = "changed by a hook or a replaced method"
@@ -42,6 +45,8 @@ def has_foreign_part(model: Transformer) -> bool:
 
 def runs_in_steps(model: nn.Module) -> bool:
     """Whether it is known that a new token leaves all that was computed for earlier ones as it was."""
+    if any(isinstance(module, Cursors) for module in model.modules()):
+        return False  # they have a decoder of their own
     relations = [relation for module in model.modules() if isinstance(module, Prior) for relation in module.relations]
     return all(relation.reads is not None for relation in relations) and not unknown_parts(model)
 

@@ -5,8 +5,11 @@ from dataclasses import replace
 from functools import partial
 
 from rulebound.errors import NoRuleError, RuleboundError
+from rulebound.nn.cursor_prior import KIND as CURSORS
 from rulebound.rules.approximate.candidate import ApproximateCandidate
 from rulebound.rules.approximate.task import APPROXIMATE
+from rulebound.rules.cursors.candidate import TRY_CURSORS, FileCandidate
+from rulebound.rules.cursors.task import CURSOR_TASK
 from rulebound.rules.registry import KINDS
 from rulebound.rules.shared.disputes import MAX_NOISE
 from rulebound.rules.shared.forms import may_lack_letters
@@ -31,6 +34,8 @@ _QUICK_WORK = WORK // 20  # for searches that run before a window is kept, and s
 
 def base_recipe(name: str, approximate: bool) -> Recipe:
     """The recipe that the search starts from."""
+    if name == CURSORS:
+        return bundled_recipe(CURSOR_TASK, name)
     return bundled_recipe(APPROXIMATE, name) if approximate else bundled_recipe(WINDOW_TASK)
 
 
@@ -41,6 +46,8 @@ def choose(request: Request, only_windows: bool = False) -> Candidate:
     """
     if request.recipe.task == APPROXIMATE:
         return ApproximateCandidate(request)
+    if request.recipe.task == CURSOR_TASK:
+        return FileCandidate(request, request.recipe)
     if request.columns > 1:
         reason = f"No rule over {request.columns} input columns was found. Join them in the file to try other kinds."
     else:
@@ -50,7 +57,7 @@ def choose(request: Request, only_windows: bool = False) -> Candidate:
             if request.layout:
                 raise
             is_short = len(set(request.examples.values())) < MIN_ROWS
-            reason = str(error) if is_short else f"{error} {TRY_APPROXIMATE}"
+            reason = str(error) if is_short else f"{error} {TRY_CURSORS} {TRY_APPROXIMATE}"
     for kind in KINDS.values():
         own = replace(request, min_rows=kind.min_rows)
         with suppress(NoRuleError):  # such as for too few rows

@@ -9,9 +9,11 @@ from rulebound.discovery.choice import base_recipe
 from rulebound.errors import RuleboundError
 from rulebound.example_files.columns import Examples, read_rows
 from rulebound.example_files.tables import FileOptions
+from rulebound.nn.cursor_prior import KIND as CURSORS
 from rulebound.rules.shared.rule import Request
 from rulebound.training.recipe import DEFAULT, Recipe
 
+EXACT_RECIPES = (DEFAULT, CURSORS)
 NOISE_NEEDS_A_RULE = (
     "--allow-noise is for an exact rule, so it goes with neither --approximate nor a baseline. Leave it out: those "
     "take any rows."
@@ -36,8 +38,10 @@ class Source(NamedTuple):
         return Path(self.examples if isinstance(self.examples, str | os.PathLike) else "pairs")
 
     def recipe(self, name: str) -> Recipe:
-        """Only the default looks for an exact rule. The other recipes are baselines, and so approximate."""
-        if not self.approximate and name == DEFAULT:
+        """The recipes that look for no exact rule are baselines, and so approximate."""
+        if name == CURSORS and (self.approximate or self.layout):
+            raise RuleboundError("--recipe cursors learns an exact rule, with neither --approximate nor --layout.")
+        if not self.approximate and name in EXACT_RECIPES:
             if self.dev is not None:
                 raise RuleboundError("--dev is for --approximate. An exact rule is checked on all of the file's rows.")
             return base_recipe(name, approximate=False)

@@ -198,7 +198,7 @@ def attend(
     `fused` allows the kernel whose gradients are hand-written.
     """
     if keys is not None:
-        scores = (query[:, :, :, None] * _gather(key, keys)).sum(-1)
+        scores = (query[:, :, :, None] * gathered(key, keys)).sum(-1)
         return _weighted(normalise(scores + bias, null_score), value, keys)
     if not (bias.requires_grad or null_score is not None or torch.compiler.is_exporting()):
         return functional.scaled_dot_product_attention(query, key, value, bias, scale=1.0)
@@ -229,13 +229,13 @@ def _weighted(weights: Tensor, value: Tensor, keys: Tensor | None) -> Tensor:
     if keys is None:
         return weights @ value
     if value.shape[2] > keys.shape[2] * value.shape[3]:
-        return (weights[..., None] * _gather(value, keys)).sum(-2)
+        return (weights[..., None] * gathered(value, keys)).sum(-2)
     # With few tokens, spreading the weights over all of them is less work than gathering values.
     spread = weights.new_zeros(*weights.shape[:3], value.shape[2])
     return spread.scatter_add(3, keys[:, None].expand_as(weights), weights) @ value
 
 
-def _gather(
+def gathered(
     entries: Float[Tensor, "batch heads length head_width"], keys: Int[Tensor, "batch queries slots"]
 ) -> Float[Tensor, "batch heads queries slots head_width"]:
     rows = torch.arange(len(keys), device=keys.device)[:, None, None]

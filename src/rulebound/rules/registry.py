@@ -4,6 +4,7 @@ from typing import TypeVar
 
 from rulebound.errors import RuleboundError, quote
 from rulebound.rules.approximate.rule import ApproximateRule
+from rulebound.rules.cursors.rule import CursorRule
 from rulebound.rules.shared.rule import Rule
 from rulebound.rules.transducer.rule import TransducerRule
 from rulebound.rules.window.rule import WindowRule
@@ -36,3 +37,4 @@ def kind_named(name: str, place: str) -> type[Rule]:
 register_kind(WindowRule)
 register_kind(TransducerRule)
 register_kind(ApproximateRule)
+register_kind(CursorRule)

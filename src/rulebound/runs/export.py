@@ -41,7 +41,7 @@ def export_run(run: Run, out: Path, overwrite: bool) -> dict[str, Any]:
     """Write the file only once onnxruntime has agreed with torch on other problems than the traced ones."""
     if run.rule is not None:
         with run.naming_errors():
-            run.rule.check_exportable()
+            run.rule.check_graph()
     run.check_unaltered()
     if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise missing_extra("export", "onnx")

@@ -9,18 +9,18 @@ from rulebound.errors import RuleboundError, quote
 from rulebound.rules.shared.file_task import file_task_of
 from rulebound.runs.run import Run
 from rulebound.structure.format import Form, Symbols
+from rulebound.tasks.task import Task
 
 _LENGTHS = (*[30] * 20, *[200] * 8, 1000, 1000)  # symbols added to a row; long inputs are slow, so few
+_PER_SPLIT = 3  # problems of a coded task, in each of its splits at those lengths
 
 
 def check_module(source: str, run: Run) -> dict[str, int]:
     """How many inputs were answered alike, and the longest. The module must withhold just what the run does."""
     namespace: dict[str, Any] = {"__name__": "exported"}
     exec(compile(source, "<exported module>", "exec"), namespace)
-    task = file_task_of(run.task)
     assert run.rule is not None
-    rows = [row.input for row in task.rows if task.can_read(row.input)]
-    inputs = [*rows, *filter(task.can_read, _long_inputs(task.form, list(map(task.fields, rows))))]
+    inputs = _inputs(run.task)
     # A module that holds the rule is right only where the weights follow that, which a certificate checks everywhere.
     certificate = run.certify() if run.rule.module_holds == "rule" else None
     if certificate is not None and certificate.counterexample is not None:
@@ -48,6 +48,15 @@ def check_module(source: str, run: Run) -> dict[str, int]:
         )
     answered = [len(text) for text, (answer, _) in zip(inputs, ours, strict=True) if answer is not None]
     return {"checked_inputs": len(answered), "longest_checked": max(answered, default=0)}
+
+
+def _inputs(task: Task) -> list[str]:
+    if not task.from_file:
+        splits = task.splits(sorted(set(_LENGTHS)))
+        return [example.input for split in splits for example in split.problems(_PER_SPLIT, 0)]
+    task = file_task_of(task)
+    rows = [row.input for row in task.rows if task.can_read(row.input)]
+    return [*rows, *filter(task.can_read, _long_inputs(task.form, list(map(task.fields, rows))))]
 
 
 def _answer(answer: Callable[[str], tuple[str, str | None]], text: str) -> tuple[str | None, bool]:

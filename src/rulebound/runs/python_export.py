@@ -32,19 +32,22 @@ _OUTSIDE = (
 def export_module(run: Run, out: Path, overwrite: bool) -> dict[str, Any]:
     """Write the module only once it has answered the stored rows and long inputs as the model does."""
     rule = run.rule
-    if rule is None or not run.task.from_file:
-        raise RuleboundError(f"{run.path}: only a run from a file of examples can be written as Python. Use --to onnx.")
+    if rule is None:
+        raise RuleboundError(
+            f"{run.path}: only a run from a file of examples, or with cursors, can be written as Python. Use --to onnx."
+        )
     with run.naming_errors():
         rule.check_exportable()
     _check_place(out, overwrite)
-    holds, verdict = rule.module_holds, run.results["verdict"]
-    general_doubt = doubt_of_verdict(verdict)
+    holds, verdict = rule.module_holds, run.results.get("verdict")
+    general_doubt = verdict and doubt_of_verdict(verdict)
     doubted = f" Every answer is in doubt: {general_doubt}." if general_doubt else ""
-    notes = [_HOLDS[holds], f"The run's verdict is {verdict}.{doubted}", _OUTSIDE]
+    standing = f"The run's verdict is {verdict}.{doubted}" if verdict else "It inherits no certificate from the run."
+    notes = [_HOLDS[holds], standing, _OUTSIDE]
     paragraphs: list[Paragraph] = [
         f"predict(text) answers as the rulebound run {quote(run.path.resolve().name)} does.",
         notes[0],
-        f"{notes[1]} {run.results['reason']}",
+        f"{notes[1]} {run.results.get('reason', '')}".strip(),
         rule.words(run.verdict),
         notes[2],
     ]

@@ -22,7 +22,7 @@ from rulebound.nn.weights import with_checksum
 from rulebound.rules.registry import kind_named
 from rulebound.rules.shared.file_task import file_task_of
 from rulebound.rules.shared.made_up import made_up_rows
-from rulebound.rules.shared.rule import Candidate, proofs_of
+from rulebound.rules.shared.rule import Candidate, Trains, proofs_of
 from rulebound.runs import folder as files
 from rulebound.runs import replacement
 from rulebound.runs.claim import claim
@@ -107,7 +107,8 @@ def making(
     with ranks.watching(), ExitStack() as held:
         _check_ranks(ranks, config, folder)
         trainer_type = MemberTrainer if isinstance(task, EnsembleTask) else Trainer
-        trainer = trainer_type(recipe, task, config.seed, found, None, ranks)
+        make_trainer = candidate.trainer if isinstance(candidate, Trains) else trainer_type
+        trainer = make_trainer(recipe, task, config.seed, found, None, ranks)
         held.enter_context(threads(recipe.training.threads))
         check_model(trainer.model, task)
         check_members(task, recipe)
@@ -208,7 +209,7 @@ def _finish(trainer: Trainer, certificate: Certificate | None, folder: Path, can
         certificate = withdraw_if_unvouched(certificate, verdict.verdict)
     results = Results(
         steps=progress.step,
-        examples_seen=progress.step * recipe.training.batch_size,
+        examples_seen=trainer.earlier_examples + progress.step * recipe.training.batch_size,
         parameters=sum(parameter.numel() for parameter in model.parameters()),
         train_cpu_seconds=round(progress.cpu_seconds, 3),
         device=str(trainer.device),

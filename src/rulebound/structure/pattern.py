@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Int
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from rulebound.structure.coordinates import PADDING, TOKEN, Coordinates, Points
@@ -21,10 +21,12 @@ class Pattern(NamedTuple):
     """For each query and key, the index of the first relation that holds, or the number of relations if masked.
 
     `keys` gives the keys' positions. It is None in a dense pattern, whose last axis is the sequence itself.
+    Only cursors give a `mass`: how much of each head's distribution lies on each key.
     """
 
     relations: Int[Tensor, "batch queries keys"]
     keys: Int[Tensor, "batch queries keys"] | None = None
+    mass: Float[Tensor, "batch heads queries keys"] | None = None
 
 
 def dense_pattern(

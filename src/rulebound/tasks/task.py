@@ -96,6 +96,9 @@ class Task(ABC):
     general_recipes: ClassVar[str] = "custom"
     """The folder of bundled recipes from which a user's subclass starts."""
 
+    takes_cursors: ClassVar[bool] = False
+    """Whether the task has the recipe `cursors`."""
+
     from_file: ClassVar[bool] = False
     """Whether the problems are the rows of a user's file, and not drawn by code."""
 

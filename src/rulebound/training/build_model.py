@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from rulebound.analysis.persistence import wanted_mass
 from rulebound.errors import RuleboundError, quote
+from rulebound.nn import cursor_prior
 from rulebound.nn.attention import Attention
 from rulebound.nn.init import query_key
 from rulebound.nn.init.rows import orthogonalise_rows
@@ -31,7 +32,9 @@ def build_model(recipe: Recipe, task: Task, seed: int, plain: bool = False) -> T
         torch.default_generator.manual_seed(seed)
         prior: Prior | None = None
         wanted = wanted_pairs(recipe, task, seed)
-        if recipe.prior.enabled and wanted is not None:
+        if recipe.training.rule == cursor_prior.KIND:
+            prior = _cursor_prior(recipe, task)
+        elif recipe.prior.enabled and wanted is not None:
             prior = MaskPrior(wanted, recipe.prior.strength)
         elif recipe.prior.enabled:
             _check_aims(recipe, task)
@@ -51,6 +54,16 @@ def build_model(recipe: Recipe, task: Task, seed: int, plain: bool = False) -> T
     if (rows := symbol_policy(recipe, task, model, seed, 0)) is not None:
         rows.redraw()
     return model
+
+
+def _cursor_prior(recipe: Recipe, task: Task) -> Prior:
+    heads, each = recipe.model.heads, recipe.cursors.states + 1
+    if heads % each or recipe.model.layers > 1:
+        raise RuleboundError(
+            f"Cursors need model.layers = 1. Each has a head for each of its cursors.states and one more, so "
+            f"model.heads must be a multiple of {each}, such as {4 * each}."
+        )
+    return cursor_prior.CursorPrior(len(task.vocabulary), heads, recipe.cursors.states)
 
 
 def _make_ends(recipe: Recipe, task: Task) -> tuple[nn.Module, nn.Module]:

@@ -103,7 +103,7 @@ class Trainer:
         self.device = device
         self.checkpoint = checkpoint
         self.ranks = ranks or Ranks()
-        self.model = build_model(recipe, task, seed).to(device)
+        self.model = self.new_model().to(device)
         self.optimiser = Optimiser(self.model, recipe.training)
         self.progress = Progress()
         self.before_feedback: Transformer | None = None
@@ -123,7 +123,11 @@ class Trainer:
         self.proof = ColumnProof(task)
         self.proof.quick = not recipe.feedback.rounds
         self.time_share = 1.0
+        self.earlier_examples = 0  # on which other models trained, to find this one's structure
         self._begun = False
+
+    def new_model(self) -> Transformer:
+        return build_model(self.recipe, self.task, self.seed)
 
     def begin(self) -> None:
         """Take up the checkpoint, if there is one. A second call only drops the time that has not been counted."""
@@ -238,19 +242,23 @@ class Trainer:
                 module.sharpness = recipe.model.sharpness + remaining * (1 - recipe.model.sharpness)
 
     def step(self, rate: float, pool: Sequence[Example] = ()) -> None:
-        progress = self.progress
-        batch, weight = share_of(self.batches.take(progress.step, pool), self.task, self.ranks)
-        if self._fixed is not None and not pool:
-            loss = self._fixed.backward(batch, self._steady)
-        else:
-            with seeded(self.device, Random(f"dropout/{self.seed}/{progress.step}/{self.ranks.rank}").getrandbits(63)):
-                loss = self._objective(moved(batch, self.device))
-            loss = loss if weight == 1 else loss * weight
-            loss.backward()
+        loss = self.backward(pool)
         # Rows are measured before the update, so that a reset at its end does not hide what they had become.
         self.record(loss, rate)
         self.optimiser.update(rate, self._rows)
-        progress.counterexamples_seen += self.batches.fed_rows(pool)
+        self.progress.counterexamples_seen += self.batches.fed_rows(pool)
+
+    def backward(self, pool: Sequence[Example]) -> Tensor:
+        """Set the gradients for the next step's batch, and return its loss."""
+        step = self.progress.step
+        batch, weight = share_of(self.batches.take(step, pool), self.task, self.ranks)
+        if self._fixed is not None and not pool:
+            return self._fixed.backward(batch, self._steady)
+        with seeded(self.device, Random(f"dropout/{self.seed}/{step}/{self.ranks.rank}").getrandbits(63)):
+            loss = self._objective(moved(batch, self.device))
+        loss = loss if weight == 1 else loss * weight
+        loss.backward()
+        return loss
 
     def record(self, loss: Tensor, rate: float) -> None:
         """Count a step. Reading its loss would make the host wait for a GPU, so only a log step does that."""

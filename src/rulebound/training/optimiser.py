@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
+from rulebound.nn.cursors import Cursors
 from rulebound.nn.prior import Prior
 from rulebound.nn.symbols import SymbolRows
 from rulebound.nn.transformer import Transformer
@@ -33,7 +34,7 @@ class Optimiser:
         for module in model.modules():
             for name, parameter in module.named_parameters(recurse=False):
                 own = stacks.get(parameter, parameter)
-                if isinstance(module, Prior) or (name == "null_score" and settings.fast_null):
+                if isinstance(module, Prior | Cursors) or (name == "null_score" and settings.fast_null):
                     groups[settings.gate_rate, 0.0].append(own)
                 elif isinstance(module, nn.Embedding):
                     groups[embedding_rate, settings.embedding_decay].append(own)

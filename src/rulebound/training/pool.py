@@ -91,7 +91,7 @@ def _cut(task: Task, batch: Batch, blind: bool) -> tuple[DistinctContexts, np.nd
     if index.width > _MAX_KEYS:
         raise RuleboundError(f"training.pool: a query has more than {_MAX_KEYS} related keys. Set it to 0.")
     queries = whole.positions(whole.length - batch.targets.shape[1])
-    found, keys = index.pattern(queries[None])
+    found, keys, _ = index.pattern(queries[None])
     assert keys is not None
     rows, columns = (batch.targets != NO_TARGET).nonzero().T
     found, keys, targets = (

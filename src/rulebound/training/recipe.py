@@ -12,6 +12,8 @@ from rulebound import psl
 from rulebound.analysis.evaluation import draw_split
 from rulebound.errors import RuleboundError, quote
 from rulebound.files import is_file, read_toml
+from rulebound.nn import cursor_prior
+from rulebound.nn.cursor_prior import CursorSettings
 from rulebound.nn.positions.schemes import SCHEMES, ChosenSettings, PositionScheme, PositionSettings, scheme_keys
 from rulebound.nn.settings import ModelSettings
 from rulebound.nn.symbols import SymbolSettings
@@ -118,6 +120,7 @@ class Recipe(Settings):
     prior: PriorSettings = PriorSettings()
     symbols: SymbolSettings = SymbolSettings()
     training: TrainingSettings = TrainingSettings()
+    cursors: CursorSettings = CursorSettings()
     teacher: TeacherSettings = TeacherSettings()
     feedback: FeedbackSettings = FeedbackSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
@@ -239,6 +242,8 @@ class Recipe(Settings):
 def _recipe_files(task: str) -> dict[str, Path]:
     kind = task_type(task)
     folders = [kind.general_recipes] if is_imported(task) else [kind.family or task, task]
+    if kind.takes_cursors:
+        folders.append(cursor_prior.KIND)
     return {path.stem: path for folder in folders for path in (_BUNDLED / folder).glob("*.toml")}
 
 
@@ -259,6 +264,8 @@ def bundled_recipe(task: str, name: str = DEFAULT) -> Recipe:
 def _own_settings(task: Task, name: str, with_prior: bool) -> dict[str, Any]:
     """What a user's task changes in the general recipe `name`. One with a prior gets a head for each relation."""
     own = flatten(task.recipe)
+    if name == cursor_prior.KIND:
+        return {key: value for key, value in own.items() if key.startswith(("data.", "evaluation.", "cursors."))}
     if with_prior:
         aims = own.get("prior.aims", [[relation.label] for relation in task.relations])
         return {"model.heads": max(1, len(aims)), "prior.aims": aims, **own}

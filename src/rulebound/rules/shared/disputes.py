@@ -76,7 +76,9 @@ def disagreement(disputes: Sequence[Dispute], rows: int) -> str:
     return f"{len(disputes):,} of {rows:,} rows disagree with the learned rule: {lines}."
 
 
-def review_reason(request: Request, disputes: Sequence[Dispute], rows: int, hint: str = "") -> str | None:
+def review_reason(
+    request: Request, disputes: Sequence[Dispute], rows: int, hint: str = "", most: float = MAX_NOISE
+) -> str | None:
     """The reason for a `review`, unless no row is disputed, or the user has allowed that many and they look random."""
     if not disputes:
         return None
@@ -89,8 +91,8 @@ def review_reason(request: Request, disputes: Sequence[Dispute], rows: int, hint
             f"{TRY_APPROXIMATE}"
         )
     advice = "If they are mistakes, fix them or pass --allow-noise."
-    if len(disputes) > MAX_NOISE * rows:
-        advice = f"If they are mistakes, fix them: --allow-noise tolerates at most {MAX_NOISE:.0%}."
+    if len(disputes) > most * rows:
+        advice = f"If they are mistakes, fix them: --allow-noise tolerates at most {most:.0%}."
     elif request.allow_noise:
         return None
     try:

@@ -24,6 +24,7 @@ from rulebound.structure.example import Example
 from rulebound.tasks.bases.shaped import FORMAT_SETTINGS
 from rulebound.tasks.machine import Machine
 from rulebound.tasks.task import Task
+from rulebound.training.loop import Trainer
 from rulebound.training.recipe import Recipe
 
 TRY_APPROXIMATE = "If the data has exceptions, pass --approximate for a model that is right as often as it can be."
@@ -113,6 +114,14 @@ class Candidate(Protocol):
 
     def finish(self, model: Transformer) -> Finished:
         """After training: gather evidence, calibrate, or harden the model in place."""
+
+
+@runtime_checkable
+class Trains(Protocol):
+    """A candidate whose model needs a trainer of its own."""
+
+    def trainer(self, recipe: Recipe, task: Task, seed: int, *arguments: Any) -> Trainer:
+        """The arguments are those of `Trainer`."""
 
 
 @runtime_checkable
@@ -224,6 +233,10 @@ class Rule(ABC):
 
     def check_exportable(self) -> None:  # noqa: B027
         """Refuse to export a model that cannot answer by itself."""
+
+    def check_graph(self) -> None:
+        """Refuse to export as ONNX a model that is no fixed graph of operations."""
+        self.check_exportable()
 
     def python_source(self, model: Transformer, docstring: Sequence[Paragraph]) -> str:
         """A module with `predict(text)` and `answer(text)` that needs NumPy at most."""

@@ -17,7 +17,6 @@ from rulebound.rules.window.table import Tap
 from rulebound.structure.format import ANSWER_SEGMENT, Format
 from rulebound.structure.relation import AllOf, KeyAt, KeyIn, Offset, Relation
 
-_COMPUTED = ModelSettings(blind_queries=True, null_key=True, sharpness=0.0)
 _MAY_DIFFER = {
     *("width", "heads", "head_width", "feed_forward", "tied", "dropout"),
     *("start", "query_key_scale", "value_scale", "readout_scale"),
@@ -30,7 +29,7 @@ _LINE = 96  # characters of base64, which fit a module's line with their indent 
 
 def window_values(model: Transformer, format: Format) -> dict[str, Any]:
     """What the template of a window needs to answer. A model that its code would not compute is refused."""
-    if reason := _why_not(model):
+    if reason := why_not_computed(model, blind=True) or why_no_contexts(model):
         raise RuleboundError(f"this model cannot be written as Python: {reason}. Use --to onnx.")
     assert model.prior is not None
     relations = [_relation(relation, format) for relation in model.prior.relations]
@@ -57,20 +56,22 @@ def with_evidence(
     twins = {} if twin is None else {"twin": _encoded(twin, len(values["form"].vocabulary))}
     return values | {
         "taps": [tap._asdict() for tap in taps],
-        "hashes": {name: _in_base64(array.astype("<i8")) for name, array in hashes.items()},
+        "hashes": {name: in_base64(array.astype("<i8")) for name, array in hashes.items()},
         "weights": values["weights"] | twins,
     }
 
 
-def _why_not(model: Transformer) -> str | None:
+def why_not_computed(model: Transformer, blind: bool) -> str | None:
+    """Why the few lines of NumPy in a module are not known to be this model."""
+    computed = ModelSettings(blind_queries=blind, null_key=True, sharpness=0.0)
     for key, value in model.settings:
-        if key not in _MAY_DIFFER and value != getattr(_COMPUTED, key):
-            return f"model.{key} is {value}, and a module computes only {getattr(_COMPUTED, key)}"
+        if key not in _MAY_DIFFER and value != getattr(computed, key):
+            return f"model.{key} is {value}, and a module computes only {getattr(computed, key)}"
     if not model.settings.feed_forward:
         return "it has no feed-forward layer"
     for path, phrase in unknown_parts(model).items():
         return f"its module `{path}` is {phrase}"
-    return why_no_contexts(model) or (None if type(model.readout) is torch.nn.Linear else "its readout is no table")
+    return None if type(model.readout) is torch.nn.Linear else "its readout is no table"
 
 
 def _relation(relation: Relation, format: Format) -> tuple[str, int | None, tuple[str, ...]] | None:
@@ -98,10 +99,10 @@ def _conditions(relation: Relation) -> list[Relation]:
 
 
 @torch.no_grad()
-def _arrays(model: Transformer, vocabulary: int) -> dict[str, torch.Tensor]:
+def arrays_of(model: Transformer, embedded: torch.Tensor) -> dict[str, torch.Tensor]:
+    """`embedded` has a row for each token."""
     block: Any = model.blocks[0]
     assert model.prior is not None
-    embedded = model.embedder(every_kind(vocabulary, 1, (), block.start.device))[0]
     return {
         "scores": functional.logsigmoid(model.prior.gates[0]).masked_fill(~model.prior.open[0], -torch.inf),
         "null_score": block.attention.null_score,
@@ -118,12 +119,13 @@ def _arrays(model: Transformer, vocabulary: int) -> dict[str, torch.Tensor]:
 
 
 def _encoded(model: Transformer, vocabulary: int) -> dict[str, tuple[tuple[int, ...], list[str]]]:
+    embedded = model.embedder(every_kind(vocabulary, 1, (), model.device))[0]
     return {
-        name: (tuple(array.shape), _in_base64(array.detach().float().cpu().numpy().astype("<f4")))
-        for name, array in _arrays(model, vocabulary).items()
+        name: (tuple(array.shape), in_base64(array.detach().float().cpu().numpy().astype("<f4")))
+        for name, array in arrays_of(model, embedded).items()
     }
 
 
-def _in_base64(array: np.ndarray) -> list[str]:
+def in_base64(array: np.ndarray) -> list[str]:
     text = base64.b64encode(array.tobytes()).decode()
     return [text[start : start + _LINE] for start in range(0, len(text), _LINE)]

@@ -41,6 +41,7 @@ class Addition(DigitTask):
 
     settings_type = AdditionSettings
     settings: AdditionSettings
+    ignored_lead = "0"
     machine: Machine | None = Machine(start=0, step=add_column)
     relations = (
         KeyIn("opening", name="opening"),

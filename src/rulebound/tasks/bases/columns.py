@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from random import Random
+from typing import ClassVar
 
 from torch import Tensor
 
@@ -40,6 +41,10 @@ class ColumnTask(DrawnByLength, ShapedTask):
 
     layout: ColumnLayout
     window: Sequence[int] = (-1, 0)
+    takes_cursors = True
+    ignored_lead: ClassVar[str | None] = None
+    """A symbol that changes no answer at the start of a field, as 0 in a sum. Cursors read fields without it."""
+
     _row_encoder: RowEncoder | None = None
 
     @cached_property

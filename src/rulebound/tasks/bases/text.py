@@ -18,7 +18,7 @@ from rulebound.tasks.bases.generative import GenerativeTask
 from rulebound.tasks.bases.lengths import DrawnByLength
 
 _MARKS = ("$", "=")
-_STRAY_MARK = "\N{REPLACEMENT CHARACTER}"
+STRAY_MARK = "\N{REPLACEMENT CHARACTER}"
 
 
 class TextTask(DrawnByLength, GenerativeTask):
@@ -37,6 +37,7 @@ class TextTask(DrawnByLength, GenerativeTask):
 
     layout: Layout = TextLayout()
     general_recipes = "custom-text"
+    takes_cursors = True
 
     def sets_baseline(self, key: str, name: str) -> bool:
         # The recipes without a prior differ in their scheme alone, and so stay comparable.
@@ -90,7 +91,7 @@ class TextTask(DrawnByLength, GenerativeTask):
 
     def read(self, written: list[int], shape: int) -> str:
         closed = written[-1:] == [BOUNDARY]
-        names = (_STRAY_MARK, _STRAY_MARK, *self.symbols)
+        names = (STRAY_MARK, STRAY_MARK, *self.symbols)
         text = text_of([names[token] for token in written[: len(written) - closed]], self.spaced)
         return text if closed else text + MALFORMED
 
@@ -98,7 +99,7 @@ class TextTask(DrawnByLength, GenerativeTask):
         """Doubt an answer that was not closed or holds a mark. The text cannot show that if `?` is a symbol too."""
 
         def doubt(text: str, answer: str) -> str | None:
-            if not answer.endswith(MALFORMED) and _STRAY_MARK not in answer:
+            if not answer.endswith(MALFORMED) and STRAY_MARK not in answer:
                 return None
             ((_, written, _),) = self.write(model, [text])
             is_whole = written[-1:] == [BOUNDARY] and EQUALS not in written

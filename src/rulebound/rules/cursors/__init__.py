@@ -1,0 +1,1 @@
+"""Cursors: the coupling, learned by gradient descent and then hardened."""
