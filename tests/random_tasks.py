@@ -3,7 +3,7 @@
 The readout is solved by least squares to be right in exactly the contexts that the certifier enumerates. In any other
 context it is arbitrary, so a context that the certifier overlooks soon gives a wrong answer.
 
-    python tests/random_tasks.py 2000
+    python tests/random_tasks.py 2000  # and a quarter as many again with cursors
 """
 
 import copy
@@ -309,15 +309,24 @@ def _decoding_errors(model, task, random):
 
 
 def main(count):
+    import random_cursors  # which builds on this file
+
     torch.set_num_threads(1)
+    return _report("relations", try_task, FAULTS, count) | _report(
+        "cursors", random_cursors.try_task, random_cursors.FAULTS, count // 4
+    )
+
+
+def _report(kind, try_one, faults, count):
+    print(f"Models with {kind}")
     outcomes = []
     for seed in range(count):
-        outcomes.append(try_task(seed))
+        outcomes.append(try_one(seed))
         for error in outcomes[-1].errors:
             print(error, flush=True)
         if (seed + 1) % 100 == 0:
             print(f"{seed + 1:,} tasks", file=sys.stderr)
-    for fault in (None, *FAULTS):
+    for fault in (None, *faults):
         statuses = Counter(outcome.status for outcome in outcomes if outcome.fault == fault)
         print(f"{fault or 'no fault'}: {dict(sorted(statuses.items()))}")
     broken = sum(bool(outcome.errors) for outcome in outcomes)

@@ -8,9 +8,9 @@ from collections.abc import Container
 from typing import Any
 
 from pydantic import BaseModel
-from torch import nn
 
 from rulebound.certificate.proof import UnsupportedError
+from rulebound.certificate.rounding import READOUTS
 from rulebound.decoding.contexts import why_no_contexts
 from rulebound.decoding.parts import unknown_parts
 from rulebound.errors import quote
@@ -164,7 +164,7 @@ def check_readout(model: Transformer) -> None:
     """Asked apart from the rest, because an input that a user's own readout gets wrong still refutes the model."""
     for path, phrase in unknown_parts(model).items():
         raise UnsupportedError(_no_argument(f"its module `{path}` is {phrase}"))
-    if type(model.readout) is not nn.Linear:
+    if type(model.readout) not in READOUTS:
         raise UnsupportedError(_no_argument(f"its readout is of the class {type(model.readout).__name__}"))
 
 

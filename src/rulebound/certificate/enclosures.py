@@ -103,9 +103,14 @@ class Arithmetic:
         )
 
     def linear(self, value: Enclosure, layer: nn.Linear) -> Enclosure:
-        sizes, noise = layer.weight.abs(), None if value.noise is None else value.noise @ layer.weight.T
-        terms = functional.linear(value.magnitude, sizes, None if layer.bias is None else layer.bias.abs())
-        return self.rounded(Enclosure(layer(value.middle), value.radius @ sizes.T, noise), layer.in_features + 1, terms)
+        product = self.product(value, layer.weight)
+        return product if layer.bias is None else self.add(product, exact(layer.bias))
+
+    def product(self, value: Enclosure, weight: Tensor, roundings: int = 0) -> Enclosure:
+        """The weights may have been through `roundings` of their own."""
+        sizes, noise = weight.abs().T, None if value.noise is None else value.noise @ weight.T
+        product = Enclosure(value.middle @ weight.T, value.radius @ sizes, noise)
+        return self.rounded(product, len(sizes) + 1 + roundings, value.magnitude @ sizes)
 
     def norm(self, value: Enclosure, layer: nn.Module) -> Enclosure:
         if isinstance(layer, nn.Identity):

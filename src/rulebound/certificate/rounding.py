@@ -12,8 +12,10 @@ from torch.nn import functional
 from rulebound.certificate.enclosures import EXP, Arithmetic, Enclosure, exact
 from rulebound.nn.attention import Attention, gathered
 from rulebound.nn.prepared import Prepared
+from rulebound.nn.readouts import TiedReadout
 from rulebound.nn.transformer import Block, FeedForward, TokenEmbedder, Transformer
 
+READOUTS = (nn.Linear, TiedReadout)
 _NOISE_ENTRIES = 2**18  # of the widest noise that is held at once, so that it stays in the processor's cache
 _NO_SINK = -1e300  # it gets all the weight in a fully masked row, and none in any other
 _RESCALING = 6  # roundings each time that a fused kernel meets a larger score
@@ -23,14 +25,14 @@ def with_bounds(model: Transformer, goal: float = math.inf) -> Transformer:
     """A copy whose logits come in float64, each row followed by the bounds on their rounding.
 
     A bound above the `goal` is worked out again, more tightly and more slowly. The model must be one that `coverage.py`
-    lists. With another readout than a linear one the bounds are 0, and such a model is never certified.
+    lists. With a readout that is not among `READOUTS` the bounds are 0, and such a model is never certified.
     """
     precise: Any = copy.deepcopy(model).double().eval()
     bounded = BoundedPass(precise, next(model.parameters()).dtype, goal)
 
     def compute(prepared: Prepared) -> Tensor:
-        is_linear = type(model.readout) is nn.Linear
-        logits = bounded.logits(prepared) if is_linear else exact(Transformer.compute(precise, prepared))
+        is_known = type(model.readout) in READOUTS
+        logits = bounded.logits(prepared) if is_known else exact(Transformer.compute(precise, prepared))
         return torch.cat([logits.middle, logits.reach], -1)
 
     precise.compute = compute
@@ -42,7 +44,7 @@ class BoundedPass(Arithmetic):
 
     def __init__(self, model: Transformer, dtype: torch.dtype, goal: float) -> None:
         super().__init__(dtype)
-        self.model, self.goal = model, goal
+        self.model, self.dtype, self.goal = model, dtype, goal
 
     def logits(self, prepared: Prepared) -> Enclosure:
         model = self.model
@@ -70,7 +72,11 @@ class BoundedPass(Arithmetic):
 
         def read(value: Enclosure) -> Enclosure:
             value = self._after_attention(value, cast(Block, model.blocks[-1]))
-            return self.linear(self.norm(value, model.norm), cast(nn.Linear, model.readout))
+            value = self.norm(value, model.norm)
+            if not isinstance(model.readout, TiedReadout):
+                return self.linear(value, cast(nn.Linear, model.readout))
+            rows = model.readout.rows(torch.finfo(self.dtype).eps)
+            return self.product(self.linear(value, model.readout.projection), rows, settings.width + 10)
 
         logits = read(hidden)
         radius, loose = logits.reach.nan_to_num(math.inf, math.inf), ~(logits.reach.amax(1) <= self.goal)

@@ -178,7 +178,7 @@ class CachedDecoder:
             reach = min(first + _CHUNK, self.coordinates.length) if self.model.prior.reads_layout_only else end
             pattern = self._sorted[layer].pattern(self.coordinates.positions(first, reach)[None])
             self._ahead[layer] = range(first, reach), pattern, self.model.bias(pattern, layer, self._dtype)
-        queries, (relations, keys), bias = self._ahead[layer]
+        queries, (relations, keys, _), bias = self._ahead[layer]
         assert keys is not None
         part = slice(first - queries.start, end - queries.start)
         # Masked slots may point beyond the tokens that the cache holds.

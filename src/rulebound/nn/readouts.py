@@ -106,9 +106,12 @@ class TiedReadout(nn.Module):
         self._shared = (tokens,)
 
     def forward(self, hidden: Float[Tensor, "*batch width"]) -> Float[Tensor, "*batch vocabulary"]:
-        # Rows of one length make every token its own best match.
+        return functional.linear(self.projection(hidden), self.rows())
+
+    def rows(self, epsilon: float | None = None) -> Float[Tensor, "vocabulary width"]:
+        """Rows of one length make every token its own best match."""
         rows = self._shared[0].weight
-        return functional.linear(self.projection(hidden), functional.rms_norm(rows, rows.shape[1:]))
+        return functional.rms_norm(rows, rows.shape[1:], eps=epsilon)
 
 
 @register("copy")

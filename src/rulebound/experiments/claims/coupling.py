@@ -36,6 +36,7 @@ ARMS = {
         "default": Arm(range(100, 110)),
         **dict.fromkeys(("coupled-decoys", "coupled-narrow", "vanilla"), Arm(FIVE_SEEDS)),
     },
+    "cursors": {"cursors": Arm(FIVE_SEEDS)},
     "learned-table": {
         "coupled": Arm(FIVE_SEEDS, "coupled", _EVERY_LENGTH),
         "random-rows": Arm(THREE_SEEDS, "coupled", {**_EVERY_LENGTH, "model.start": "random"}),

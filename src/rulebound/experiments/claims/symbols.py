@@ -5,12 +5,13 @@ from itertools import product
 from rulebound.experiments.claim import FIVE_SEEDS, ONE_SEED, THREE_SEEDS, Arm
 
 _POLICIES = ("trainable", "frozen", "reset")
-_TRAINABLE = {"symbols.policy": "trainable", "training.steps": 2000}  # it fits sooner than reset rows do
+# Trainable rows fit sooner than reset ones.
+_TRAINABLE = {"symbols.policy": "trainable", "training.steps": 3200, "evaluation.count": 500}
 
 ARMS = {
     "templatic": {"default": Arm(THREE_SEEDS), "vanilla": Arm(THREE_SEEDS)},
     "teacher": {
-        f"{task}-{recipe}": Arm(FIVE_SEEDS, recipe, task=task)
+        f"{task}-{recipe}": Arm(FIVE_SEEDS if task == "recall" else range(110, 115), recipe, task=task)
         for task, recipe in product(("recall", "templatic"), ("taught", "untaught"))
     },
     "unseen-symbols": {

@@ -1,4 +1,4 @@
-"""`reproduce chomsky`: the 15 tasks of Delétang et al., for plain transformers and for discovery from a file."""
+"""`reproduce chomsky`: the 15 tasks of Delétang et al., for plain transformers, cursors and counting in a file."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,10 +14,12 @@ from rulebound.blocks import Table
 from rulebound.errors import RuleboundError
 from rulebound.experiments.claim import Options
 from rulebound.experiments.runner import train_groups
-from rulebound.experiments.studies.chomsky_tables import OURS, Trial, tables_of
+from rulebound.experiments.studies.chomsky_tables import CURSORS, OURS, Trial, tables_of
 from rulebound.experiments.studies.trials import Outcome, answered, measure_all, try_rows
 from rulebound.nn.transformer import Transformer, evaluating
+from rulebound.runs.folder import Config
 from rulebound.runs.run import Run
+from rulebound.runs.train_run import train_run
 from rulebound.structure.coordinates import NO_TARGET
 from rulebound.structure.example import Example
 from rulebound.tasks.chomsky import CHOMSKY_TASKS
@@ -47,7 +49,7 @@ _FULL = Size("full", range(101, 111), [length for length in range(_SHORTEST, _LO
 
 
 def chomsky(options: Options) -> list[Table]:
-    """`options.settings` change the baselines. Our arm has nothing but its file."""
+    """`options.settings` change the baselines only. Our arm has nothing but its file."""
     size = _FULL if options.full else _SMALL
     seeds = dict.fromkeys(options.seeds or size.seeds)
     recipes = {(name, scheme): _recipe(name, scheme, size, options) for name in _TASKS for scheme in _SCHEMES}
@@ -63,6 +65,10 @@ def chomsky(options: Options) -> list[Table]:
     jobs = [(f"{trial.name}/{trial.arm}-{trial.seed}", recipes[trial.name, trial.arm], trial.seed) for trial in plain]
     trained = {trial: run.path for trial, run in zip(plain, train_groups({"": jobs}, options)[""], strict=True)}
     outcomes |= measure_all(partial(_test_baseline, size.lengths), trained, options, dict)
+    learned = {
+        Trial(name, CURSORS, seed): options.folder / name / f"{CURSORS}-{seed}" for name in _TASKS for seed in seeds
+    }
+    outcomes |= measure_all(partial(try_cursors, size.lengths), learned, deciding, dict)
     return tables_of(outcomes, next(iter(recipes.values())), size.lengths, _ROWS)
 
 
@@ -102,6 +108,21 @@ def _try_ours(options: Options, lengths: Sequence[int], trial: Trial, folder: Pa
         "wrong and not doubted": sum(one.doubt is None for one in wrong),
         "steps": run.results["steps"],
         "examples": run.results["examples_seen"],
+    }
+
+
+def try_cursors(lengths: Sequence[int], trial: Trial, folder: Path) -> Outcome:
+    """Trained end to end on fresh examples, as the baselines are, and decoded greedily."""
+    recipe = bundled_recipe(trial.name, CURSORS).updated({"evaluation.lengths": [], "evaluation.count": _FIT_TESTS})
+    run, tests = train_run(Config.new(recipe, trial.seed), folder, resume=True), draw_tests(trial.name, lengths)
+    pairs = list(zip(run.predict([test.input for test in tests], guess=True), tests, strict=True))
+    fit = run.results["splits"][TRAINING_SPLIT]["exact_match"]
+    return {
+        "score": mean(share_right(answer, test.output) for answer, test in pairs),
+        "whole answers": mean(answer == test.output for answer, test in pairs),
+        "training lengths": fit,
+        "fitted": fits("exact_match", fit),
+        "CPU s": round(run.results["train_cpu_seconds"], 1),
     }
 
 

@@ -13,15 +13,19 @@ from rulebound.experiments.studies.trials import (
 )
 from rulebound.training.recipe import Recipe
 
-OURS = "ours"
+OURS, CURSORS = "ours", "cursors"
 _SOLVED = 0.9  # the score from which Delétang et al. count a task as solved
 _SCORES = ("score", "whole answers")
 _OUR_COLUMNS = ("verdict", "hypothesis", *_SCORES, "wrong and not doubted", "steps", "examples", "CPU s")
 _PLAIN_COLUMNS = (*_SCORES, "training lengths", "fitted", "CPU s")
+_CURSOR_NOTE = (
+    "Trained by gradient descent on fresh examples, with no layout, no scratchpad and no search for a machine. The "
+    "seconds count every attempt. Answers are decoded greedily."
+)
 
 
 class Trial(NamedTuple):
-    """A task's name, `OURS` or a position scheme, and a seed."""
+    """A task's name, `OURS`, `CURSORS` or a position scheme, and a seed."""
 
     name: str
     arm: str
@@ -30,13 +34,13 @@ class Trial(NamedTuple):
 
 def tables_of(outcomes: Mapping[Trial, Outcome], recipe: Recipe, lengths: Sequence[int], rows: int) -> list[Table]:
     """`recipe` is that of any baseline, `lengths` are those of the tests, and a file of ours has so many `rows`."""
-    ours, plain = [], []
+    ours, plain, learned = [], [], []
     for trial, outcome in outcomes.items():
         if trial.arm == OURS:
             ours.append([trial.name, trial.seed, *map(outcome.get, _OUR_COLUMNS)])
         else:
             shown = outcome | {"fitted": "yes" if outcome["fitted"] else "no"}
-            plain.append([*trial, *map(shown.get, _PLAIN_COLUMNS)])
+            (learned if trial.arm == CURSORS else plain).append([*trial, *map(shown.get, _PLAIN_COLUMNS)])
     our_note = (
         f"Each file has {rows:,} rows of the training lengths, and is learned as by `rulebound train FILE`. Answers "
         "are decoded greedily from the weights. `refused` means that no rule was found, so there is no model. Steps "
@@ -53,6 +57,7 @@ def tables_of(outcomes: Mapping[Trial, Outcome], recipe: Recipe, lengths: Sequen
     return [
         _protocol(recipe, lengths, len({trial.seed for trial in outcomes})),
         Table("Plain transformers, every seed", ("task", "scheme", "seed", *_PLAIN_COLUMNS), plain, plain_note),
+        Table("Cursors, every seed", ("task", "arm", "seed", *_PLAIN_COLUMNS), learned, _CURSOR_NOTE),
         Table("Ours, from a file alone, every seed", ("task", "seed", *_OUR_COLUMNS), ours, our_note),
         summary(outcomes),
     ]

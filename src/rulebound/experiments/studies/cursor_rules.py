@@ -6,7 +6,8 @@ from random import Random
 
 from rulebound.structure.example import Example
 from rulebound.tasks.arithmetic.numbers import add, multiply, random_digits, random_number
-from rulebound.tasks.bases.lengths import Draw
+from rulebound.tasks.bases.lengths import Draw, LengthSettings
+from rulebound.tasks.bases.text import TextTask
 
 
 def _of_digits(solve: Callable[[str], str]) -> Draw:
@@ -71,3 +72,20 @@ HELD_OUT: dict[str, Draw] = {
     "running sum modulo 10": _of_digits(lambda text: _running_sums(text, 10)),
 }
 """These were written down before the recipe was tuned, and not run until it was fixed."""
+
+RULES = TUNED_ON | HELD_OUT
+
+
+class RuleSettings(LengthSettings):
+    rule: str = "addition"
+
+
+class RuleTask(TextTask):
+    """One of these rules, as plain text with no layout."""
+
+    settings_type = RuleSettings
+    settings: RuleSettings
+    symbols = "+0123456789"
+
+    def draw(self, random: Random, length: int) -> Example:
+        return RULES[self.settings.rule](random, length)

@@ -51,14 +51,16 @@ def learn_source(source: Source, folder: Path, seed: int, options: Options, reci
     return learn(source.request(recipe, options.settings, seed, options.device), folder, resume=True, overwrite=False)
 
 
-def learn_rows(rows: list[Example], folder: Path, seed: int, options: Options, allow_noise: bool = False) -> Run:
+def learn_rows(
+    rows: list[Example], folder: Path, seed: int, options: Options, allow_noise: bool = False, recipe: str = DEFAULT
+) -> Run:
     """Write the rows as a file beside `folder`, and learn from that file as `train` does."""
     path, text = folder.with_suffix(".csv"), io.StringIO()
     csv.writer(text).writerows([Example._fields, *rows])
     if path.exists() and path.read_bytes() != text.getvalue().encode():
         raise RuleboundError(f"{path}: this exists already, with other rows. Choose another --out.")
     write_atomically(path, text.getvalue())
-    return learn_source(Source(path, allow_noise=allow_noise), folder, seed, options)
+    return learn_source(Source(path, allow_noise=allow_noise), folder, seed, options, recipe)
 
 
 def stopwatch(folder: Path) -> Callable[[Run | None], float]:
@@ -71,12 +73,18 @@ def stopwatch(folder: Path) -> Callable[[Run | None], float]:
 
 
 def try_rows(
-    rows: list[Example], folder: Path, seed: int, options: Options, allow_noise: bool = False, certify: bool = False
+    rows: list[Example],
+    folder: Path,
+    seed: int,
+    options: Options,
+    allow_noise: bool = False,
+    certify: bool = False,
+    recipe: str = DEFAULT,
 ) -> tuple[Run | None, Outcome]:
     """The run, unless discovery refuses the rows, with the verdict and the seconds of learning and certifying."""
     seconds = stopwatch(folder)
     try:
-        run = learn_rows(rows, folder, seed, options, allow_noise)
+        run = learn_rows(rows, folder, seed, options, allow_noise, recipe)
     except NoRuleError:
         return None, {"verdict": "refused", "CPU s": round(seconds(None), 1)}
     except RuleboundError as error:

@@ -8,7 +8,7 @@ from rulebound.rules.window.as_transducer import window_as_transducer
 from rulebound.rules.window.search import discover
 from rulebound.settings import Settings
 from rulebound.structure.example import Example
-from rulebound.structure.format import Field, Format
+from rulebound.structure.format import Answer, Field, Format
 
 _ROWS = 5000  # enough to settle an adder's edges, and counted in seconds
 
@@ -32,4 +32,5 @@ def count_rule(rows: Sequence[Example]) -> Counted | None:
         return None
     content = plan.model_dump(include=set(Format.model_fields))
     content["fields"] = [field.model_dump(include=set(Field.model_fields)) for field in plan.fields]
+    content["answer"] = plan.answer.model_dump(include=set(Answer.model_fields))
     return Counted(format=Format.model_validate(content), machine=machine, lead=None if "0" in firsts else "0")

@@ -13,15 +13,16 @@ from rulebound.certificate.proof import INFERRED_REFUTATION, ONLY_EXAMPLES, Case
 from rulebound.certificate.record import Certificate
 from rulebound.errors import RuleboundError, quote
 from rulebound.nn.transformer import Transformer, evaluating
-from rulebound.rules.cursors.decoding import open_cursors, open_heads, why_not_walked, widened
+from rulebound.rules.cursors.decoding import open_cursors, why_not_walked, widened
 from rulebound.rules.cursors.exploration import Edge, Exploration, Reference, contexts_of
 from rulebound.rules.cursors.reading import batches_of, logits_of_contexts, prior_of
 from rulebound.rules.cursors.task import CursorTask
+from rulebound.structure.coordinates import NO_TARGET
 from rulebound.structure.example import Example
 from rulebound.structure.format import Format
 from rulebound.tasks.machine import Machine
 
-_EDGES = 500_000  # of the product, which is held in memory; the adder's has about a tenth of this
+_FEW_EDGES = 5000  # the product is held in memory, so it may have half as many edges as there may be contexts, or these
 _MOST_FIELDS = 3  # the first tapes are seven to the power of this
 _TRIALS, _LONGEST_TRIAL = 60, 24  # longer than any run that an abstract tape keeps apart, and quick in a dense pass
 _FINGERPRINT_LIMIT = 2_000_000
@@ -79,7 +80,7 @@ class CursorProof(Proof[CursorCases]):
                 raise RuleboundError(
                     f"The task answers {quote(example.input)} with {quote(example.output)}; its machine {said}."
                 )
-        exploration = Exploration(self.reference, list(open_cursors(model).values()), _EDGES)
+        exploration = Exploration(self.reference, list(open_cursors(model).values()), max(_FEW_EDGES, limit // 2))
         found = dict(sorted(contexts_of(exploration, limit).items()))
         if not found:
             raise UnsupportedError("its machine accepts no input")
@@ -122,18 +123,22 @@ class CursorProof(Proof[CursorCases]):
 
     def second_check(self, model: Transformer, cases: CursorCases, tolerance: float) -> Checked:
         known = set(map(tuple, torch.cat([cases.contexts, cases.targets[:, None]], 1).tolist()))
-        closed = [head for head in range(model.settings.heads) if head not in open_heads(model)]
         trials = self._answered(self._random_inputs())
-        for done, example in enumerate(trials):
-            coordinates, targets, _ = self.task.batch([example])
-            with evaluating(model):
-                dense = model(coordinates, last=targets.shape[1])[0]
-                bias = prior_of(model)(coordinates, first=coordinates.length - targets.shape[1])[0]
-                seen = coordinates.tokens[0, bias.argmax(-1)].masked_fill(bias.isneginf().all(-1), -1).T
-                contexts = torch.cat([seen, coordinates.tokens[0, -len(seen) :, None]], 1)
-                differs = not (dense - logits_of_contexts(model, contexts)).abs().max() <= tolerance
-            is_listed = known.issuperset(map(tuple, torch.cat([contexts, targets.T], 1).tolist()))
-            if differs or not is_listed or (seen[:, closed] >= 0).any():
+        if not trials:
+            return Checked(0)
+        coordinates, targets, _ = self.task.batch(trials)
+        count, tokens = targets.shape[1], coordinates.tokens
+        with evaluating(model):
+            prepared = model.prepare(coordinates, last=count, sparse=False)
+            dense, bias = model(prepared), prior_of(model).bias(prepared.layers[0].pattern, 0)
+            seen = tokens.gather(1, bias.argmax(-1).flatten(1)).view(bias.shape[:3])
+            contexts = torch.cat([seen.masked_fill(bias.isneginf().all(-1), -1).mT, tokens[:, -count:, None]], 2)
+            errors = (dense - logits_of_contexts(model, contexts.flatten(0, 1)).view_as(dense)).abs().amax(-1)
+        met = torch.cat([contexts, targets[..., None]], 2)
+        for done, (example, scored) in enumerate(zip(trials, targets != NO_TARGET, strict=True)):
+            if not (
+                known.issuperset(map(tuple, met[done, scored].tolist())) and errors[done, scored].max() <= tolerance
+            ):
                 return Checked(done, f"{quote(example.input)} meets a context that was not checked as it is", [example])
         return Checked(len(trials))
 

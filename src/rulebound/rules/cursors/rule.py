@@ -104,7 +104,7 @@ class CursorRule(Rule):
 
     def proofs(self, model: Transformer, reference: Machine | None) -> Iterator[Proof[Any]]:
         task = self.own_task.for_model(model)
-        yield self._file_proof(task, reference) if isinstance(task, FileCursorTask) else _coded_proof(task, reference)
+        yield self._file_proof(task, reference) if isinstance(task, FileCursorTask) else coded_proof(task, reference)
 
     def _file_proof(self, task: FileCursorTask, machine: Machine | None) -> CursorProof:
         if (counted := self.evidence.counted) is None:
@@ -179,7 +179,7 @@ class CursorRule(Rule):
         return cls(task.for_model(model), model, evidence, snapshots, twin)
 
 
-def _coded_proof(task: CursorTask, machine: Machine | None) -> CursorProof:
+def coded_proof(task: CursorTask, machine: Machine | None) -> CursorProof:
     assert isinstance(task, CodedCursorTask)
     coded = task.coded
     if not isinstance(coded, ColumnTask) or machine is None:
@@ -187,4 +187,4 @@ def _coded_proof(task: CursorTask, machine: Machine | None) -> CursorProof:
     marks = [[token] for token in (BOUNDARY, *task.separator_ids, EQUALS)]
     reference = Reference(coded.layout.format, machine, marks, task.symbol_ids, task.ignored_lead)
     random = Random("machine")
-    return CursorProof(task, reference, [coded.sample(random, 1)[0] for _ in range(_MACHINE_CHECKS)])
+    return CursorProof(task, reference, [one for _ in range(_MACHINE_CHECKS) for one in coded.sample(random, 1)])
