@@ -15,6 +15,7 @@ import rulebound
 from rulebound.certificate.columns import ColumnProof
 from rulebound.cli.main import main
 from rulebound.decoding.contexts import why_no_contexts
+from rulebound.rules.cursors.rule import CursorRule
 from rulebound.tasks.arithmetic.addition import Addition
 
 os.environ["OMP_NUM_THREADS"] = "1"  # for the processes that tests start
@@ -29,6 +30,7 @@ _SLOW = {
     *("test_export", "test_fast_paths", "test_logic", "test_nothing_lost", "test_plugins", "test_random_tasks"),
     *("test_ranks", "test_runs", "test_sweeps", "test_audit", "test_certificate_trust", "test_cli", "test_approximate"),
     *("test_peft", "test_on_device", "test_stack", "test_machines", "test_installed", "test_further"),
+    *("test_cursors", "test_compare"),
 }
 
 
@@ -76,6 +78,15 @@ def _share_adder_contexts(request):
     with pytest.MonkeyPatch.context() as patch:
         if request.path.parent.name in _TRAIN_ADDERS_IN_PASSING:
             patch.setattr(ColumnProof, "cases", sharing)
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _refuse_without_trying_cursors(request):
+    """Each file that counting refuses would cost seconds more. The tests of cursors cover that step."""
+    with pytest.MonkeyPatch.context() as patch:
+        if "cursors" not in request.path.stem:
+            patch.setattr(CursorRule, "find", classmethod(lambda cls, request: None))
         yield
 
 

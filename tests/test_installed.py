@@ -109,7 +109,9 @@ def test_the_tutorial_runs_as_written(page, shell, tmp_path):
             tolerance = float(block.note.removeprefix("scores within ")) if block.note else None
             for step in re.split(r"^\$ ", block.code, flags=re.MULTILINE)[1:]:
                 line, _, shown = step.partition("\n")
-                printed = re.sub(r"(?m)^[^:\n]+: \d+%\n", "", shell(line, tmp_path))  # without lines of progress
+                printed = re.sub(
+                    r"(?m)^[^:\n]+: \d+%, about \S+ left\n", "", shell(line, tmp_path)
+                )  # without lines of progress
                 assert agrees(shown, printed, tolerance), f"{line}\n{printed}"
         elif block.language == "python":
             script.append(block.code)

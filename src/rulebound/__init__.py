@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rulebound.analysis.collapse import measure_collapse as measure_collapse
     from rulebound.analysis.inspection import Inspection as Inspection
     from rulebound.api import bench as bench
+    from rulebound.api import compare as compare
     from rulebound.api import data as data
     from rulebound.api import evaluate as evaluate
     from rulebound.api import explain as explain

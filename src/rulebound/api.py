@@ -35,13 +35,17 @@ from rulebound.runs.replacement import resumed_config
 from rulebound.runs.run import Run
 from rulebound.runs.train_run import train_run
 from rulebound.settings import suggest
+from rulebound.sweeps import compare as comparison
 from rulebound.sweeps import sweep as sweeps
 from rulebound.sweeps.finished import open_all
 from rulebound.sweeps.grid import read_sweep
+from rulebound.sweeps.methods import USUAL_METHODS
+from rulebound.sweeps.workers import Cluster
 from rulebound.tasks.registry import TASKS, import_task, is_imported, listed_name, task_type
+from rulebound.tasks.strings.rows import ROWS_TASK, settings_of_file
 from rulebound.tasks.task import TRAINING_SPLIT, Task
 from rulebound.training.callbacks import Callback, checked_callbacks
-from rulebound.training.recipe import DEFAULT, Recipe, bundled_recipe, read_recipe, recipe_names
+from rulebound.training.recipe import DEFAULT, Recipe, bundled_recipe, flatten, read_recipe, recipe_names
 
 PathLike = str | os.PathLike[str]
 
@@ -369,6 +373,54 @@ def sweep(
     return sweeps.sweep(
         grid, _folder(out, f"sweep-{grid.stem}"), device, jobs, slurm, task, load_plugins(plugins), stack
     )
+
+
+def compare(
+    task: PathLike | type[Task],
+    *,
+    methods: Sequence[str] | None = None,
+    seeds: Sequence[int] | None = None,
+    out: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    jobs: int = 1,
+    slurm: PathLike | None = None,
+    device: str = "cpu",
+    plugins: Plugins | None = None,
+    input_column: str | None = None,
+    output_column: str | None = None,
+    delimiter: str | None = None,
+    header: bool | None = None,
+    sheet: str | None = None,
+) -> dict[str, Any]:
+    """Train each method alike on a task or a file of examples, and score it on longer inputs. Finished runs are kept.
+
+    A method is a position scheme, an attention, both as `"ATTENTION+SCHEME"`, or `"cursors"`. The result has the paths
+    of the `report` and the `figures`, and `methods`: for each, whether it `fitted`, the median of its `splits`, what it
+    was `given`, the factor on its `rate`, and its `runs`. `slurm` is a TOML file with a sweep's table of that name.
+    """
+    modules, settings = load_plugins(plugins), settings or {}
+    if isinstance(methods, str) or isinstance(seeds, int):
+        raise RuleboundError('methods and seeds are lists, as in methods=["rope"], seeds=[0].')
+    options, own = FileOptions(input_column, output_column, delimiter, header, sheet), None
+    if not isinstance(task, type) and _is_examples(task):
+        path = as_path(task, "task")
+        name, stem = ROWS_TASK, path.stem
+        settings = settings_of_file(path, options, flatten(settings).get("data.max_length")) | flatten(settings)
+    elif options != FileOptions():
+        raise RuleboundError(f"{FILE_FLAGS} are for a file of examples.")
+    elif isinstance(task, type) or _names_object(str(task)):
+        own = task if isinstance(task, type) else str(task)
+        name = import_task(own)
+        stem = name.rpartition(":")[2]
+    elif (name := listed_name(str(task))) in TASKS:
+        stem = name
+    else:
+        raise RuleboundError(f"{quote(str(task), 200)} is neither a task nor a file of examples.{suggest(name, TASKS)}")
+    folder = _folder(out, f"compare-{stem}")
+    cluster = None if slurm is None else Cluster(read_sweep(as_path(slurm, "slurm")).slurm, folder / sweeps.LOGS)
+    where = comparison.Where(device, jobs, cluster, own, modules)
+    chosen = USUAL_METHODS if methods is None else methods
+    return comparison.compare(name, chosen, range(3) if seeds is None else seeds, settings, folder, where)
 
 
 def export(

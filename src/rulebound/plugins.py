@@ -35,15 +35,23 @@ class Registry(dict[str, type[Part]]):
         self.what = what
         self.base = cast(type[Part], base)
         self._names: dict[type[Part], str] = {}
+        self.offered: set[type[Part]] = set()
         self.every.append(self)
 
     def add(self, name: str, kind: type[Part]) -> None:
         """A class may take the place of its own earlier self, as when a notebook's cell is run again."""
         known = self.get(name, kind)
-        if (known.__module__, known.__qualname__) != (kind.__module__, kind.__qualname__):
+        is_itself = (known.__module__, known.__qualname__) == (kind.__module__, kind.__qualname__)
+        if not is_itself and known not in self.offered:
             raise RuleboundError(f"The {self.what} {quote(name)} is {known.__module__}.{known.__qualname__} already.")
         self[name] = kind
         self._names[kind] = name
+
+    def offer(self, name: str, kind: type[Part]) -> None:
+        """Add a class that gives way to a user's of the same name."""
+        self.setdefault(name, kind)
+        self._names[kind] = name
+        self.offered.add(kind)
 
     def find(self, name: str) -> type[Part]:
         if name not in self:

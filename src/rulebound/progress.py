@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
@@ -63,13 +64,14 @@ def track(description: str, total: int) -> Iterator[Callable[[int], None]]:
 
 def _line_printer(description: str, total: int) -> Callable[[int], None]:
     done = 0
-    printed_at = time.monotonic()
+    began = printed_at = time.monotonic()
 
     def advance(amount: int) -> None:
         nonlocal done, printed_at
         done += amount
         if time.monotonic() - printed_at >= _LINE_EVERY_SECONDS:
             printed_at = time.monotonic()
-            print(f"{printable(description)}: {done / total:.0%}", file=sys.stderr)
+            left = timedelta(seconds=round((printed_at - began) * max(0, total - done) / max(1, done)))
+            print(f"{printable(description)}: {done / total:.0%}, about {left} left", file=sys.stderr)
 
     return advance

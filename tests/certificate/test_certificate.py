@@ -46,7 +46,8 @@ def test_the_default_adder_is_certified(adder):
     assert certificate.certified
     # 100 first columns; 2 carries in x 100 x 100 inside; 200 before the top column; 2 at the end.
     assert certificate.contexts == 20_302
-    assert certificate.min_margin > certificate.required_margin >= 100 * certificate.rounding_error > 0
+    assert certificate.min_margin > certificate.required_margin >= 2 * certificate.rounding_bound
+    assert certificate.rounding_bound > certificate.rounding_error > 0
     assert certificate.weights_sha256 == adder.results["certificate"]["weights_sha256"]
 
 

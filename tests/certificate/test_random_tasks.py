@@ -2,7 +2,9 @@ from collections import Counter, defaultdict
 from random import Random
 
 import pydantic
+import random_cursors
 from random_tasks import RandomTask, try_task
+from sampling import cases
 
 from rulebound import Answer, ColumnLayout, Field, Format
 from rulebound.structure.relation import RELATIONS
@@ -14,6 +16,13 @@ def test_no_certified_model_is_wrong_and_fast_decoding_is_plain_decoding():
     statuses = Counter(outcome.status for outcome in outcomes)
     assert min(statuses["certified"], statuses["refuted"]) >= 20
     assert sum(outcome.tried for outcome in outcomes) >= 500
+    assert not any(outcome.status == "certified" and outcome.fault == "one context" for outcome in outcomes)
+
+
+def test_no_certified_cursors_are_wrong_and_no_context_of_theirs_is_overlooked():
+    outcomes = [random_cursors.try_task(seed) for seed in range(cases(16, 100))]
+    assert [error for outcome in outcomes for error in outcome.errors] == []
+    assert {"certified", "refuted"} <= {outcome.status for outcome in outcomes}
     assert not any(outcome.status == "certified" and outcome.fault == "one context" for outcome in outcomes)
 
 

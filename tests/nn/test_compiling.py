@@ -16,6 +16,7 @@ from rulebound.experiments.speed.training import make_trainer
 from rulebound.nn.positions.schemes import SCHEMES, PositionScheme, PositionSettings
 from rulebound.nn.readouts import CopyHead
 from rulebound.tasks.arithmetic.addition import Addition
+from rulebound.training.fixed_steps import compiled
 
 BACKEND = "aot_eager"
 SAMPLED = ("rope", "fire", "coupled")
@@ -93,3 +94,23 @@ if __name__ == "__main__":
     check_hardened_prior_and_prepared_batch()
     check_full_mask_and_copy_head()
     check_fixed_steps_in_bfloat16()
+
+
+def test_each_owner_of_a_method_has_its_own_limit_of_recompilations():
+    graphs = []
+
+    class Owner:
+        def __init__(self, factor):
+            self.factor = factor
+
+        def work(self, values):
+            return values * self.factor
+
+    def count(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    for factor in range(3):
+        work = compiled(Owner(factor).work, backend=count)
+        assert [float(work(torch.ones(size)).sum()) for size in range(2, 6)] == [factor * size for size in range(2, 6)]
+    assert len(graphs) == 12

@@ -11,7 +11,6 @@ from test_coupling import PROBLEMS, make
 import rulebound
 from rulebound import Example, RuleboundError
 from rulebound.decoding.greedy import decode, decode_cached, decode_plain
-from rulebound.experiments.claims.coupling import COMPARED_SCHEMES
 from rulebound.nn.positions.distances import Alibi, BucketBias, Fire, rotate, rotation_angles
 from rulebound.nn.positions.schemes import SCHEMES, PositionScheme, PositionSettings
 from rulebound.runs.folder import Config
@@ -38,11 +37,6 @@ SMALL = {
 
 def recipe_for(name, scheme, base="coupled", **more):
     return Config.new(bundled_recipe(name, base).updated({**SMALL, "positions.scheme": scheme, **more}), 0).recipe
-
-
-def test_the_comparison_has_every_scheme_but_those_of_other_claims():
-    others = ("sinusoidal", "relative", "clipped", "randomised", "randomised-sinusoidal", "untied")
-    assert (*COMPARED_SCHEMES, *others) == BUNDLED
 
 
 @pytest.mark.parametrize("name", PROBLEMS)

@@ -58,7 +58,7 @@ def test_the_index_finds_exactly_the_dense_keys(format, listed, causal):
     dense = dense_pattern(relations, coordinates, queries, causal).relations
     dense[~torch.tensor([*wanted, False])[dense]] = masked
 
-    found, keys = KeyIndex(relations, wanted, coordinates, causal).pattern(queries[None])
+    found, keys, _ = KeyIndex(relations, wanted, coordinates, causal).pattern(queries[None])
     assert torch.equal(torch.full_like(dense, masked).scatter_reduce(2, keys, found, "amin"), dense)
     assert torch.equal((found < masked).sum(2), (dense < masked).sum(2))
 

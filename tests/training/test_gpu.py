@@ -6,6 +6,7 @@ from helpers import TINY
 
 import rulebound
 from rulebound.experiments.speed.training import make_trainer
+from rulebound.nn.attention import attend
 from rulebound.training.loop import Trainer
 from rulebound.training.stack import Stack
 
@@ -80,6 +81,16 @@ def test_replayed_steps_give_the_losses_of_plain_ones(recipe, precision, compile
         trainer._train_stage()
     plain, replayed = ([entry["loss"] for entry in trainer.progress.metrics] for trainer in trainers)
     assert replayed == pytest.approx(plain, rel=0.01 if precision == "float32" else 0.1)
+
+
+@pytest.mark.parametrize("length", [64, 192])
+def test_very_low_scores_under_a_mask_give_no_nan(length):
+    query, key, value = (
+        torch.randn(2, 4, length, 64, device=DEVICE, dtype=torch.bfloat16).requires_grad_() for _ in range(3)
+    )
+    bias = torch.full((1, 1, length, length), -torch.inf, device=DEVICE, dtype=torch.bfloat16).triu(1) - 200
+    attend(query, key, value, bias).sum().backward()
+    assert all(part.grad.isfinite().all() for part in (query, key, value))
 
 
 def test_the_host_does_not_wait_between_log_steps():

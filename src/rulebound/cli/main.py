@@ -14,6 +14,7 @@ import typer
 from rulebound.cli import (
     bench,
     certify,
+    compare,
     data,
     evaluate,
     explain,
@@ -55,6 +56,7 @@ app.command("tasks")(tasks.tasks)
 app.command("data")(data.data)
 app.command("reproduce")(reproduce.reproduce)
 app.command("sweep")(sweep.sweep)
+app.command("compare")(compare.compare)
 app.command("export")(export.export)
 app.command("bench")(bench.bench)
 app.command("audit")(pretrained.audit)

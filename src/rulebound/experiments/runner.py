@@ -15,7 +15,7 @@ from rulebound.files import check_page, write_page
 from rulebound.runs import folder as files
 from rulebound.runs.run import Run
 from rulebound.settings import suggest
-from rulebound.sweeps.summary import figures_of, spread
+from rulebound.sweeps.summary import figures_of, medians_of, spread
 from rulebound.sweeps.sweep import LOGS, Job, train_all
 from rulebound.sweeps.workers import Cluster, Failure
 from rulebound.tasks.task import LOSSES, TRAINING_SPLIT, VALIDATION_SPLIT
@@ -121,13 +121,7 @@ def train_groups(groups: Mapping[str, list[tuple[str, Recipe, int]]], options: O
 
 def _summary(runs: list[Run]) -> dict[str, Any]:
     figures = spread([figures_of(run.results) for run in runs])
-    medians = {
-        split: {
-            metric: value if metric == "count" else figures[f"{split} {metric}"]["median"]
-            for metric, value in metrics.items()
-        }
-        for split, metrics in runs[0].results["splits"].items()
-    }
+    medians = medians_of([run.results for run in runs])
     return {
         "runs": [{"seed": run.seed, **run.results, "logged": run.metrics[-1] if run.metrics else {}} for run in runs],
         "median": medians,

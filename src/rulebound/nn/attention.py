@@ -1,15 +1,19 @@
 """Multi-head attention with an additive bias, over all keys or over a few gathered ones."""
 
 import math
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar
 
 import torch
 from jaxtyping import Float, Int
+from pydantic import BeforeValidator, SerializeAsAny
 from torch import Tensor, nn
 from torch.nn import functional
 
 from rulebound.errors import RuleboundError
-from rulebound.nn.kernels import BLOCK, BlockAttention, softmax_axis
+from rulebound.nn.kernels import BLOCK, BlockAttention, softmax_axis, without_cudnn
 from rulebound.nn.positions.distances import rotate
+from rulebound.nn.settings import ModelSettings
 from rulebound.plugins import Registry
 
 
@@ -52,9 +56,19 @@ class Attention(nn.Module):
     With `identity` (Boix-Adserà et al. 2023) each head learns to add a multiple of the identity to its query-key and
     to its value-output product, so that it can match and copy vectors that training never showed.
 
-    For another kind of attention, override `mix` (or all of `forward`) and register the subclass. A `Transformer`
-    then gives it whole sequences and a dense bias, and never `keys` or a `cache`.
+    For another kind of attention, override `mix` or `attend`, make parameters in `setup`, and register the subclass.
+    A `Transformer` then gives it whole sequences and a dense bias, and never `keys` or a `cache`.
     """
+
+    settings_type: ClassVar[type[ModelSettings]] = ModelSettings
+    """The keys of a recipe's table `model`. A subclass of `ModelSettings` adds your own."""
+
+    usual_scheme: ClassVar[str] = "none"
+    """The position scheme that `compare` gives it."""
+
+    refuses: ClassVar[Mapping[str, str]] = {}
+    """What it cannot be combined with, and why: any of `prior`, `score bias`, `rotation`, `null key`, `identity` and
+    `both directions`."""
 
     fused = False
     """A trainer may set this, for hand-written gradients."""
@@ -70,9 +84,14 @@ class Attention(nn.Module):
         value_scale: float = 1.0,
         null_key: bool = False,
         identity: bool = False,
+        layer: int = 0,
+        settings: ModelSettings | None = None,
     ) -> None:
         super().__init__()
-        self.heads = heads
+        self.width, self.heads, self.head_width, self.layer = width, heads, head_width, layer
+        if not isinstance(settings, self.settings_type):  # its own keys then have their defaults
+            settings = self.settings_type.model_validate({} if settings is None else settings.model_dump())
+        self.settings = settings
         self.sharpness = sharpness
         self.query = linear(width, heads * head_width, query_key_scale)
         self.key = linear(width, heads * head_width, query_key_scale)
@@ -81,6 +100,17 @@ class Attention(nn.Module):
         self.null_score = nn.Parameter(torch.zeros(heads)) if null_key else None
         self.identity_score = nn.Parameter(torch.zeros(heads)) if identity else None
         self.identity_value = nn.Parameter(torch.zeros(heads)) if identity else None
+        if type(self) in ATTENTIONS.offered:
+            # A run stores only the name. With this, its weights cannot load into a user's class of that name.
+            self.register_buffer("bundled", torch.tensor(True))
+        self.setup()
+
+    def setup(self) -> None:
+        """Make parameters and modules, from `self.settings`, `width`, `heads`, `head_width` and `layer`."""
+
+    @property
+    def _is_own(self) -> bool:
+        return type(self).mix is not Attention.mix or type(self).attend is not Attention.attend
 
     def forward(
         self,
@@ -96,9 +126,9 @@ class Attention(nn.Module):
 
         `angles` turn the queries and the keys, as in RoPE.
         """
-        own_mix = type(self).mix is not Attention.mix
+        own_mix = self._is_own
         if own_mix and keys is not None:
-            raise RuleboundError(f"{type(self).__name__} has a `mix` of its own, which takes no gathered keys.")
+            raise RuleboundError(f"{type(self).__name__} attends in its own way, which takes no gathered keys.")
         value = self._split(self.value(hidden))
         if self.identity_value is not None:
             value = self._widened(value, hidden)
@@ -110,8 +140,19 @@ class Attention(nn.Module):
         if cache is not None:
             key, value = cache.extend(key, value)
         if keys is None:
-            return self._merge((self._own_mix if own_mix else self.mix)(query, key, value, bias))
+            return self._merge((self._own_mix if own_mix else self.attend)(hidden, query, key, value, bias))
         return self._merge(attend(query, key, value, bias, self.null_score, keys))
+
+    def attend(
+        self,
+        inputs: Float[Tensor, "batch inputs width"],
+        query: Float[Tensor, "batch heads queries head_width"],
+        key: Float[Tensor, "batch heads length head_width"],
+        value: Float[Tensor, "batch heads length value_width"],
+        bias: Float[Tensor, "#batch #heads queries length"],
+    ) -> Float[Tensor, "batch heads queries value_width"]:
+        """As `mix`, which it calls, but with the layer's normalised `inputs` too."""
+        return self.mix(query, key, value, bias)
 
     def mix(
         self,
@@ -126,11 +167,11 @@ class Attention(nn.Module):
         """
         return attend(query, key, value, bias, self.null_score, fused=self.fused)
 
-    def _own_mix(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
+    def _own_mix(self, inputs: Tensor, query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
         """A plain softmax is NaN for a query with no key. So such a query is lent the first key, and then reads 0."""
         keyless = bias.isneginf().all(-1, keepdim=True)
         lent = keyless & (torch.arange(bias.shape[-1], device=bias.device) == 0)
-        return self.mix(query, key, value, bias.masked_fill(lent, 0)).masked_fill(keyless, 0)
+        return self.attend(inputs, query, key, value, bias.masked_fill(lent, 0)).masked_fill(keyless, 0)
 
     def weights(
         self,
@@ -141,11 +182,14 @@ class Attention(nn.Module):
     ) -> Float[Tensor, "batch heads length length"]:
         """The dense attention weights. A row sums to 1 less what falls on the sink."""
         query, key = self._compared(hidden, hidden if queries is None else queries, angles)
-        if type(self).mix is Attention.mix:
+        if not self._is_own:
             return normalise(query @ key.mT + bias, self.null_score)
         # Mixing one-hot values shows the weight that a subclass gives to each key.
-        one_hot = torch.eye(key.shape[2], dtype=key.dtype, device=key.device)
-        return self._own_mix(query, key, one_hot.expand(*key.shape[:2], -1, -1), bias)
+        # They are as wide as real ones, in case it has parameters of that width.
+        length, width = key.shape[2], self.head_width
+        one_hot = torch.eye(length, math.ceil(length / width) * width, dtype=key.dtype, device=key.device)
+        blocks = one_hot.expand(*key.shape[:2], -1, -1).split(width, -1)
+        return torch.cat([self._own_mix(hidden, query, key, block, bias) for block in blocks], -1)[..., :length]
 
     def scores(
         self, hidden: Tensor, bias: Tensor, queries: Tensor, angles: tuple[Tensor, Tensor] | None
@@ -183,6 +227,24 @@ ATTENTIONS = Registry("attention", Attention)
 ATTENTIONS.add("softmax", Attention)
 
 
+def attention_keys() -> set[str]:
+    """The keys of the table `model` that any registered attention has."""
+    return {key for kind in ATTENTIONS.values() for key in kind.settings_type.model_fields}
+
+
+def _as_its_attention_reads_it(content: Any) -> Any:
+    """Other attentions' keys are left out, so that one sweep can hold several."""
+    if not isinstance(content, dict) or not isinstance(name := content.get("attention", "softmax"), str):
+        return content
+    chosen = ATTENTIONS.find(name).settings_type
+    foreign = attention_keys() - set(chosen.model_fields)
+    return chosen.model_validate({key: value for key, value in content.items() if key not in foreign})
+
+
+ChosenModelSettings = Annotated[SerializeAsAny[ModelSettings], BeforeValidator(_as_its_attention_reads_it)]
+"""The type of the table `model` in a recipe: the `settings_type` of the attention that it names."""
+
+
 def attend(
     query: Float[Tensor, "batch heads queries head_width"],
     key: Float[Tensor, "batch heads length head_width"],
@@ -201,7 +263,8 @@ def attend(
         scores = (query[:, :, :, None] * gathered(key, keys)).sum(-1)
         return _weighted(normalise(scores + bias, null_score), value, keys)
     if not (bias.requires_grad or null_score is not None or torch.compiler.is_exporting()):
-        return functional.scaled_dot_product_attention(query, key, value, bias, scale=1.0)
+        with without_cudnn(query):
+            return functional.scaled_dot_product_attention(query, key, value, bias, scale=1.0)
     # Torch's fused kernel gives no gradient for a bias, and its fallback is slower than either of these.
     if fused and null_score is None and query.is_cpu and query.dtype == bias.dtype and query.shape[2] > BLOCK:
         return BlockAttention.apply(query, key, value, bias)

@@ -6,7 +6,6 @@ loss is the likelihood of a hidden Markov model.
 
 import copy
 from collections.abc import Sequence
-from typing import Self
 
 import torch
 from jaxtyping import Float, Int
@@ -112,12 +111,12 @@ class Cursors(nn.Module):
         self.evidence = min(1.0, max(0.0, (_FADED - done) / (_FADED - _FADES)))
         self.sharpness = 1 + _SHARPENING * max(0.0, done - _FADES)
 
-    def harden(self) -> Self:
+    def harden(self) -> "Cursors":
         """Return a copy in which each cursor is at one position and in one state, at any length."""
         return copy.deepcopy(self).harden_()
 
     @torch.no_grad()
-    def harden_(self) -> Self:
+    def harden_(self) -> "Cursors":
         """Harden in place. The tables then get no gradient, and whatever reads the cursors can go on training."""
         for table in (self.around, self.bias, self.written, self.places):
             table.mul_(GRID).round_().div_(GRID)

@@ -1,9 +1,11 @@
 """Faster forms for a CPU. They agree with the plain ones, but hand-written gradients have no second derivatives."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 BLOCK = 64  # queries at a time; fewer skip more masked keys, and more make faster products
 _LANES = 16  # float32 values in a CPU's widest vector (AVX-512)
@@ -12,6 +14,15 @@ _LANES = 16  # float32 values in a CPU's widest vector (AVX-512)
 def softmax_axis(scores: Tensor) -> int:
     """Where to put the last axis for a softmax. Along rows shorter than a CPU's vector it is eight times slower."""
     return 0 if scores.is_cpu and not torch.compiler.is_compiling() and scores.shape[-1] < _LANES else -1
+
+
+def without_cudnn(query: Tensor) -> AbstractContextManager[Any]:
+    """Keep torch's fused attention from choosing cuDNN's kernel, which it may do in half precision on CUDA.
+
+    With a mask that kernel can give NaN (pytorch issue 196678), and it plans anew for every shape.
+    """
+    may_choose = query.is_cuda and (torch.compiler.is_compiling() or torch.backends.cuda.cudnn_sdp_enabled())
+    return sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]) if may_choose else nullcontext()
 
 
 class RMSNorm(nn.RMSNorm):

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rulebound.errors import RuleboundError
+from rulebound.nn import attentions as _attentions  # noqa: F401 (it registers the bundled ones)
 from rulebound.nn.attention import ATTENTIONS, Attention, KeyValueCache, linear
 from rulebound.nn.positions.schemes import PositionScheme
 from rulebound.nn.prepared import Cache, LayerPattern, Prepared
@@ -68,7 +69,7 @@ class FeedForward(nn.Module):
 class Block(nn.Module):
     """A `blind` block starts every query from one learned vector, so a token is known only to heads that look at it."""
 
-    def __init__(self, settings: ModelSettings, blind: bool = False) -> None:
+    def __init__(self, settings: ModelSettings, blind: bool = False, layer: int = 0) -> None:
         super().__init__()
         self.start = nn.Parameter(torch.zeros(settings.width)) if blind else None
         self.norm = settings.make_norm()
@@ -82,6 +83,8 @@ class Block(nn.Module):
             value_scale=settings.value_scale,
             null_key=settings.null_key,
             identity=settings.identity,
+            layer=layer,
+            settings=settings,
         )
         self.norm_after = settings.make_norm() if settings.norm_after_attention else nn.Identity()
         self.feed_forward = FeedForward(settings) if settings.feed_forward else None
@@ -148,12 +151,14 @@ class Transformer(nn.Module):
                 f"The prior has gates for (layers, heads) = {tuple(prior.gates.shape[:2])}, "
                 f"but the model has {(settings.layers, settings.heads)}."
             )
+        _check_combination(settings, prior, positions)
         self.settings = settings
         self.embedder = embedder
         self.positions = positions
         self.prior = prior
         self.blocks = nn.ModuleList(
-            Block(settings, blind=settings.blind_queries and layer == 0) for layer in range(settings.layers)
+            Block(settings, blind=settings.blind_queries and layer == 0, layer=layer)
+            for layer in range(settings.layers)
         )
         self.norm = settings.make_norm() if settings.final_norm else nn.Identity()
         self.readout = readout
@@ -344,6 +349,24 @@ class Transformer(nn.Module):
         weights: list[Tensor] = []
         self.compute(self.prepare(coordinates, sparse=False), weights=weights)
         return torch.stack(weights)
+
+
+def _check_combination(settings: ModelSettings, prior: Prior | None, positions: PositionScheme | None) -> None:
+    scheme = PositionScheme if positions is None else type(positions)
+    present = {
+        "prior": ("a prior", prior is not None),
+        "score bias": ("a scheme that adds to the scores", scheme.score_bias is not PositionScheme.score_bias),
+        "rotation": ("a scheme that rotates queries and keys", scheme.rotation is not PositionScheme.rotation),
+        "null key": ("model.null_key", settings.null_key),
+        "identity": ("model.identity", settings.identity),
+        "both directions": ("a model that is not causal", not settings.causal),
+    }
+    kind = ATTENTIONS.find(settings.attention)
+    for name, reason in kind.refuses.items():
+        if name not in present:
+            raise RuleboundError(f"{kind.__qualname__}.refuses has {name!r}. Choose from: {', '.join(present)}.")
+        if present[name][1]:
+            raise RuleboundError(f"model.attention: {settings.attention} cannot go with {present[name][0]}: {reason}.")
 
 
 @contextmanager

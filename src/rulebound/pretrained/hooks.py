@@ -17,6 +17,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from rulebound.errors import RuleboundError
 from rulebound.nn.attention import normalise
+from rulebound.nn.kernels import without_cudnn
 from rulebound.nn.prior import Prior
 from rulebound.pretrained.collating import TokenLayout
 from rulebound.pretrained.packing import Piece, counted, only_count, packed_pieces
@@ -218,7 +219,8 @@ def attend(
         bias = torch.where(allowed, bias, -torch.inf)
     cap = kwargs.get("softcap")
     if not (bias.requires_grad or cap or kwargs.get("output_attentions")):
-        return sdpa_attention_forward(module, query, key, value, bias, **kwargs)
+        with without_cudnn(query):
+            return sdpa_attention_forward(module, query, key, value, bias, **kwargs)
     # The fused kernel gives no weights and no cap, and on CUDA it has crashed when only the bias needs a gradient.
     key, value = (part.repeat_interleave(query.shape[1] // part.shape[1], 1) for part in (key, value))
     scores = query @ key.mT * (kwargs.get("scaling") or query.shape[3] ** -0.5)

@@ -34,24 +34,27 @@ def render_report(
     published: Sequence[tuple[str, str]] = (),
     programs: Mapping[str, Scores] | None = None,
     tables: Sequence[Block] = (),
+    first_tables: Sequence[Block] = (),
     shown: list[Shown] | None = None,
 ) -> str:
     """The page's HTML, which loads nothing and has no script. Several runs are compared.
 
     `published` holds pairs of a claim and its source, which are shown apart from what was measured.
     `programs` holds the scores of compiled programs on the same splits, by name.
+    `tables` follow what the runs measured, and `first_tables` open the page.
     `shown` receives the page's tables and figures, in its order.
     """
-    if not runs and not tables:
+    if not (runs or tables or first_tables):
         raise RuleboundError("A report needs at least one run.")
     records = distinct_records(runs)
     template = {0: "page.html", 1: "run.html"}.get(len(records), "comparison.html")
     further = {"title": title, "published": published, "programs": programs, "further_tables": tables}
+    further["first_tables"] = first_tables
     return _render(template, [] if shown is None else shown, records=records, groups=group_records(records), **further)
 
 
 def render_audit(audit: Mapping[str, Any]) -> str:
-    return _render("audit.html", [], audit=audit, programs=None, published=(), further_tables=())
+    return _render("audit.html", [], audit=audit, programs=None, published=(), further_tables=(), first_tables=())
 
 
 def _render(template: str, shown: list[Shown], **values: Any) -> str:

@@ -38,7 +38,7 @@ _LATER_SETTINGS = {
     **{"teacher.weight": 1.0, "teacher.guide": 0.0, "teacher.rounds": 1, "teacher.sha256": ""},
     **{"symbols.rank": None, "data.arbitrary_words": False},
     **{"cursors.states": 3, "cursors.candidates": 8, "cursors.attempts": 12, "cursors.steps": 400},
-    **{"cursors.batch_size": 24, "cursors.rows": 20_000},
+    **{"cursors.batch_size": 24, "cursors.rows": 20_000, "training.fit": 0.0, "data.names": 100},
 }
 """Settings that some release lacked. At these values they are left out of a digest, so its sweeps still resume."""
 

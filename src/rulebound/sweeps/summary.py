@@ -20,3 +20,12 @@ def spread(runs: Sequence[Mapping[str, float]]) -> dict[str, dict[str, float]]:
     """The median and the range of each figure over these runs."""
     values = {name: [figures[name] for figures in runs] for name in (runs[0] if runs else ())}
     return {name: {"median": median(some), "min": min(some), "max": max(some)} for name, some in values.items()}
+
+
+def medians_of(results: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, float]]:
+    """The splits of these runs' results, with the median of each metric."""
+    return {
+        split: {metric: median(own["splits"][split][metric] for own in results) for metric in metrics}
+        | {"count": metrics["count"]}
+        for split, metrics in results[0]["splits"].items()
+    }

@@ -157,20 +157,12 @@ def sweep(
     content = read_sweep(path)
     grid = points(content, path, None if task is None else import_task(task))
     pairs = [(point, seed) for point in grid for seed in dict.fromkeys(content.seeds)]
-    _claim(folder)
-    _check_table(folder / TABLE)
-    check_page(folder / files.REPORT, None)
-    known = {tuple(run.name.split("-")[-2:]): run for run in folder.iterdir()}
-    jobs = [
-        Job(known.get((point.digest, str(seed)), folder / f"{point.name}-{seed}"), point.recipe, seed, point.file)
-        for point, seed in pairs
-    ]
+    claim(folder)
+    jobs = jobs_of(folder, pairs)
     cluster = Cluster(content.slurm, folder / LOGS) if slurm else None
     outcomes = train_all(jobs, device, processes, cluster, task, plugins, stack)
-    rows = [_row(point, job, outcome) for (point, _), job, outcome in zip(pairs, jobs, outcomes, strict=True)]
+    rows = write_table(folder, [point for point, _ in pairs], jobs, outcomes)
     arms = [_arm(point, [row for row in rows if row["arm"] == point.name]) for point in grid]
-    _check_table(folder / TABLE)
-    _write_table(folder / TABLE, _csv(rows))
     failed = [[row["run"], row["error"]] for row in rows if row["error"]]
     runs = [outcome for outcome in outcomes if isinstance(outcome, Run)]
     write_page(folder / files.REPORT, render_report(runs, title=f"Sweep {path.stem}", tables=page_tables(arms, failed)))
@@ -178,7 +170,32 @@ def sweep(
     return {"runs": rows, "arms": arms, "failed": len(failed), **paths}
 
 
-def _claim(folder: Path) -> None:
+def claim(folder: Path) -> None:
+    """Make the folder a sweep's, unless it holds something that the sweep would replace."""
+    _mark(folder)
+    _check_table(folder / TABLE)
+    check_page(folder / files.REPORT, None)
+
+
+def jobs_of(folder: Path, pairs: Sequence[tuple[Point, int]]) -> list[Job]:
+    """A job for each point and seed. A run that is there already is known by its digest, whatever its name."""
+    known = {tuple(run.name.split("-")[-2:]): run for run in folder.iterdir()}
+    return [
+        Job(known.get((point.digest, str(seed)), folder / f"{point.name}-{seed}"), point.recipe, seed, point.file)
+        for point, seed in pairs
+    ]
+
+
+def write_table(
+    folder: Path, points: Sequence[Point], jobs: Sequence[Job], outcomes: Sequence[Run | Failure]
+) -> list[dict[str, Any]]:
+    rows = list(map(_row, points, jobs, outcomes))
+    _check_table(folder / TABLE)
+    _write_table(folder / TABLE, _csv(rows))
+    return rows
+
+
+def _mark(folder: Path) -> None:
     if (folder / MARKER).exists() and len(read_versioned(folder / MARKER, "sweep", FORMAT_VERSION)) == 1:
         return
     if folder.exists() and (not folder.is_dir() or any(one.name[0] != "." for one in folder.iterdir())):

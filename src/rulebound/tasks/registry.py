@@ -22,9 +22,11 @@ from rulebound.tasks.logic.tasks import Chains, Horn, SimpleLogic
 from rulebound.tasks.machine import Machine
 from rulebound.tasks.probes import PROBE_TASKS
 from rulebound.tasks.strings.copying import Copy, Reverse
+from rulebound.tasks.strings.flip_flop import FlipFlop
 from rulebound.tasks.strings.minesweeper import Minesweeper
 from rulebound.tasks.strings.parity import Parity
 from rulebound.tasks.strings.recall import Recall
+from rulebound.tasks.strings.rows import ROWS_TASK, Rows
 from rulebound.tasks.strings.text import Text
 from rulebound.tasks.task import Task
 from rulebound.tasks.templatic.task import Templatic
@@ -38,6 +40,7 @@ TASKS: dict[str, type[Task]] = {
     "minesweeper": Minesweeper,
     "multi-addition": MultiAddition,
     "multiplication": Multiplication,
+    "flip-flop": FlipFlop,
     "recall": Recall,
     "templatic": Templatic,
     "chains": Chains,
@@ -52,8 +55,8 @@ TASKS: dict[str, type[Task]] = {
     **PROBE_TASKS,
 }
 
-FILE_TASKS: dict[str, type[Task]] = {}
-"""The tasks of users' files, which each kind of rule registers."""
+FILE_TASKS: dict[str, type[Task]] = {ROWS_TASK: Rows}
+"""The tasks of users' files, to which each kind of rule adds its own."""
 
 _imported: dict[str, type[Task]] = {}
 """What the caller has named explicitly. A name in a run or a recipe file is only ever looked up here."""

@@ -30,6 +30,8 @@ def check_model(model: Transformer, task: Task) -> None:
 
 def check_members(task: Task, recipe: Recipe) -> None:
     training = recipe.training
+    if training.fit and (task.from_file or not task.has_token_loss()):
+        raise RuleboundError("training.fit needs a task that draws its problems and writes its answers token by token.")
     if not isinstance(task, EnsembleTask) and (training.members > 1 or training.patience or training.average):
         raise RuleboundError("training.members, patience and average are for a file with --approximate.")
     if isinstance(task, EnsembleTask) and (training.pool or not training.steps):

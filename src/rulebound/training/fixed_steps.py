@@ -1,7 +1,10 @@
 """The loss and the gradients of batches that come in a few shapes: compiled for each, and replayed as CUDA graphs."""
 
+import inspect
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
+from types import FunctionType
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -28,7 +31,7 @@ class FixedSteps:
         self._model, self._device = model, device
         self._parameters = list(model.parameters())
         self._lowered = settings.precision == "bfloat16"
-        self._tuned_loss = torch.compile(self._loss, dynamic=False) if settings.compile else self._loss
+        self._tuned_loss = compiled(self._loss, fullgraph=True) if settings.compile else self._loss
         self._captures = settings.graphs and device.type == "cuda"
         self._graphs: dict[Hashable, tuple[Batch, Callable[[], Outputs]]] = {}
         self._memory: object = None
@@ -71,6 +74,17 @@ class FixedSteps:
         for name, part in batch.coordinates.tensors().items():
             getattr(inputs.coordinates, name).copy_(part)
         return replay()
+
+
+def compiled(method: Any, **options: Any) -> Callable[..., Any]:
+    """A bound method, compiled for each shape.
+
+    Torch keeps at most 8 versions of one code object, whoever owns it, and then runs it uncompiled without a word. So
+    each owner gets a copy of the code.
+    """
+    plain = inspect.unwrap(method.__func__)
+    own = FunctionType(plain.__code__.replace(), plain.__globals__, None, plain.__defaults__, plain.__closure__)
+    return partial(torch.compile(own, dynamic=False, **options), method.__self__)
 
 
 def capture(work: Callable[[], Outputs], device: torch.device, memory: object) -> tuple[Callable[[], Outputs], object]:

@@ -32,7 +32,8 @@ from rulebound.settings import Settings
 from rulebound.structure.coordinates import Coordinates
 from rulebound.structure.example import Example
 from rulebound.tasks.abilities import in_columns
-from rulebound.tasks.task import Task
+from rulebound.tasks.task import VALIDATION_SPLIT, Batch, Task
+from rulebound.training import fitting
 from rulebound.training.batches import BatchSource
 from rulebound.training.build_model import build_model, symbol_policy, wanted_pairs
 from rulebound.training.callbacks import Callback, Stopped, TrainingState, call_each
@@ -82,6 +83,7 @@ class Progress(Settings):
     checks: list[tuple[int, float]] = pydantic.Field(default_factory=list)
     metrics: list[dict[str, Any]] = pydantic.Field(default_factory=list)
     stopped: Stopped | None = None
+    fitted_at: int | None = None
 
 
 class Trainer:
@@ -175,14 +177,37 @@ class Trainer:
         pool = [example for past in progress.rounds for example in past.counterexamples]
         with track(f"Feedback round {len(progress.rounds)}" if pool else "Training", steps) as advance:
             advance(progress.step - start)
-            while progress.step < start + steps and not progress.stopped:
+            while progress.step < start + fitting.last_step(None if pool else progress.fitted_at, steps):
+                if progress.stopped:
+                    break
                 self.reshape()
-                self.step(scale * schedule(progress.step - start, steps, training), pool)
+                cooling = 1.0 if pool else fitting.cooled(progress.step, progress.fitted_at, steps)
+                self.step(cooling * scale * schedule(progress.step - start, steps, training), pool)
+                if training.fit and not pool:
+                    self._check_fit()
                 advance(1)
                 self._call_back()
                 self.save_if_due()
         self.reshape()
         self._check_finite()
+
+    def _check_fit(self) -> None:
+        """The checked problems are drawn as those of steps before the first, so none is a test's."""
+        progress, training = self.progress, self.recipe.training
+        if progress.step % fitting.CHECK_EVERY and progress.step < fitting.last_step(
+            progress.fitted_at, training.steps
+        ):
+            return
+        share = self.ranks.mean(torch.tensor(fitting.share_right(self.model, self._validation)))
+        if progress.metrics[-1]["step"] != progress.step:
+            progress.metrics.append({"step": progress.step, "loss": self._read_losses()[-1], "rate": self._rate})
+        progress.metrics[-1][VALIDATION_SPLIT] = share
+        if share >= training.fit and progress.fitted_at is None and progress.step < training.steps:
+            progress.fitted_at = progress.step
+
+    @cached_property
+    def _validation(self) -> list[Batch]:
+        return [moved(self.batches.draw(-1 - number), self.device) for number in range(fitting.CHECKED_BATCHES)]
 
     def _call_back(self) -> None:
         """Show a logged step to the callbacks. Their time is not training's, and their failure loses no step."""
@@ -264,6 +289,7 @@ class Trainer:
         """Count a step. Reading its loss would make the host wait for a GPU, so only a log step does that."""
         progress = self.progress
         self._unread.append(loss.detach())
+        self._rate = rate
         progress.step += 1
         if progress.step == 1 or progress.step % self.recipe.training.log_every == 0:
             entry = {"step": progress.step, "loss": self._read_losses()[-1], "rate": rate}

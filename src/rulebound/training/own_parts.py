@@ -1,10 +1,13 @@
 """Trying a user's scheme, attention, relations and readout once, so that a slip is named before the first step."""
 
+import copy
 import inspect
+from dataclasses import replace
 from random import Random
+from typing import TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rulebound.errors import RuleboundError
 from rulebound.nn.attention import Attention
@@ -13,20 +16,25 @@ from rulebound.nn.readouts import Readout
 from rulebound.nn.transformer import Transformer, evaluating
 from rulebound.structure.coordinates import Coordinates, Points
 from rulebound.structure.relation import Relation
+from rulebound.tasks.registry import users_code
 from rulebound.tasks.task import Task
 from rulebound.training.hardware import seeded
 
 _ROWS = 3  # more than one, so that a missing batch axis shows
+_LENGTH, _NOISE = 7, 0.1  # a length unlike any usual width, and noise of about the size of a weight
+Part = TypeVar("Part", bound=nn.Module)
 _CALLERS = {"embedding": "forward", "rotation": "angles", "score_bias": "bias"}
 """Each signal of a scheme, and the method through which the model asks for it."""
 
 
 def check_own_parts(model: Transformer, task: Task) -> None:
-    """Refuse a user's part that does nothing, or whose result has the wrong shape. Bundled parts are not run."""
+    """Refuse a user's part that does nothing, has the wrong shape or sees the answer. Bundled parts are not run."""
     methods = [name for name, _ in inspect.getmembers(Attention, inspect.isfunction)]
     for module in model.modules():
         if isinstance(module, Attention) and _is_own(module) and not _overridden(module, Attention, *methods):
             raise RuleboundError(f"model.attention: {_name(module)} overrides no method of Attention. Define `mix`.")
+        if isinstance(module, Attention) and _is_own(module):
+            _check_attention(module, model.settings.causal)
     atoms = [] if model.prior is None else [atom for relation in model.prior.relations for atom in relation.atoms()]
     if not any(map(_is_own, [*atoms, model.positions, model.readout if isinstance(model.readout, Readout) else None])):
         return
@@ -42,6 +50,63 @@ def check_own_parts(model: Transformer, task: Task) -> None:
             sizes = {"batch": len(coordinates.tokens), "positions from streams.first on": wanted}
             sizes["outputs.count"] = model.readout._promised_scores or -1
             _check_shape(model(coordinates, last=wanted), model.readout, "forward", sizes)
+            if model.settings.causal and coordinates.length > 1:
+                _check_readout_is_causal(model, coordinates)
+
+
+def _check_attention(attention: Attention, causal: bool) -> None:
+    """On a copy with noisy parameters, since one that starts at 0 could hide a leak until it has been trained."""
+    name, cpu = _name(attention), torch.device("cpu")
+    with seeded(cpu, 0):
+        probe = _noisy(attention)
+        hidden, other = torch.randn(2, _ROWS, _LENGTH, attention.width, dtype=probe.value.weight.dtype)
+    bias = torch.full((1, 1, _LENGTH, _LENGTH), -torch.inf if causal else 0.0, dtype=hidden.dtype).triu(1)
+
+    def outputs(inputs: Tensor) -> Tensor:
+        with evaluating(probe), seeded(cpu, 0), users_code(name):
+            return probe(inputs, bias[..., : inputs.shape[1], : inputs.shape[1]], None, queries=inputs, angles=None)
+
+    if _overridden(probe, Attention, "mix", "attend") and probe.identity_value is None:
+        query = hidden.new_ones(_ROWS, probe.heads, _LENGTH, probe.head_width)
+        with evaluating(probe), seeded(cpu, 0), users_code(name):
+            mixed = probe.attend(hidden, query, query, query, bias)
+        sizes = dict(zip(("batch", "heads", "queries", "head_width"), query.shape, strict=True))
+        _check_shape(mixed, attention, _overridden(probe, Attention, "attend", "mix")[0], sizes)
+    whole = outputs(hidden)
+    for known in range(1, _LENGTH) if causal else ():
+        changed = outputs(torch.cat([hidden[:, :known], other[:, known:]], 1))
+        if not _agree(whole[:, :known], changed[:, :known]):
+            raise RuleboundError(
+                f"model.attention: {name} reads later tokens, so in training it would see the answer. Add `bias`, "
+                f"which holds the causal mask, to the scores, and let nothing else pass from a token to an earlier one."
+            )
+
+
+def _check_readout_is_causal(model: Transformer, coordinates: Coordinates) -> None:
+    probe, coordinates = _noisy(model), coordinates.to("cpu")
+    tokens = coordinates.tokens.clone()
+    tokens[:, -1] = (tokens[:, -1] == 0).long()
+    outputs = []
+    for own in (coordinates, replace(coordinates, tokens=tokens)):
+        with evaluating(probe), seeded(torch.device("cpu"), 0):
+            outputs.append(probe(own, last=2)[:, 0])
+    if not _agree(*outputs):
+        raise RuleboundError(
+            f"model.readout: {_name(model.readout)} reads later tokens, so in training it would see the answer. "
+            f"Mask them with `streams.visible()`."
+        )
+
+
+@torch.no_grad()
+def _noisy(part: Part) -> Part:
+    probe = copy.deepcopy(part).cpu()
+    for parameter in probe.parameters():
+        parameter.add_(torch.randn_like(parameter), alpha=_NOISE)
+    return probe
+
+
+def _agree(one: Tensor, other: Tensor) -> bool:
+    return torch.allclose(one, other, rtol=1e-3, atol=1e-4, equal_nan=True)
 
 
 def _check_relation(relation: Relation, coordinates: Coordinates) -> None:

@@ -13,6 +13,7 @@ from rulebound.analysis.evaluation import draw_split
 from rulebound.errors import RuleboundError, quote
 from rulebound.files import is_file, read_toml
 from rulebound.nn import cursor_prior
+from rulebound.nn.attention import ChosenModelSettings, attention_keys
 from rulebound.nn.cursor_prior import CursorSettings
 from rulebound.nn.positions.schemes import SCHEMES, ChosenSettings, PositionScheme, PositionSettings, scheme_keys
 from rulebound.nn.settings import ModelSettings
@@ -26,7 +27,7 @@ from rulebound.tasks.task import Task
 
 DEFAULT = "default"
 MAX_PARAMETERS = 2_000_000_000  # 32 GB with gradients and Adam's moments; more is likely a slip in a setting
-_BUNDLED = Path(__file__).parent.parent / "recipes"
+BUNDLED = Path(__file__).parent.parent / "recipes"
 FREE_ON_RESUME = (
     *("description", "teacher.program"),  # teacher.sha256 stands for the program
     *("training.compile", "training.graphs", "training.workers", "training.tensorboard"),
@@ -52,6 +53,9 @@ class TrainingSettings(Settings):
     batch_size: int = Field(default=32, ge=1, le=65536)
     rule: str = ""
     """The kind of rule that a coded task's model is hardened into after training, if any."""
+
+    fit: Share = 0.0
+    """Training ends soon after this share of fresh problems is right. At 0 it takes all its steps."""
 
     members: int = Field(default=1, ge=1, le=100)
     patience: int = Field(default=0, ge=0, le=10)
@@ -115,7 +119,7 @@ class Recipe(Settings):
     name: str = DEFAULT
     description: str = ""
     data: dict[str, Any] = Field(default_factory=dict)
-    model: ModelSettings = ModelSettings()
+    model: ChosenModelSettings = ModelSettings()
     positions: ChosenSettings = PositionSettings()
     prior: PriorSettings = PriorSettings()
     symbols: SymbolSettings = SymbolSettings()
@@ -135,6 +139,10 @@ class Recipe(Settings):
                 "training.pool needs one layer, a prior and no position scheme; set it to 0, or compare schemes and "
                 "depths from the recipe coupled or vanilla"
             )
+        if self.training.fit and (self.training.members > 1 or self.training.rule or self.training.pool):
+            raise ValueError("training.fit is for one model that trains on whole problems; set it to 0")
+        if self.training.fit and (self.prior.harden or any(self.training.sharpen)):
+            raise ValueError("training.fit may end training before it hardens or sharpens; set it to 0")
         if self.training.graphs and self.training.draw != "device":
             raise ValueError('training.graphs needs batches of fixed shapes; set training.draw to "device"')
         return self
@@ -161,6 +169,7 @@ class Recipe(Settings):
         known = [key for key in Recipe.key_names() if "." in key]
         known += task_type(self.task).settings_type.key_names("data.")
         known += sorted({f"positions.{key}" for key in scheme_keys()}.difference(known))
+        known += sorted({f"model.{key}" for key in attention_keys()}.difference(known))
         if not isinstance(overrides, Mapping):
             raise RuleboundError(
                 f"Settings must be a dict such as {{'training.steps': 500}}, not {type(overrides).__name__}."
@@ -168,6 +177,8 @@ class Recipe(Settings):
         changes = flatten(overrides)
         if changes.get("positions.scheme", self.positions.scheme) != self.positions.scheme:
             content["positions"] = {key: content["positions"][key] for key in PositionSettings.model_fields}
+        if changes.get("model.attention", self.model.attention) != self.model.attention:
+            content["model"] = {key: content["model"][key] for key in ModelSettings.model_fields}
         for key, value in changes.items():
             if key not in known:
                 if key.startswith("positions.") and isinstance(scheme := changes.get("positions.scheme"), str):
@@ -244,7 +255,7 @@ def _recipe_files(task: str) -> dict[str, Path]:
     folders = [kind.general_recipes] if is_imported(task) else [kind.family or task, task]
     if kind.takes_cursors:
         folders.append(cursor_prior.KIND)
-    return {path.stem: path for folder in folders for path in (_BUNDLED / folder).glob("*.toml")}
+    return {path.stem: path for folder in folders for path in (BUNDLED / folder).glob("*.toml")}
 
 
 def recipe_names(task: str) -> list[str]:

@@ -34,10 +34,12 @@ def why_not_stacked(trainer: Trainer) -> str | None:
         "its readout looks at the whole sequence": isinstance(model.readout, Readout),
         "its prior is a full mask": isinstance(model.prior, MaskPrior),
         "it has a teacher": bool(recipe.teacher.program),
+        "each ends when it has fitted": training.fit > 0,
         "it has dropout": recipe.model.dropout > 0,
         "it has rows of arbitrary symbols": bool(trainer.task.symbol_rows(model)[0]),
         "its optimiser is muon, and not muon32": training.optimiser == "muon",
         "it is compiled, or logs to TensorBoard": training.compile or training.tensorboard,
+        "a stack is not replayed as a CUDA graph": training.graphs,
         "each seed would start worker processes of its own": training.workers > 0,
     }
     return next((reason for reason, holds in reasons.items() if holds), None)

@@ -1,27 +1,12 @@
-"""The arms of the claims about position coupling: the adder, every scheme, every task, and two ablations."""
+"""The arms of the claims about position coupling: the adder, every task, and two ablations."""
 
 from typing import Any
 
 from rulebound.experiments.claim import FIVE_SEEDS, ONE_SEED, THREE_SEEDS, Arm
 
-# Listed here, since importing the schemes would make `rulebound --help` load torch.
-COMPARED_SCHEMES = (
-    *("none", "absolute", "random-start", "hints", "hints-random-start", "rope", "rope-coupled"),
-    *("alibi", "fire", "abacus", "coupled"),
-)
 _TWO_SIZES = ("minesweeper", "multi-addition", "multiplication")
 _TASKS = ("copy", "reverse", "parity", "multiplication-nx2", *_TWO_SIZES)
 _FULL = {task: Arm(ONE_SEED, "coupled-full", task=task) for task in ("addition", *_TASKS)}
-_SMALL: dict[str, Any] = {
-    "data.max_length": 5,
-    "model.layers": 2,
-    "model.head_width": 16,
-    "model.sharpness": 1.0,
-    "positions.size": 1,
-    "training.optimiser": "muon32",
-    "evaluation.lengths": [5, 6, 8, 10, 20],
-}
-_COMPARED = (("addition", "coupled-narrow", 1500), ("copy", "coupled", 600))  # a task, its recipe, and steps
 _EVERY_LENGTH = {"evaluation.lengths": [*range(10, 21), 25, 30]}
 _ABLATED: dict[str, Any] = {
     "model.head_width": 16,
@@ -41,16 +26,6 @@ ARMS = {
         "coupled": Arm(FIVE_SEEDS, "coupled", _EVERY_LENGTH),
         "random-rows": Arm(THREE_SEEDS, "coupled", {**_EVERY_LENGTH, "model.start": "random"}),
         "no-decay": Arm(THREE_SEEDS, "coupled", {**_EVERY_LENGTH, "training.weight_decay": 0.0}),
-    },
-    "length-generalisation": {
-        **{
-            f"{task}-{scheme}": Arm(
-                THREE_SEEDS, recipe, {**_SMALL, "positions.scheme": scheme, "training.steps": steps}, task
-            )
-            for task, recipe, steps in _COMPARED
-            for scheme in COMPARED_SCHEMES
-        },
-        **{f"{task}-default": Arm(ONE_SEED, "default", task=task) for task in _TWO_SIZES},
     },
     "coupling-tasks": {
         f"{task}-{recipe}": Arm(seeds, recipe, task=task)

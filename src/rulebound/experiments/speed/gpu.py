@@ -11,6 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from rulebound.experiments.speed.peers import make_peers
 from rulebound.experiments.speed.timing import timed
 from rulebound.experiments.speed.training import OURS, Step, make_trainer, own_step, peer_step, repeated
+from rulebound.training.fixed_steps import compiled
 from rulebound.training.hardware import tuned
 from rulebound.training.stack import Stack
 
@@ -24,7 +25,7 @@ def _tuned(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def step(device: torch.device, settings: Mapping[str, Any] = {}, side: int = 8192) -> dict[str, Any]:
-    """Whole steps of `coupled-full`. The peers run in bfloat16 on batches that are drawn on the GPU, as ours are."""
+    """Whole steps of `coupled-full`. The peers get what ours does: bfloat16, batches drawn on the GPU, and graphs."""
     make = partial(make_trainer, "addition", "coupled-full", device=device)
     eager, fast = make({**_EAGER, **settings}), make(_tuned(settings))
     ours = {OURS: fast, f"{OURS}_eager": eager, f"{OURS}_untuned": make(dict(settings))}
@@ -34,7 +35,7 @@ def step(device: torch.device, settings: Mapping[str, Any] = {}, side: int = 819
         recipe = trainer.recipe
         for name, peer in make_peers(recipe.model, len(trainer.task.vocabulary), recipe.positions.size + 1).items():
             if recipe.training.compile:
-                peer.compile(dynamic=False)
+                peer.forward = compiled(peer.forward, mode="reduce-overhead" if recipe.training.graphs else None)  # type: ignore[method-assign]
             peers[name + suffix] = peer_step(peer.to(device), trainer)
     cases: dict[str, Callable[[], object]] = {
         name: partial(repeated, work, _STEPS) for name, work in (steps | peers).items()

@@ -69,6 +69,8 @@ def peer_step(peer: Any, trainer: Trainer) -> Step:
 
     def step(number: int, rate: float) -> None:
         optimiser.param_groups[0]["lr"] = rate * training.learning_rate
+        if training.graphs:
+            torch.compiler.cudagraph_mark_step_begin()
         with torch.autocast(trainer.device.type, torch.bfloat16, enabled=training.precision == "bfloat16"):
             loss = next_token_loss(peer, trainer.batches.take(number + 1, ()))
         loss.backward()

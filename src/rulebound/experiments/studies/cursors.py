@@ -42,8 +42,8 @@ def coded_tables(seeds: list[int], options: Options) -> list[Table]:
     trials = {(trial := Trial(rule, seed)): trial.folder(options.folder / "tasks") for seed in seeds for rule in RULES}
     outcomes = measure_all(partial(_try_task, options), trials, options, dict)
     note = (
-        f"Right of {_TESTS} inputs of length {_LENGTH:,}, after training on lengths up to {_LONGEST}. The seconds count "
-        "every attempt."
+        f"Right of {_TESTS} inputs of length {_LENGTH:,}, after training on lengths up to {_LONGEST}. The seconds "
+        "count every attempt."
     )
     tables = []
     for title, rules in (("Rules that the recipe was tuned on", TUNED_ON), ("Rules held out from tuning", HELD_OUT)):
@@ -64,8 +64,8 @@ def file_tables(seeds: list[int], options: Options) -> list[Table]:
     trials = {trial: trial.folder(options.folder / "files") for trial in noisy + clean}
     outcomes = measure_all(partial(_try_file, options), trials, options, dict)
     note = (
-        f"Files of {_ROWS:,} rows, tested on {_TESTS} inputs of length {_FILE_LENGTH}. The default recipe counts first, "
-        "and tries cursors only if that finds no rule."
+        f"Files of {_ROWS:,} rows, tested on {_TESTS} inputs of length {_FILE_LENGTH}. The default recipe counts "
+        "first, and tries cursors only if that finds no rule."
     )
     return [
         Table(

@@ -203,6 +203,7 @@ def _data_of(rows: Sequence[Example]) -> dict[str, Any]:
     return {
         "data.rows_sha256": fingerprint(rows),
         "data.max_length": min(2000, max(1, *(len(row.input) for row in rows))),
+        "evaluation.lengths": [],
         "data.symbols": symbols,
         "data.separators": separators if len(orders) == 1 or count > len(rows) - len(rows) // 20 else "",
         "data.stretch": max(

@@ -61,7 +61,7 @@ class CursorProof(Proof[CursorCases]):
 
     def check_covered(self, model: Transformer) -> None:
         format = self.reference.format
-        if reason := why_not_walked(model) or _why_not_explored(format, self.task.backwards):
+        if reason := why_not_walked(model):
             raise UnsupportedError(reason)
         if type(self.reference.machine) is not Machine:
             raise UnsupportedError(f"its machine is of the class {type(self.reference.machine).__name__}")
@@ -80,6 +80,8 @@ class CursorProof(Proof[CursorCases]):
                 raise RuleboundError(
                     f"The task answers {quote(example.input)} with {quote(example.output)}; its machine {said}."
                 )
+        if reason := _why_not_explored(format, self.task.backwards):
+            raise TooManyError(f"The proof for cursors cannot decide this model: {reason}.")
         exploration = Exploration(self.reference, list(open_cursors(model).values()), max(_FEW_EDGES, limit // 2))
         found = dict(sorted(contexts_of(exploration, limit).items()))
         if not found:

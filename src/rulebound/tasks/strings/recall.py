@@ -15,6 +15,9 @@ _SEPARATOR = ";"
 
 class RecallSettings(LengthSettings):
     max_length: int = pydantic.Field(default=10, ge=1, le=len(_NAMES))
+    names: int = pydantic.Field(default=len(_NAMES), ge=2, le=len(_NAMES))
+    """How many of the names serve as keys and values."""
+
     hops: int = pydantic.Field(default=1, ge=1, le=100)
     """How many times to look up. With more than one, the values are the keys again, in another order."""
 
@@ -29,10 +32,11 @@ class Recall(TextTask):
     symbols = (_SEPARATOR, *_NAMES)
 
     def draw(self, random: Random, length: int) -> Example:
-        if length > len(_NAMES):
-            raise RuleboundError(f"recall has {len(_NAMES)} keys, so a problem cannot have {length} pairs.")
-        keys = random.sample(_NAMES, length)
-        values = random.choices(_NAMES, k=length) if self.settings.hops == 1 else random.sample(keys, length)
+        names = _NAMES[: self.settings.names]
+        if length > len(names):
+            raise RuleboundError(f"recall has {len(names)} keys, so a problem cannot have {length} pairs.")
+        keys = random.sample(names, length)
+        values = random.choices(names, k=length) if self.settings.hops == 1 else random.sample(keys, length)
         table = dict(zip(keys, values, strict=True))
         asked = answer = random.choice(keys)
         for _ in range(self.settings.hops):
