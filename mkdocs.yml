@@ -64,6 +64,8 @@ nav:
       - The certificate: certificate.md
       - Glossary: glossary.md
   - Research:
+      - Comparing methods: compare.md
+      - Cursors: cursors.md
       - Your own task: own-tasks.md
       - Extending: extending.md
       - A program as a teacher: teacher.md

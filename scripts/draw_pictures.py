@@ -38,9 +38,9 @@ def draw_machine() -> None:
 
 def draw_accuracy() -> None:
     write_files_of("own-idea.md")
-    rulebound.sweep("schemes.toml", out="schemes", plugins="restart")
-    rulebound.report("schemes", figures="accuracy", plugins="restart")
-    shutil.copyfile("accuracy/accuracy-by-length.svg", PICTURES / "accuracy.svg")
+    methods, settings = ["restart", "rope", "stick-breaking"], {"data.max_length": 4}
+    rulebound.compare("copy", methods=methods, seeds=[0, 1], settings=settings, out="compared", plugins="restart")
+    shutil.copyfile("compared/figures/accuracy-by-length.svg", PICTURES / "accuracy.svg")
 
 
 def draw_relation() -> None:

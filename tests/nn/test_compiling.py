@@ -16,7 +16,7 @@ from rulebound.experiments.speed.training import make_trainer
 from rulebound.nn.positions.schemes import SCHEMES, PositionScheme, PositionSettings
 from rulebound.nn.readouts import CopyHead
 from rulebound.tasks.arithmetic.addition import Addition
-from rulebound.training.fixed_steps import compiled
+from rulebound.training import fixed_steps
 
 BACKEND = "aot_eager"
 SAMPLED = ("rope", "fire", "coupled")
@@ -111,6 +111,6 @@ def test_each_owner_of_a_method_has_its_own_limit_of_recompilations():
         return graph
 
     for factor in range(3):
-        work = compiled(Owner(factor).work, backend=count)
+        work = fixed_steps.compiled(Owner(factor).work, backend=count)
         assert [float(work(torch.ones(size)).sum()) for size in range(2, 6)] == [factor * size for size in range(2, 6)]
     assert len(graphs) == 12
