@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from rulebound.errors import RuleboundError as RuleboundError
     from rulebound.errors import RuleboundWarning as RuleboundWarning
     from rulebound.errors import UnsafeRepairError as UnsafeRepairError
+    from rulebound.fill_api import fill as fill
     from rulebound.nn.attention import Attention as Attention
     from rulebound.nn.cursors import Cursors as Cursors
     from rulebound.nn.positions.schemes import PositionScheme as PositionScheme

@@ -269,7 +269,9 @@ def report(
     path = opened.page if out is None else as_path(out, "out")
     check_page(path, overwrite)
     shown: list[paper_folder.Shown] = []
-    html = render_report(opened.runs, title=opened.title, tables=opened.tables, shown=shown)
+    html = render_report(
+        opened.runs, title=opened.title, tables=opened.tables, first_tables=opened.first_tables, shown=shown
+    )
     if folder is not None:
         paper_folder.write_files(folder, paper_folder.paper_files(shown), overwrite)
     write_page(path, html, overwrite)

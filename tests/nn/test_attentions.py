@@ -182,7 +182,35 @@ class SeesOneAhead(Attention):
         return self.mix(query, key.roll(-1, 2), value, bias)
 
 
-@pytest.mark.parametrize("kind", [ForgetsTheMask, PoolsTheRow, SeesOneAhead])
+class ForgetsItInTraining(Attention):
+    def mix(self, query, key, value, bias):
+        return (query @ key.mT + (0 if self.training else bias)).softmax(-1) @ value
+
+
+class MixesMaskedScores(Attention):
+    def mix(self, query, key, value, bias):
+        return ((query @ key.mT + bias) * -1).softmax(-1) @ value
+
+
+class NumbersByTheNextToken(rulebound.PositionScheme):
+    def number(self, coordinates):
+        return coordinates.tokens.roll(-1, 1)[..., None]
+
+    def embedding(self, ids):
+        return (ids * torch.arange(self.width)).sin()
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "cause"),
+    [(MixesMaskedScores, "model.attention", "gives NaN"), (NumbersByTheNextToken, "positions.scheme", "reads later")],
+)
+def test_other_slips_are_named_before_training(registry, tmp_path, kind, key, cause):
+    rulebound.register("slips")(kind)
+    with pytest.raises(RuleboundError, match=f"{kind.__name__} {cause}"):
+        rulebound.train("copy", recipe="vanilla", settings=QUICK | {key: "slips"}, out=tmp_path / "run")
+
+
+@pytest.mark.parametrize("kind", [ForgetsTheMask, PoolsTheRow, SeesOneAhead, ForgetsItInTraining])
 def test_a_part_that_reads_later_tokens_is_refused_by_name(registry, tmp_path, kind):
     rulebound.register("peeks")(kind)
     with pytest.raises(RuleboundError, match=f"{kind.__name__} reads later tokens"):

@@ -14,9 +14,11 @@ from rulebound.experiments.studies.cursor_rules import RULES
 from rulebound.nn.cursor_prior import by_heads
 from rulebound.rules.cursors.closing import close
 from rulebound.rules.cursors.decoding import open_cursors, widened
+from rulebound.rules.cursors.lead import ignores_lead
 from rulebound.rules.cursors.packed import Packed, hard_contexts, soft_reads
 from rulebound.rules.cursors.search import find_separators
 from rulebound.rules.cursors.walker import Walk
+from rulebound.tasks.arithmetic.addition import add_column
 from rulebound.tasks.registry import TASKS
 from rulebound.training.build_model import build_model
 from rulebound.training.recipe import bundled_recipe
@@ -132,6 +134,26 @@ def test_a_move_that_goes_wrong_in_one_rare_place_is_never_certified(reverser, t
     assert after.weights_sha256 != before.weights_sha256
     if table == "around":
         assert run.predict(after.counterexample, guess=True) != after.counterexample[::-1]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_lead_counts_as_ignored_only_if_it_changes_no_answer(seed):
+    format, random = TASKS["addition"].layout.format, Random(seed)
+    odd_after, odd_digit = random.randint(1, 8), random.choice("01")
+
+    def step(state, column):
+        carry, zeros = state
+        carry, digit = add_column(carry, column)
+        zeros = min(zeros + 1, odd_after) if column == ("0", "0") else zeros if column[0] is None else 0
+        return (carry, zeros), odd_digit if zeros == odd_after else digit
+
+    machine = rulebound.Machine((0, 0), step)
+    sums = [f"{a}+{b}" for a in ("0", "5", "1" + "0" * 9) for b in ("0", "7")]
+    padded = {text: [machine.answer(format, "0" * count + text) for count in range(22)] for text in sums}
+    if ignores_lead(format, machine, "0", 10**6):
+        assert all(len(set(answers)) == 1 for answers in padded.values())
+    assert ignores_lead(format, TASKS["addition"].machine, "0", 10**6)
+    assert not ignores_lead(format, TASKS["addition"].machine, "1", 10**6)
 
 
 def test_a_coded_task_exports_to_python_and_not_to_onnx(reverser, tmp_path):

@@ -36,6 +36,8 @@ def test_the_command_writes_a_table_and_figures_and_then_resumes(command, tmp_pa
     assert "does not count as beaten" in command(*words, *as_flags(TINY)).out
     assert stamps == {path: path.stat().st_mtime_ns for path in tmp_path.glob("*/model.safetensors")}
     assert {record["arm"] for record in rulebound.records(tmp_path)} == {"lstm", "coupled"}
+    page = (tmp_path / "report.html").read_text()
+    assert rulebound.report(tmp_path).read_text() == page
 
 
 def test_methods_differ_in_nothing_else_and_get_the_same_rates():

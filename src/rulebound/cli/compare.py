@@ -18,6 +18,7 @@ from rulebound.cli.options import (
     parse_settings,
 )
 from rulebound.cli.output import note, say, say_json, say_table
+from rulebound.sweeps.compare import fit_of
 
 
 def compare(
@@ -31,7 +32,9 @@ def compare(
             "[default: rope, alibi, stick-breaking, forget-gate, lstm]",
         ),
     ] = None,
-    seeds: Annotated[list[int] | None, typer.Option("--seed", help="Repeatable. [default: 0, 1, 2]")] = None,
+    seeds: Annotated[
+        list[int] | None, typer.Option("--seed", metavar="N", help="Repeatable. [default: 0, 1, 2]")
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="The runs' folder. [default: runs/compare-TASK]")] = None,
     assignments: Assignments = None,
     jobs: Annotated[int, typer.Option(help="How many runs to train at once.")] = 1,
@@ -81,13 +84,13 @@ def _summarise(result: dict[str, Any]) -> None:
     """Splits go down, since there may be many."""
     methods = result["methods"]
     splits = dict.fromkeys(split for method in methods.values() for split in method["splits"])
-    rows = [["fitted", *("yes" if method["fitted"] else "no" for method in methods.values())]]
+    rows = [["fitted", *map(fit_of, methods.values())]]
     rows += [
         [split, *(next(iter(one["splits"].get(split, {"": ""}).values())) for one in methods.values())]
         for split in splits
     ]
     say_table(["", *methods], rows)
     say(f"\nShares of whole answers, as the median over seeds, after training to length {result['training_length']}.")
-    if not all(method["fitted"] for method in methods.values()):
+    if "no" in rows[0]:
         say("A method that has not fitted does not count as beaten. Raise training.steps, or lower data.max_length.")
     say(f"Report: {result['report']}\nFigures and tables: {result['figures']}")

@@ -30,6 +30,8 @@ def explain(run: RunPath, task: TaskName = None, plugins: PluginNames = None, as
         notes |= dict.fromkeys(filter(None, table["note"].removesuffix(".").split(". ")))
     if notes:
         say(f"\n{'. '.join(notes)}.")
+    if "program" in result:
+        say(f"\nThe program, which is also the run's template.psl:\n\n{result['program']}")
     if result["verdict"] is None:
         say(f"\nCertificate: {result['certificate']}.")
         return

@@ -19,6 +19,7 @@ from rulebound.cli import (
     evaluate,
     explain,
     export,
+    fill,
     predict,
     pretrained,
     psl,
@@ -48,6 +49,7 @@ app.command("train")(train.train)
 app.command("predict", context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})(
     predict.predict
 )
+app.command("fill")(fill.fill)
 app.command("eval")(evaluate.evaluate)
 app.command("explain")(explain.explain)
 app.command("certify")(certify.certify)

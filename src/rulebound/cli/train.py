@@ -32,7 +32,7 @@ def train(
     ],
     recipe: Annotated[
         str | None,
-        typer.Option(help="A recipe from `rulebound tasks`; for a file, cursors, vanilla or coupled."),
+        typer.Option(help="A recipe from `rulebound tasks`; for a file, template, cursors, vanilla or coupled."),
     ] = None,
     seed: Annotated[int | None, typer.Option(help="Decides the weights and the data. [default: 0]")] = None,
     out: Annotated[Path | None, typer.Option(help="The run's folder. [default: runs/TASK-RECIPE-SEED]")] = None,

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 from rulebound.errors import NoRuleError, RuleboundError
-from rulebound.nn.cursor_prior import KIND as CURSORS
 from rulebound.rules.approximate.candidate import ApproximateCandidate
 from rulebound.rules.approximate.task import APPROXIMATE
 from rulebound.rules.cursors.candidate import TRY_CURSORS, FileCandidate
@@ -14,7 +13,8 @@ from rulebound.rules.registry import KINDS
 from rulebound.rules.shared.disputes import MAX_NOISE
 from rulebound.rules.shared.forms import may_lack_letters
 from rulebound.rules.shared.rows import MIN_ROWS
-from rulebound.rules.shared.rule import TRY_APPROXIMATE, Candidate, Request
+from rulebound.rules.shared.rule import TRY_APPROXIMATE, Candidate, Request, Rule
+from rulebound.rules.template.task import TEMPLATE
 from rulebound.rules.transducer.candidate import TransducerCandidate
 from rulebound.rules.transducer.search.borders import with_borders
 from rulebound.rules.transducer.search.bounds import within_bounds
@@ -23,7 +23,11 @@ from rulebound.rules.transducer.search.selection import TransducerSearches
 from rulebound.rules.transducer.search.support import MIN_SUPPORT
 from rulebound.rules.window.candidate import FULL_COVER, WindowCandidate
 from rulebound.rules.window.task import WINDOW_TASK
+from rulebound.templates.template import MAX_CELL
 from rulebound.training.recipe import Recipe, bundled_recipe
+
+OWN_RECIPES = (CURSOR_TASK, TEMPLATE)
+"""Each of these asks for one kind of rule, and is named like its task."""
 
 _FEW_LABELS = 16  # so few different outputs are labels, and not texts
 _SOME_COVER = 0.5  # with less, a window may be free of conflict only because its contexts stand once
@@ -34,36 +38,49 @@ _QUICK_WORK = WORK // 20  # for searches that run before a window is kept, and s
 
 def base_recipe(name: str, approximate: bool) -> Recipe:
     """The recipe that the search starts from."""
-    if name == CURSORS:
-        return bundled_recipe(CURSOR_TASK, name)
+    if name in OWN_RECIPES:
+        return bundled_recipe(name, name)
     return bundled_recipe(APPROXIMATE, name) if approximate else bundled_recipe(WINDOW_TASK)
 
 
 def choose(request: Request, only_windows: bool = False) -> Candidate:
     """Raises `NoRuleError` if nothing explains the file.
 
-    Windows and transducers come first. Further kinds are tried after them, in the order of their registration.
+    Windows and transducers come first, and further kinds after them, in the order of their registration. A kind that
+    knows of several input columns comes before those that read them joined.
     """
     if request.recipe.task == APPROXIMATE:
         return ApproximateCandidate(request)
     if request.recipe.task == CURSOR_TASK:
         return FileCandidate(request, request.recipe)
-    if request.columns > 1:
-        reason = f"No rule over {request.columns} input columns was found. Join them in the file to try other kinds."
-    else:
-        try:
-            return _window_or_transducer(request, only_windows)
-        except NoRuleError as error:
-            if request.layout:
-                raise
-            is_short = len(set(request.examples.values())) < MIN_ROWS
-            reason = str(error) if is_short else f"{error} {TRY_CURSORS} {TRY_APPROXIMATE}"
-    for kind in KINDS.values():
-        own = replace(request, min_rows=kind.min_rows)
-        with suppress(NoRuleError):  # such as for too few rows
-            if request.columns <= kind.max_columns and own.rows and (candidate := kind.find(own)):
-                return candidate
+    if request.recipe.task == TEMPLATE:
+        if candidate := _found_by(KINDS[TEMPLATE], request):
+            return candidate
+        raise NoRuleError(
+            f"No template fits all rows. It needs 2 different ones, with cells of up to {MAX_CELL} characters."
+        )
+    early = [kind for kind in KINDS.values() if 1 < request.columns <= kind.max_columns]
+    for kind in early:
+        if candidate := _found_by(kind, request):
+            return candidate
+    try:
+        return _window_or_transducer(request, only_windows)
+    except NoRuleError as error:
+        if request.layout:
+            raise
+        is_short = len(set(request.examples.values())) < MIN_ROWS
+        reason = f"No template fits all rows. {error}" if is_short else f"{error} {TRY_CURSORS} {TRY_APPROXIMATE}"
+    for kind in (kind for kind in KINDS.values() if kind not in early):
+        if candidate := _found_by(kind, request):
+            return candidate
     raise NoRuleError(reason)
+
+
+def _found_by(kind: type[Rule], request: Request) -> Candidate | None:
+    own = replace(request, min_rows=kind.min_rows)
+    with suppress(NoRuleError):  # such as for too few rows
+        return kind.find(own) if own.rows else None
+    return None
 
 
 def _window_or_transducer(request: Request, only_windows: bool) -> Candidate:
@@ -74,8 +91,9 @@ def _window_or_transducer(request: Request, only_windows: bool) -> Candidate:
     3. a window that nearly all rows fit, and nearly all of whose contexts recur;
     4. passes or a transducer that nearly all rows settle;
     5. any other window that nearly all rows fit;
-    6. a transducer that the rows settle for inputs no longer than theirs, if the field looks bounded;
-    7. a transducer that fits, though the rows do not settle it.
+    6. a template;
+    7. a transducer that the rows settle for inputs no longer than theirs, if the field looks bounded;
+    8. a transducer that fits, though the rows do not settle it.
 
     A context that stands once cannot contradict a window, which is why step 5 comes after step 4.
     """
@@ -117,6 +135,8 @@ def _window_or_transducer(request: Request, only_windows: bool) -> Candidate:
         return TransducerCandidate(request, noisy)
     if 0 < len(request.empty_lines) < max(MIN_ROWS, MAX_NOISE * len(request.examples)):  # too few to be answers
         raise _missing_label(request)
+    if template := _found_by(KINDS[TEMPLATE], request):
+        return template
     if exact and (bounded := within_bounds(exact, rows)).settled:
         return TransducerCandidate(request, bounded)
     if exact and exact.support.weak_row_share < _MOSTLY_MEMORISED:

@@ -35,5 +35,6 @@ def learn(
     with threads(request.recipe.training.threads):
         candidate = choose(request, only_windows=resume and knows_only_windows(folder))
         config = Config.new(candidate.recipe(request.recipe), request.seed, candidate.task())
+        config = config.model_copy(update={"file": request.path.name.encode(errors="backslashreplace").decode()})
         modes = {"resume": resume, "overwrite": overwrite, "together": together}
         return train_run(config, folder, candidate=candidate, device=request.device, callbacks=callbacks, **modes)

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rulebound.discovery.choice import base_recipe
+from rulebound.discovery.choice import OWN_RECIPES, base_recipe
 from rulebound.errors import RuleboundError
 from rulebound.example_files.columns import Examples, read_rows
 from rulebound.example_files.tables import FileOptions
-from rulebound.nn.cursor_prior import KIND as CURSORS
 from rulebound.rules.shared.rule import Request
+from rulebound.structure.example import Example
 from rulebound.training.recipe import DEFAULT, Recipe
 
-EXACT_RECIPES = (DEFAULT, CURSORS)
+EXACT_RECIPES = (DEFAULT, *OWN_RECIPES)
 NOISE_NEEDS_A_RULE = (
     "--allow-noise is for an exact rule, so it goes with neither --approximate nor a baseline. Leave it out: those "
     "take any rows."
@@ -39,8 +39,8 @@ class Source(NamedTuple):
 
     def recipe(self, name: str) -> Recipe:
         """The recipes that look for no exact rule are baselines, and so approximate."""
-        if name == CURSORS and (self.approximate or self.layout):
-            raise RuleboundError("--recipe cursors learns an exact rule, with neither --approximate nor --layout.")
+        if name in OWN_RECIPES and (self.approximate or self.layout):
+            raise RuleboundError(f"--recipe {name} learns an exact rule, with neither --approximate nor --layout.")
         if not self.approximate and name in EXACT_RECIPES:
             if self.dev is not None:
                 raise RuleboundError("--dev is for --approximate. An exact rule is checked on all of the file's rows.")
@@ -53,9 +53,12 @@ class Source(NamedTuple):
 
     def request(self, recipe: str, settings: Mapping[str, Any], seed: int, device: str) -> Request:
         chosen = self.recipe(recipe)
-        if self.input_columns[1:] and (self.approximate or recipe != DEFAULT or self.layout):
-            raise RuleboundError("--approximate, --recipe and --layout take one --input-column. Join them in the file.")
         examples = read_rows(self.examples, self.options, self.input_columns, "pairs")
         dev = None if self.dev is None else read_rows(self.dev, self.options, self.input_columns, "dev")
         flags = (self.layout, self.allow_noise, self.skip_bad_rows)
         return Request(self.path, examples, chosen, settings, seed, device, *flags, dev, len(self.input_columns) or 1)
+
+
+def request_of(path: Path, examples: dict[int, Example], columns: int, approximate: bool) -> Request:
+    """With every default, for examples that have been read already."""
+    return Request(path, examples, base_recipe(DEFAULT, approximate), {}, 0, "cpu", columns=columns)

@@ -15,6 +15,7 @@ from rulebound.structure.example import Example
 Examples = str | os.PathLike[str] | Pairs
 ColumnNames = str | Sequence[str] | None
 
+MAX_COLUMNS = 16  # of inputs; a search's time grows with them
 _BETWEEN = "|"  # not a tab, which beside an empty first or last cell would be stripped from an input
 
 
@@ -42,6 +43,14 @@ def split_cells(text: str) -> list[str]:
         return next(csv.reader([text], delimiter=_BETWEEN, strict=True))
     except csv.Error:
         raise RuleboundError(f'{quote(text)} has a stray quotation mark or line break. In quotes, write "".') from None
+
+
+def cells_of(text: str, columns: int) -> list[str]:
+    """The cells of an input that must have so many. That of one column is never split."""
+    cells = [text] if columns == 1 else [cell.strip() for cell in split_cells(text)]
+    if len(cells) != columns:
+        raise RuleboundError(f"{quote(text)} has {len(cells)} cells, and the rows had {columns}, with | between them.")
+    return cells
 
 
 def read_rows(

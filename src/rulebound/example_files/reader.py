@@ -13,10 +13,13 @@ from rulebound.example_files.json_objects import ECHO, JSON_START, json_records,
 from rulebound.example_files.sheets import read_sheet
 from rulebound.example_files.tables import HEAD_ROWS, FileOptions, header_signs, is_named, sample
 from rulebound.files import decode_text, read_bytes
+from rulebound.progress import announce
 from rulebound.structure.example import Example
 
 _ARROW = re.compile(r"-+>|=+>|[→⇒↦⟶]")
 _MARKED = re.compile(r"\s*(```|(#|//)( |[^\t,;=|>→]*$))")  # not `#tag,3` or `#NAME?,3`
+_VARIANT = re.compile(r"(?<=.)\(\d\)$")  # CMUdict numbers a word's further pronunciations
+_LONGEST_PHONEME = 4  # characters, with its marks of stress and length
 _LIKE_A_ROW = re.compile(r"\t|[,;](\S|$)|[=|→]|->")
 
 
@@ -38,7 +41,8 @@ def read_examples(
     options, source = FileOptions(input_column, output_column, delimiter, header, sheet), str(path)
     is_table = (suffix := path.suffix.lower()) in (".xlsx", ".ods")
     if is_table:
-        source, table = read_sheet(path, sheet)
+        title, table = read_sheet(path, sheet)
+        source = f"{path}, sheet {quote(title)}"
         found = tables.read_table(table, options, source)
     elif sheet is not None:
         raise RuleboundError(f"{path}: --sheet is for .xlsx and .ods files.")
@@ -51,6 +55,12 @@ def read_examples(
         first = next(filter(str.strip, lines), "").lstrip()[:4096]
         if not delimiter and (JSON_START.match(first) or ("json" in suffix and first.startswith(("{", "[")))):
             found = pick_examples(json_records(lines, source), options, source)
+        elif not delimiter and _is_lexicon(lines, suffix):
+            announce(f"{source}: read as a lexicon: each line's first word is the input, and the rest its output.")
+            words = ((line, text.split(None, 1)) for line, text in enumerate(lines, 1) if not text.startswith(";;;"))
+            found = pick_examples(
+                [(line, [_VARIANT.sub("", own[0]), " ".join(own[1:])]) for line, own in words if own], options, source
+            )
         else:
             is_table = True
             found = tables.read_table(split_text(lines, options, allow_empty, path), options, source)
@@ -62,6 +72,14 @@ def read_examples(
     if is_table:
         check_damage(examples, source)
     return examples
+
+
+def _is_lexicon(lines: list[str], suffix: str) -> bool:
+    """Whether lines are like `word W ER D`: with none of the usual delimiters, and a word followed by short ones."""
+    some = [text for text in sample(lines) if text.strip() and not text.startswith(";;;")]
+    entries = [text.split() for text in some if not re.search(r"[\t,;|=]|->", text) and not _ARROW.search(text)]
+    is_spelled = [len(words) > 2 and max(map(len, words[1:])) <= _LONGEST_PHONEME for words in entries]
+    return suffix not in (".csv", ".tsv") and len(entries) >= 0.95 * len(some) > 0 and 2 * sum(is_spelled) > len(some)
 
 
 def check_consistent(examples: dict[int, Example], path: Path) -> None:
@@ -112,10 +130,10 @@ def split_text(lines: list[str], options: FileOptions, allow_empty: bool, path: 
     mark = "\t" if options.delimiter in ("tab", r"\t") else options.delimiter
     if filled and (declared := re.fullmatch(r'(?i)"?sep=([^\w"])"?[,; \t]*', filled[0])):
         mark, lines[lines.index(filled[0])] = mark or declared[1], ""
-    mark = mark or _find_delimiter(filled[:HEAD_ROWS] + sample(filled[HEAD_ROWS:]), lines, options, allow_empty, path)
+    mark = mark or find_delimiter(filled[:HEAD_ROWS] + sample(filled[HEAD_ROWS:]), lines, options, allow_empty, path)
     if re.search(r'["\r\n]', mark):
         raise RuleboundError(f"--delimiter cannot hold a quotation mark or a line break; got {quote(mark)}.")
-    if not _uses_quoting(filled, mark):
+    if not uses_quoting(filled, mark):
         return [(line, cells) for line, text in enumerate(lines, 1) if any(cells := _split(text, mark, quoting=False))]
     reader = csv.reader((f"{text}\n" for text in lines), delimiter=mark, skipinitialspace=True, strict=True)
     rows, line = [], 1
@@ -134,7 +152,7 @@ def split_text(lines: list[str], options: FileOptions, allow_empty: bool, path: 
     return rows
 
 
-def _uses_quoting(lines: list[str], mark: str) -> bool:
+def uses_quoting(lines: list[str], mark: str) -> bool:
     """CSV does. Elsewhere quotes are text, unless they stand as a program puts them: on all cells, or where needed."""
     if mark in (",", ";", "=") or len(mark) > 1 or _ARROW.match(mark):
         return mark in (",", ";")
@@ -159,7 +177,7 @@ def _split(line: str, mark: str, quoting: bool = True) -> Cells:
     return (line,) if mark in (",", ";") else tuple(map(str.strip, line.split(mark)))
 
 
-def _find_delimiter(some: list[str], lines: list[str], options: FileOptions, allow_empty: bool, path: Path) -> str:
+def find_delimiter(some: list[str], lines: list[str], options: FileOptions, allow_empty: bool, path: Path) -> str:
     """The mark that splits most of `some` lines. Among rivals a header decides, then rows of one width, then a tab."""
     splits, ranks, is_csv = {}, {}, path.suffix.lower() == ".csv"
     arrows = [arrow for arrow, _ in Counter(_ARROW.findall("\n".join(some))).most_common(2)]

@@ -9,7 +9,7 @@ from zipfile import BadZipFile, ZipFile
 
 from python_calamine import CalamineError, CalamineWorkbook
 
-from rulebound.errors import RuleboundError, quote
+from rulebound.errors import RuleboundError
 from rulebound.example_files.cells import MAX_BYTES, Altered, Rows, cell_name, check_count
 from rulebound.example_files.tables import find_name
 
@@ -19,7 +19,7 @@ _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 
 def read_sheet(path: Path, wanted: str | None) -> tuple[str, Rows]:
-    """The name for messages, and the rows, of the wanted sheet or else of the only one with several columns."""
+    """The name and the rows of the wanted sheet or else of the only one with several columns."""
     try:
         with ZipFile(path) as archive:
             check_count(sum(part.file_size for part in archive.infolist()), path, MAX_BYTES, "bytes when unpacked")
@@ -39,7 +39,7 @@ def read_sheet(path: Path, wanted: str | None) -> tuple[str, Rows]:
         raise RuleboundError(f"{path}: cannot read the workbook ({error}). Save it again, with no password.") from error
     values = enumerate(filled[wide[0]].to_python(skip_empty_area=False), 1)
     rows = [(n, tuple(_text(one, shown.get(cell_name(at, n))) for at, one in enumerate(row))) for n, row in values]
-    return f"{path}, sheet {quote(wide[0])}", [row for row in rows if "".join(row[1]).strip()]
+    return wide[0], [row for row in rows if "".join(row[1]).strip()]
 
 
 def _text(value: object, shown: str | None) -> str:

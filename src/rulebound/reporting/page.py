@@ -47,7 +47,7 @@ def render_report(
     if not (runs or tables or first_tables):
         raise RuleboundError("A report needs at least one run.")
     records = distinct_records(runs)
-    template = {0: "page.html", 1: "run.html"}.get(len(records), "comparison.html")
+    template = "run.html" if len(records) == 1 and not first_tables else "comparison.html" if records else "page.html"
     further = {"title": title, "published": published, "programs": programs, "further_tables": tables}
     further["first_tables"] = first_tables
     return _render(template, [] if shown is None else shown, records=records, groups=group_records(records), **further)

@@ -6,6 +6,7 @@ from rulebound.errors import RuleboundError, quote
 from rulebound.rules.approximate.rule import ApproximateRule
 from rulebound.rules.cursors.rule import CursorRule
 from rulebound.rules.shared.rule import Rule
+from rulebound.rules.template.rule import TemplateRule
 from rulebound.rules.transducer.rule import TransducerRule
 from rulebound.rules.window.rule import WindowRule
 from rulebound.settings import suggest
@@ -37,4 +38,5 @@ def kind_named(name: str, place: str) -> type[Rule]:
 register_kind(WindowRule)
 register_kind(TransducerRule)
 register_kind(ApproximateRule)
+register_kind(TemplateRule)
 register_kind(CursorRule)

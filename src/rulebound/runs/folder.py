@@ -9,7 +9,7 @@ from rulebound.certificate.record import Certificate
 from rulebound.errors import RuleboundError
 from rulebound.files import read_versioned
 from rulebound.rules import registry as _registry  # noqa: F401 (it registers the kinds' tasks and layouts)
-from rulebound.rules.shared.rule import LAYOUT, QUESTIONS
+from rulebound.rules.shared.rule import LAYOUT, PROGRAM, QUESTIONS
 from rulebound.rules.shared.verdict import Verdict
 from rulebound.runs.own_classes import as_stored, restored_layout, restored_relations, with_subclasses
 from rulebound.settings import Settings
@@ -39,10 +39,10 @@ EVIDENCE = "evidence.safetensors"
 EXPORT = "model.onnx"
 TENSORBOARD = "tensorboard"
 
-EDITABLE_FILES = (LAYOUT, QUESTIONS)
+EDITABLE_FILES = (LAYOUT, QUESTIONS, PROGRAM)
 """What a run writes for the user to change. Results have their hashes, so that an edit is never thrown away."""
 
-RUN_FILES = (CONFIG, LAYOUT, EVIDENCE, QUESTIONS, CHECKPOINT, METRICS, WEIGHTS, RESULTS, REPORT, EXPORT)
+RUN_FILES = (CONFIG, LAYOUT, EVIDENCE, QUESTIONS, PROGRAM, CHECKPOINT, METRICS, WEIGHTS, RESULTS, REPORT, EXPORT)
 """Every file that belongs to a run, in the order of writing. Any other file in its folder is the user's."""
 
 
@@ -60,6 +60,7 @@ class Config(Settings):
     layout: StoredLayout
     relations: tuple[StoredRelation, ...]
     examples: tuple[Example, ...] = ()
+    file: str = ""  # the name of the file of examples, without its folder
 
     @classmethod
     def new(cls, recipe: Recipe, seed: int, task: Task | None = None) -> Self:

@@ -26,6 +26,7 @@ from rulebound.nn.ensemble import joined
 from rulebound.nn.transformer import Transformer
 from rulebound.nn.weights import load_weights, read_tensors
 from rulebound.plugins import Plugins, load_plugins
+from rulebound.rules.registry import most_columns
 from rulebound.rules.shared.file_task import file_task_of
 from rulebound.rules.shared.rule import Prediction, Ranker, Ranking, Rule, proofs_of
 from rulebound.rules.shared.verdict import HELD_OUT_SPLIT, Verdict
@@ -128,6 +129,11 @@ class Run:
     @property
     def seed(self) -> int:
         return self._config.seed
+
+    @property
+    def file(self) -> str:
+        """The name of the file of examples, if the run is from one and records that."""
+        return self._config.file
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -294,7 +300,7 @@ class Run:
         for key in FORMAT_SETTINGS if self.rule is None else self.rule.fixed_settings(recipe.data):
             if recipe.data.get(key) != self._config.recipe.data.get(key):
                 raise RuleboundError(f"--set: data.{key} is part of the format that this model was trained on.")
-        columns = column_names(input_column, 1 if self.rule is None else self.rule.max_columns)
+        columns = column_names(input_column, most_columns() if task.from_file else 1)
         options = FileOptions(next(iter(columns), None), output_column, delimiter, header, sheet)
         given = evaluation.data_file(data, options, columns)
         if task.from_file and given is None and not lengths:

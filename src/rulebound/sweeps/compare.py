@@ -19,8 +19,10 @@ from rulebound.sweeps.methods import RATES, base_recipe, given, trials_of
 from rulebound.sweeps.summary import medians_of
 from rulebound.sweeps.workers import Cluster, Failure
 from rulebound.tasks.task import TRAINING_SPLIT, VALIDATION_SPLIT, Task
+from rulebound.training.recipe import Recipe
 
 FIGURES = "figures"
+METHOD = "method"  # the only key of its grid, and the name of no setting
 _FOR_A_PAPER = ("methods", "accuracy by length")  # the page's blocks that are also written as files
 _MAX_SEEDS = 1000  # more is likely a slip
 
@@ -48,7 +50,7 @@ def compare(
     ):
         raise RuleboundError(f"compare needs a method, and 1 to {_MAX_SEEDS:,} seeds that are whole numbers from 0.")
     base = base_recipe(task, settings)
-    trials = {name: [Point({"method": name}, one) for one in trials_of(name, base, settings)] for name in methods}
+    trials = {name: [Point({METHOD: name}, one) for one in trials_of(name, base, settings)] for name in methods}
     sweep.claim(folder)
     train = partial(_train, folder, where)
     tried = [(point, seeds[0]) for points in trials.values() for point in points]
@@ -64,13 +66,12 @@ def compare(
     results = {}
     for name, point in chosen.items():
         own = [(seed, outcome) for (other, seed), outcome in zip(pairs, outcomes, strict=True) if other is point]
-        results[name] = _summary(own) | {"given": given(point.recipe), "rate": RATES[trials[name].index(point)]}
+        results[name] = summary_of(own) | {"given": given(point.recipe), "rate": RATES[trials[name].index(point)]}
     failed = [[row["run"], row["error"]] for row in rows if row["error"]]
-    tables = [table_of(results), *([Table("Runs that failed", ("run", "error"), failed)] if failed else [])]
+    tables = [table_of(results), *sweep.failures(failed)]
     shown: list[paper_folder.Shown] = []
     runs = [outcome for outcome in outcomes if isinstance(outcome, Run)]
-    title = f"{task.rpartition(':')[2]}: trained to length {base.data['max_length']}, by method"
-    write_page(folder / files.REPORT, render_report(runs, title=title, first_tables=tables, shown=shown))
+    write_page(folder / files.REPORT, render_report(runs, title=title_of(base), first_tables=tables, shown=shown))
     kept = [one for one in shown if one.arm is None and one.block.name.startswith(_FOR_A_PAPER)]
     paper_folder.write_files(folder / FIGURES, paper_folder.paper_files(kept), overwrite=False)
     paths = {"report": str(folder / files.REPORT), "figures": str(folder / FIGURES), "table": str(folder / sweep.TABLE)}
@@ -99,7 +100,15 @@ def _merit(outcome: Run | Failure) -> tuple[float, float]:
     return next(iter(own.values())) if own else logged[-1] if logged else 0.0, -outcome.results["steps"]
 
 
-def _summary(outcomes: Sequence[tuple[int, Run | Failure]]) -> dict[str, Any]:
+def title_of(recipe: Recipe) -> str:
+    return f"{recipe.task.rpartition(':')[2]}: trained to length {recipe.data['max_length']}, by method"
+
+
+def fit_of(method: Mapping[str, Any]) -> str:
+    return "yes" if method["fitted"] else "no" if method["splits"] else "failed"
+
+
+def summary_of(outcomes: Sequence[tuple[int, Run | Failure]]) -> dict[str, Any]:
     done = [run.results for _, run in outcomes if isinstance(run, Run)]
     splits = medians_of(done) if done else {}
     kept = ("run", "steps", "train_cpu_seconds", "splits")
@@ -124,7 +133,7 @@ def table_of(methods: Mapping[str, Mapping[str, Any]]) -> Table:
         runs = [run for run in method["runs"] if "splits" in run]
         scores = [_spread([next(iter(run["splits"][split].values())) for run in runs]) for split in splits]
         cost = [round(median(run[key] for run in runs)) if runs else None for key in ("steps", "train_cpu_seconds")]
-        rows.append([name, "yes" if method["fitted"] else "no", *scores, *cost, method["given"]])
+        rows.append([name, fit_of(method), *scores, *cost, method["given"]])
     note = (
         f"Whole answers: the median over seeds, and their range. A method has fitted if `train` is at least "
         f"{percent(FITTED)}. One that has not says nothing about longer inputs, and does not count as beaten."

@@ -13,8 +13,10 @@ from rulebound.errors import RuleboundError, RuleboundWarning
 from rulebound.files import read_text, read_versioned
 from rulebound.runs import folder as files
 from rulebound.runs.run import Run
+from rulebound.sweeps.compare import METHOD, summary_of, table_of, title_of
+from rulebound.sweeps.methods import given
 from rulebound.sweeps.summary import figures_of, spread
-from rulebound.sweeps.sweep import FORMAT_VERSION, MARKER, TABLE, page_tables
+from rulebound.sweeps.sweep import FORMAT_VERSION, MARKER, TABLE, failures, page_tables
 from rulebound.tasks.task import Task
 
 Source = Run | str | os.PathLike[str]
@@ -28,6 +30,7 @@ class Opened(NamedTuple):
     title: str | None = None
     tables: Sequence[Table] = ()
     grid: Sequence[str] = ()
+    first_tables: Sequence[Table] = ()
 
 
 def open_all(sources: Sequence[Source], task: str | type[Task] | None, function: str) -> Opened:
@@ -86,6 +89,15 @@ def _open_sweep(folder: Path, present: set[str], title: str, task: str | type[Ta
             runs.append(Run(folder / row["run"], task))
             done.append(figures_of(runs[-1].results))
     _check_count(folder, len(runs), len(rows))
+    if grid == [METHOD]:
+        methods = {}
+        for (name,) in figures:
+            if own := [run for run in runs if run.config.recipe.name == name]:
+                methods[name] = summary_of([(run.results["seed"], run) for run in own])
+                methods[name]["given"] = given(own[0].config.recipe)
+        return Opened(
+            runs, folder / files.REPORT, title_of(runs[0].config.recipe), failures(failed), grid, [table_of(methods)]
+        )
     arms = [
         {"settings": dict(zip(grid, values, strict=True)), "finished": len(done), "figures": spread(done)}
         for values, done in figures.items()

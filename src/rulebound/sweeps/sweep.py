@@ -236,7 +236,11 @@ def _arm(point: Point, rows: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def page_tables(arms: Sequence[dict[str, Any]], failed: Sequence[Sequence[str]]) -> list[Table]:
-    return [summary(arms), *([Table("Runs that failed", ("run", "error"), failed)] if failed else [])]
+    return [summary(arms), *failures(failed)]
+
+
+def failures(failed: Sequence[Sequence[str]]) -> list[Table]:
+    return [Table("Runs that failed", ("run", "error"), failed)] if failed else []
 
 
 def summary(arms: Sequence[dict[str, Any]]) -> Table:

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from rulebound.errors import RuleboundError, missing_extra
 from rulebound.launch import follow_parent
 from rulebound.progress import track
+from rulebound.tasks.registry import users_code
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -76,7 +77,8 @@ def try_all(
 
 def _attempt(work: Callable[[Job], Result], job: Job) -> Result | Failure:
     try:
-        return work(job)
+        with users_code("your code"):
+            return work(job)
     except RuleboundError as error:
         return Failure(str(error))
     except Exception as error:  # a user's task, or a lack of memory, can raise anything

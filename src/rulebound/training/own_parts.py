@@ -3,6 +3,7 @@
 import copy
 import inspect
 from dataclasses import replace
+from itertools import product
 from random import Random
 from typing import TypeVar
 
@@ -22,6 +23,7 @@ from rulebound.training.hardware import seeded
 
 _ROWS = 3  # more than one, so that a missing batch axis shows
 _LENGTH, _NOISE = 7, 0.1  # a length unlike any usual width, and noise of about the size of a weight
+_LEAKS = "reads later tokens, so in training it would see the answer."
 Part = TypeVar("Part", bound=nn.Module)
 _CALLERS = {"embedding": "forward", "rotation": "angles", "score_bias": "bias"}
 """Each signal of a scheme, and the method through which the model asks for it."""
@@ -45,13 +47,15 @@ def check_own_parts(model: Transformer, task: Task) -> None:
             _check_relation(relation, coordinates)
         if model.positions is not None and _is_own(model.positions):
             _check_scheme(model.positions, coordinates, model.settings.head_width)
+            if _reads_later_tokens(model, coordinates):
+                raise RuleboundError(f"positions.scheme: {_name(model.positions)} {_LEAKS}")
         if isinstance(model.readout, Readout) and _is_own(model.readout):
             wanted = min(2, coordinates.length)
             sizes = {"batch": len(coordinates.tokens), "positions from streams.first on": wanted}
             sizes["outputs.count"] = model.readout._promised_scores or -1
             _check_shape(model(coordinates, last=wanted), model.readout, "forward", sizes)
-            if model.settings.causal and coordinates.length > 1:
-                _check_readout_is_causal(model, coordinates)
+            if _reads_later_tokens(model, coordinates):
+                raise RuleboundError(f"model.readout: {_name(model.readout)} {_LEAKS} Mask with `streams.visible()`.")
 
 
 def _check_attention(attention: Attention, causal: bool) -> None:
@@ -62,9 +66,11 @@ def _check_attention(attention: Attention, causal: bool) -> None:
         hidden, other = torch.randn(2, _ROWS, _LENGTH, attention.width, dtype=probe.value.weight.dtype)
     bias = torch.full((1, 1, _LENGTH, _LENGTH), -torch.inf if causal else 0.0, dtype=hidden.dtype).triu(1)
 
-    def outputs(inputs: Tensor) -> Tensor:
-        with evaluating(probe), seeded(cpu, 0), users_code(name):
-            return probe(inputs, bias[..., : inputs.shape[1], : inputs.shape[1]], None, queries=inputs, angles=None)
+    def outputs(inputs: Tensor, training: bool) -> Tensor:
+        with torch.no_grad(), seeded(cpu, 0), users_code(name):
+            return probe.train(training)(
+                inputs, bias[..., : inputs.shape[1], : inputs.shape[1]], None, queries=inputs, angles=None
+            )
 
     if _overridden(probe, Attention, "mix", "attend") and probe.identity_value is None:
         query = hidden.new_ones(_ROWS, probe.heads, _LENGTH, probe.head_width)
@@ -72,17 +78,20 @@ def _check_attention(attention: Attention, causal: bool) -> None:
             mixed = probe.attend(hidden, query, query, query, bias)
         sizes = dict(zip(("batch", "heads", "queries", "head_width"), query.shape, strict=True))
         _check_shape(mixed, attention, _overridden(probe, Attention, "attend", "mix")[0], sizes)
-    whole = outputs(hidden)
-    for known in range(1, _LENGTH) if causal else ():
-        changed = outputs(torch.cat([hidden[:, :known], other[:, known:]], 1))
-        if not _agree(whole[:, :known], changed[:, :known]):
+    if outputs(hidden, False).isnan().any():
+        raise RuleboundError(f"model.attention: {name} gives NaN. Mind that `bias` is -inf at masked keys.")
+    for training, known in product((False, True), range(1, _LENGTH) if causal else ()):
+        changed = outputs(torch.cat([hidden[:, :known], other[:, known:]], 1), training)
+        if not _agree(outputs(hidden, training)[:, :known], changed[:, :known]):
             raise RuleboundError(
-                f"model.attention: {name} reads later tokens, so in training it would see the answer. Add `bias`, "
-                f"which holds the causal mask, to the scores, and let nothing else pass from a token to an earlier one."
+                f"model.attention: {name} {_LEAKS} Add `bias`, which holds the causal mask, to the scores, and let "
+                f"nothing else pass from a token to an earlier one."
             )
 
 
-def _check_readout_is_causal(model: Transformer, coordinates: Coordinates) -> None:
+def _reads_later_tokens(model: Transformer, coordinates: Coordinates) -> bool:
+    if not model.settings.causal or coordinates.length < 2:
+        return False
     probe, coordinates = _noisy(model), coordinates.to("cpu")
     tokens = coordinates.tokens.clone()
     tokens[:, -1] = (tokens[:, -1] == 0).long()
@@ -90,11 +99,7 @@ def _check_readout_is_causal(model: Transformer, coordinates: Coordinates) -> No
     for own in (coordinates, replace(coordinates, tokens=tokens)):
         with evaluating(probe), seeded(torch.device("cpu"), 0):
             outputs.append(probe(own, last=2)[:, 0])
-    if not _agree(*outputs):
-        raise RuleboundError(
-            f"model.readout: {_name(model.readout)} reads later tokens, so in training it would see the answer. "
-            f"Mask them with `streams.visible()`."
-        )
+    return not _agree(*outputs)
 
 
 @torch.no_grad()

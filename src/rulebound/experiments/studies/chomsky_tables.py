@@ -34,7 +34,9 @@ class Trial(NamedTuple):
 
 def tables_of(outcomes: Mapping[Trial, Outcome], recipe: Recipe, lengths: Sequence[int], rows: int) -> list[Table]:
     """`recipe` is that of any baseline, `lengths` are those of the tests, and a file of ours has so many `rows`."""
-    ours, plain, learned = [], [], []
+    ours: list[list[object]] = []
+    plain: list[list[object]] = []
+    learned: list[list[object]] = []
     for trial, outcome in outcomes.items():
         if trial.arm == OURS:
             ours.append([trial.name, trial.seed, *map(outcome.get, _OUR_COLUMNS)])

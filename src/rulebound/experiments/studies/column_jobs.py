@@ -16,6 +16,7 @@ _LAST = "Stone Okafor Nguyen Meyer Silva Patel Kowalski Haddad O'Neill McCarthy 
 _CITIES = ("Austin", "Boston", "Denver", "Salem", "Tampa", "San Diego", "New York", "Reno")
 _STREETS = ("Oak St", "Main Street", "Elm Ave", "Old Mill Road", "5th Ave", "Lake Dr")
 _WORDS = "report budget notes draft summary photo index backup final plan".split()  # noqa: SIM905
+_SYSTEMS = ("X11; Linux", "Windows NT 10.0", "Macintosh")
 
 
 class Facts(NamedTuple):
@@ -23,7 +24,7 @@ class Facts(NamedTuple):
 
     time: datetime
     amount: Decimal  # with three decimals
-    count: int
+    quantity: int
     digits: str  # ten
     first: str
     middle: str  # mostly empty
@@ -58,7 +59,7 @@ def draw_facts(random: Random) -> Facts:
     return Facts(
         time=datetime(1985, 1, 1) + timedelta(seconds=random.randrange(40 * 365 * 86400)),
         amount=Decimal(random.randrange(10 ** random.randint(3, 9))).scaleb(-3),
-        count=random.randrange(10 ** random.randint(1, 5)),
+        quantity=random.randrange(10 ** random.randint(1, 5)),
         digits=str(random.randrange(2 * 10**9, 10**10)),
         first=random.choice(_FIRST),
         middle=random.choice(_FIRST[:7]) if random.random() < 0.2 else "",
@@ -116,15 +117,15 @@ JOBS: dict[str, Job] = {
     "group thousands": lambda row: (str(int(row.amount)), f"{int(row.amount):,}"),
     "price": lambda row: (str(row.amount), f"${row.rounded('0.01'):,}"),
     "number of a price": lambda row: (f"${row.rounded('0.01'):,}", str(row.rounded("0.01"))),
-    "pad with zeros": lambda row: (str(row.count), f"{row.count:06}"),
-    "strip zeros": lambda row: (f"INV-{row.count:07}", str(row.count)),
+    "pad with zeros": lambda row: (str(row.quantity), f"{row.quantity:06}"),
+    "strip zeros": lambda row: (f"INV-{row.quantity:07}", str(row.quantity)),
     "pad the decimals": lambda row: (f"{row.rounded('0.1').normalize():f}", f"{row.rounded('0.1'):.2f}"),
-    "nearest hundred": lambda row: (str(row.count), f"{(row.count + 50) // 100 * 100}"),
-    "range of ten": lambda row: (str(row.count), f"{row.count // 10 * 10}-{row.count // 10 * 10 + 9}"),
+    "nearest hundred": lambda row: (str(row.quantity), f"{(row.quantity + 50) // 100 * 100}"),
+    "range of ten": lambda row: (str(row.quantity), f"{row.quantity // 10 * 10}-{row.quantity // 10 * 10 + 9}"),
     "percent": lambda row: (f"0.{row.digits[3:6]}", f"{Decimal(row.digits[3:6]).scaleb(-1)}%"),
     "accounting sign": lambda row: (
-        f"({row.count})" if row.shape else str(row.count),
-        f"{'-' * bool(row.shape)}{row.count}",
+        f"({row.quantity})" if row.shape else str(row.quantity),
+        f"{'-' * bool(row.shape)}{row.quantity}",
     ),
     # Names
     "first name first": lambda row: (f"{row.last}, {row.first}", f"{row.first} {row.last}"),
@@ -143,9 +144,9 @@ JOBS: dict[str, Job] = {
         "-".join(row.phone[row.shape == 1 :]),
         "-".join(("425" if row.shape == 1 else row.phone[0], *row.phone[1:])),
     ),
-    "city": lambda row: (f"{row.count} {row.street}, {row.city}, {row.state} {row.digits[:5]}", row.city),
+    "city": lambda row: (f"{row.quantity} {row.street}, {row.city}, {row.state} {row.digits[:5]}", row.city),
     "state and code": lambda row: (
-        f"{row.count} {row.street}, {row.city} {row.state} {row.digits[:5]}",
+        f"{row.quantity} {row.street}, {row.city} {row.state} {row.digits[:5]}",
         f"{row.state}-{row.digits[:5]}",
     ),
     "domain": lambda row: (
@@ -157,7 +158,7 @@ JOBS: dict[str, Job] = {
         f"{row.words[0]} {row.words[1]}".title(),
     ),
     # Paths, logs, codes and user agents
-    "file's name": lambda row: (f"/{'/'.join(row.words)}_{row.count}.csv", f"{row.words[-1]}_{row.count}"),
+    "file's name": lambda row: (f"/{'/'.join(row.words)}_{row.quantity}.csv", f"{row.words[-1]}_{row.quantity}"),
     "extension": lambda row: (
         f"{'.'.join(row.words)}.{('txt', 'JPEG', 'mp3')[row.shape]}",
         ("txt", "jpeg", "mp3")[row.shape],
@@ -172,26 +173,29 @@ JOBS: dict[str, Job] = {
         ("info", "warn", "error")[row.shape],
     ),
     "message of a log line": lambda row: (
-        f"{row.on('%b %D %H:%M')} app[{row.count}]: {' '.join(row.words)}",
+        f"{row.on('%b %D %H:%M')} app[{row.quantity}]: {' '.join(row.words)}",
         " ".join(row.words),
     ),
     "value of a key": lambda row: (
-        f"{'retry=1 ' * (row.shape == 2)}id={row.count} user={row.words[0]} ok",
+        f"{'retry=1 ' * (row.shape == 2)}id={row.quantity} user={row.words[0]} ok",
         row.words[0],
     ),
-    "split a code": lambda row: (f"{row.state}{row.count}{row.words[0][0].upper()}", f"{row.state}-{row.count}"),
+    "split a code": lambda row: (f"{row.state}{row.quantity}{row.words[0][0].upper()}", f"{row.state}-{row.quantity}"),
     "mask a card": lambda row: (f"{row.digits[:4]} {row.digits[2:6]} {row.digits[6:]}", f"**** **** {row.digits[6:]}"),
     "slug": lambda row: (" ".join(row.words).title(), "-".join(row.words)),
     "browser's version": lambda row: (
-        f"Mozilla/5.0 ({('X11; Linux', 'Windows NT 10.0', 'Macintosh')[row.shape]}) Firefox/{row.count % 130}.{row.shape}",
-        f"Firefox {row.count % 130}",
+        f"Mozilla/5.0 ({_SYSTEMS[row.shape]}) Firefox/{row.quantity % 130}.{row.shape}",
+        f"Firefox {row.quantity % 130}",
     ),
     "place with a gap": lambda row: (
         row.city,
         row.state * (row.shape != 1),
         row.city + f", {row.state}" * (row.shape != 1),
     ),
-    "close a bracket": lambda row: (f"[{row.state}-{row.count}{']' * bool(row.shape)}", f"[{row.state}-{row.count}]"),
+    "close a bracket": lambda row: (
+        f"[{row.state}-{row.quantity}{']' * bool(row.shape)}",
+        f"[{row.state}-{row.quantity}]",
+    ),
 }
 
 

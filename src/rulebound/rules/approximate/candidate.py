@@ -14,6 +14,7 @@ from rulebound.rules.approximate.confidence import Calibration
 from rulebound.rules.approximate.layout import ActionLayout
 from rulebound.rules.approximate.rule import ApproximateRule
 from rulebound.rules.approximate.spelling import Spelling
+from rulebound.rules.approximate.tags import Tags
 from rulebound.rules.approximate.task import ApproximateSettings, ApproximateTask, Guess
 from rulebound.rules.approximate.word_errors import nearest, right_answers, word_errors
 from rulebound.rules.shared.rows import MIN_ROWS, fingerprint, name_lines
@@ -70,9 +71,10 @@ class ApproximateCandidate:
         self.request = request
         given = request.recipe.updated(request.settings)
         settings = ApproximateSettings.parse(given.data, "--set", "data.")
+        self._tags = Tags.of([row.input for row in request.examples.values()], request.columns, request.path)
         rows, spellings = self._read(settings)
-        layout = ActionLayout.of(*spellings, settings.pointer, settings.surroundings)
-        sizes = [(len(layout.input.cut(row.input)), len(layout.output.cut(row.output))) for row in rows]
+        layout = ActionLayout.of(*spellings, settings.pointer, settings.surroundings, self._tags)
+        sizes = [(len(layout.symbols_of(row.input)), len(layout.output.cut(row.output))) for row in rows]
         self.lengths = [length for length, _ in sizes]
         self.dev = self._dev_rows(rows, layout)
         found = {"data.rows_sha256": fingerprint([*rows, *self.dev]), **_settings(sizes, settings)}
@@ -94,14 +96,14 @@ class ApproximateCandidate:
                 f"Use a part of them."
             )
         Random("rows").shuffle(rows)
-        inputs, outputs = [row.input for row in rows], [row.output for row in rows]
+        inputs, outputs = [self._tags.split(row.input)[0] for row in rows], [row.output for row in rows]
         sides = Spelling.of(inputs, settings.spaced_input), Spelling.of(outputs, settings.spaced_output)
         if (count := max(len(side.symbols) for side in sides)) > MAX_DIFFERENT_SYMBOLS:
             raise RuleboundError(
                 f"{request.path}: one column has {count:,} different symbols, beyond the limit of "
                 f"{MAX_DIFFERENT_SYMBOLS:,}."
             )
-        long = {row for row in rows if _is_long(row, *sides)}
+        long = {row for row in rows if _is_long(row, self._tags, *sides)}
         self.skipped = [line for line, row in request.examples.items() if row in long]
         reason = f"an input or an output exceeds an approximate run's limit of {MAX_ROW_SYMBOLS} symbols."
         if long and not request.skip_bad_rows:
@@ -109,10 +111,10 @@ class ApproximateCandidate:
         if long:
             warn(f"{request.path}: skipped {name_lines(self.skipped)}, where {reason}")
             rows = [row for row in rows if row not in long]
-            inputs, outputs = [row.input for row in rows], [row.output for row in rows]
+            inputs, outputs = [self._tags.split(row.input)[0] for row in rows], [row.output for row in rows]
             sides = Spelling.of(inputs, sides[0].spaced), Spelling.of(outputs, sides[1].spaced)
-        if len(set(inputs)) < MIN_ROWS:
-            raise RuleboundError(f"{request.path}: only {len(set(inputs))} different inputs. {MIN_ROWS} are needed.")
+        if (count := len({row.input for row in rows})) < MIN_ROWS:
+            raise RuleboundError(f"{request.path}: only {count} different inputs. {MIN_ROWS} are needed.")
         if empty := request.empty_lines:
             warn(f"{request.path}: the output is empty on {name_lines(empty, 10)}. That is learned as an answer.")
         return rows, sides
@@ -121,7 +123,8 @@ class ApproximateCandidate:
         if self.request.dev is None:
             return []
         trained, dev = {row.input for row in rows}, sorted(set(self.request.dev.values()))
-        kept = [row for row in dev if row.input not in trained and not _is_long(row, layout.input, layout.output)]
+        sides = layout.tags, layout.input, layout.output
+        kept = [row for row in dev if row.input not in trained and not _is_long(row, *sides)]
         seen = sum(row.input in trained for row in dev)
         left_out = f"of its rows, {seen:,} repeat a training input and {len(dev) - len(kept) - seen:,} are too long"
         inputs = list(dict.fromkeys(row.input for row in kept))
@@ -196,6 +199,9 @@ class ApproximateCandidate:
         lines = [f"Inputs have {inputs}, and outputs have {outputs}."]
         if layout.input.spaced:
             lines.append("A new word is an unknown symbol. To read characters, pass --set data.spaced_input=false.")
+        if layout.lead:
+            column, count = layout.tags.text + 1, len(layout.tags.slot_of)
+            lines.append(f"Input column {column} is the text. The rest has {count} tags, which every step sees.")
         if layout.points:
             lines.append("A pointer moves along the input. What each symbol writes was learned from the rows.")
         vowels = " ".join(layout.input.vowels).replace("  ", "\N{OPEN BOX} ")
@@ -281,5 +287,5 @@ def _bands(rankings: Sequence[Ranking], right: Sequence[bool]) -> list[dict[str,
     return bands
 
 
-def _is_long(row: Example, inputs: Spelling, outputs: Spelling) -> bool:
-    return max(len(inputs.cut(row.input)), len(outputs.cut(row.output))) > MAX_ROW_SYMBOLS
+def _is_long(row: Example, tags: Tags, inputs: Spelling, outputs: Spelling) -> bool:
+    return max(len(inputs.cut(tags.split(row.input)[0])), len(outputs.cut(row.output))) > MAX_ROW_SYMBOLS

@@ -79,7 +79,7 @@ class Calibration(Settings):
         ]
 
     def ranking(self, task: ApproximateTask, text: str, guesses: Sequence[Guess], top: int = 1) -> Ranking:
-        strange = self._why_strange(task, task.encode(text)[1])
+        strange = self._why_strange(task, task.encode(text)[1]) or task.layout.tags.why_strange(text)
         pairs = zip(guesses, self.confidences(guesses), strict=True)
         found = [Alternative(one.answer, own * _BEYOND_ROWS if strange else own) for one, own in pairs]
         return Ranking(found[0].answer, strange or self._doubt(found[0]), found[0].confidence, found[:top])

@@ -19,8 +19,9 @@ from torch import Tensor
 
 from rulebound.plugins import register
 from rulebound.rules.approximate.spelling import Spelling
+from rulebound.rules.approximate.tags import Tags
 from rulebound.structure.coordinates import PADDING, POSITION, Coordinates
-from rulebound.structure.format import BOUNDARY
+from rulebound.structure.format import BOUNDARY, Symbols
 from rulebound.structure.layouts.pointer import FIELD_END, TURN, PointerLayout, PointerState
 from rulebound.structure.relation import KeyIn, Offset, QueryIn, Relation
 
@@ -46,34 +47,48 @@ class ActionLayout(PointerLayout):
 
     Unless it `points`, no action steps or copies, and the answer is plainly its symbols. With `surroundings`, the
     position IDs say what lies about the pointer beyond any window: see `_surroundings`. Otherwise the ID is the
-    pointer.
+    pointer. With `tags`, a token for each of their slots follows the `$`, and is a further ID of every token.
     """
 
     input: Spelling
     output: Spelling
     points: bool = True
     surroundings: bool = True
+    tags: Tags = Tags()
 
     __hash__ = PointerLayout.__hash__
 
     @classmethod
-    def of(cls, input: Spelling, output: Spelling, points: bool = True, surroundings: bool = True) -> Self:
-        derived = _pointer(input, output, points)
+    def of(
+        cls, input: Spelling, output: Spelling, points: bool = True, surroundings: bool = True, tags: Tags | None = None
+    ) -> Self:
+        derived = _pointer(input, output, points, tags or Tags())
+        derived["tags"] = tags or Tags()
         return cls(input=input, output=output, points=points, surroundings=surroundings and points, **derived)
 
     @pydantic.model_validator(mode="after")
     def _check_symbols(self) -> Self:
-        if any(getattr(self, key) != value for key, value in _pointer(self.input, self.output, self.points).items()):
+        derived = _pointer(self.input, self.output, self.points, self.tags)
+        if any(getattr(self, key) != value for key, value in derived.items()):
             raise ValueError("the fields, the vocabulary and the moves must be those that follow from the symbols")
         return self
 
     @property
     def level_names(self) -> tuple[str, ...]:
-        return (*_SURROUNDINGS, "pointer", "step") if self.surroundings else ("pointer", "step")
+        slots = (f"tag {number + 1}" for number in range(self.lead))
+        return (*_SURROUNDINGS, *slots, "pointer", "step") if self.surroundings else ("pointer", "step")
 
     @property
     def id_levels(self) -> int:
-        return len(_SURROUNDINGS) if self.surroundings else int(self.points)
+        return len(_SURROUNDINGS) + self.lead if self.surroundings else int(self.points)
+
+    @property
+    def lead(self) -> int:
+        """How many tokens stand between the `$` and the input."""
+        return len(self.tags.slots)
+
+    def symbols_of(self, text: str) -> Symbols:
+        return self.input.cut(self.tags.split(text)[0])
 
     @property
     def largest_id(self) -> int:
@@ -81,7 +96,10 @@ class ActionLayout(PointerLayout):
         return max(self._first_writing, _COUNTED + 1)
 
     def locate(self, tokens: Int[Tensor, "batch length"]) -> Coordinates:
-        located = self._plain.locate(tokens)
+        located = self._plain.locate(tokens[:, self.lead :].index_fill(1, tokens.new_zeros(1), BOUNDARY))
+        if self.lead:  # the tags stand where the opening token does
+            places = (torch.arange(tokens.shape[1], device=tokens.device) - self.lead).clamp(min=0)
+            located = replace(located.mapped(lambda part: part[:, places]), tokens=tokens)
         levels = located.levels
         if self.surroundings:
             rows = [self._surroundings(row) for row in tokens.tolist()]
@@ -91,7 +109,8 @@ class ActionLayout(PointerLayout):
         return replace(located, levels=levels, level_names=self.level_names, id_levels=self.id_levels)
 
     def prompt_state(self, prompt: Sequence[int]) -> tuple[PointerState, Surroundings]:  # type: ignore[override]
-        return self._plain.prompt_state(prompt), self._surroundings(prompt) if self.surroundings else ()
+        plain = self._plain.prompt_state([BOUNDARY, *prompt[1 + self.lead :]])
+        return plain, self._surroundings(prompt) if self.surroundings else ()
 
     def locate_next(  # type: ignore[override]
         self, state: tuple[PointerState, Surroundings], token: int
@@ -108,14 +127,14 @@ class ActionLayout(PointerLayout):
 
         Stress and vowel harmony depend on these, however many consonants lie between. A run of vowels is a syllable.
         """
-        tokens = [*row[1 : row.index(FIELD_END)], FIELD_END]
+        tags, tokens = tuple(row[1 : 1 + self.lead]), [*row[1 + self.lead : row.index(FIELD_END)], FIELD_END]
         vowel = [token in self._vowels for token in tokens]
         begun = list(accumulate(own and not before for own, before in zip(vowel, [False, *vowel], strict=False)))
         heard = [token if own else 0 for token, own in zip(tokens, vowel, strict=True)]
         before = [1 + min(count, _COUNTED) for count in begun]
         after = [1 + min(begun[-1] - count, _COUNTED) for count in begun]
         places = zip(tokens, _latest_before(heard), _latest_before(heard[::-1])[::-1], before, after, strict=True)
-        return ((0,) * len(_SURROUNDINGS), *places)
+        return tuple(place + tags for place in ((0,) * len(_SURROUNDINGS), *places))
 
     def relations(self) -> list[Relation]:
         """The input at each offset from the pointer, and the latest actions. Farther ones share a relation."""
@@ -141,7 +160,13 @@ class ActionLayout(PointerLayout):
 
     @cached_property
     def _first_writing(self) -> int:
-        return len(_MARKS) + len(self.input.symbols)
+        return len(_MARKS) + len(self.input.symbols) + len(self.tags.slot_of)
+
+    @cached_property
+    def _feature_ids(self) -> dict[str, int]:
+        return {
+            feature: token for token, feature in enumerate(self.tags.slot_of, len(_MARKS) + len(self.input.symbols))
+        }
 
     @cached_property
     def _actions(self) -> dict[tuple[str | None, bool], int]:
@@ -151,8 +176,12 @@ class ActionLayout(PointerLayout):
     def _meanings(self) -> dict[int, tuple[str | None, bool]]:
         return {token: action for action, token in self._actions.items()}
 
-    def prompt(self, symbols: Sequence[str]) -> list[int]:
-        return [BOUNDARY, *(self._input_ids.get(symbol, UNKNOWN) for symbol in symbols), FIELD_END, TURN]
+    def prompt(self, symbols: Sequence[str], features: Sequence[str] = ()) -> list[int]:
+        """An empty slot holds the unknown token, and a feature that no row had is left out."""
+        slots = [UNKNOWN] * self.lead
+        for feature in sorted(self._feature_ids.keys() & features):
+            slots[self.tags.slot_of[feature]] = self._feature_ids[feature]
+        return [BOUNDARY, *slots, *(self._input_ids.get(symbol, UNKNOWN) for symbol in symbols), FIELD_END, TURN]
 
     def actions(self, symbols: Sequence[str], output: Sequence[str], sizes: Sequence[int]) -> list[int]:
         """The tokens that write an output, of which each input symbol, and then the end, has a chunk of its size."""
@@ -194,9 +223,14 @@ def _actions(output: Spelling, points: bool) -> Iterator[tuple[str | None, bool]
         yield from ((None, False), (None, True), ("", True), *((symbol, True) for symbol in output.symbols))
 
 
-def _pointer(input: Spelling, output: Spelling, points: bool) -> dict[str, Any]:
+def _pointer(input: Spelling, output: Spelling, points: bool, tags: Tags) -> dict[str, Any]:
     actions = list(_actions(output, points))
     names = [f"{'<copy>' if written is None else written}{_STEP if steps else ''}" for written, steps in actions]
-    first = len(_MARKS) + len(input.symbols)
+    first = len(_MARKS) + len(input.symbols) + len(tags.slot_of)
     moves = {token: "right" for token, (_, steps) in enumerate(actions, first) if steps}
-    return {"fields": ("input",), "vocabulary": (*_MARKS, *input.symbols, *names), "moves": moves, "places": 1}
+    return {
+        "fields": ("input",),
+        "vocabulary": (*_MARKS, *input.symbols, *tags.slot_of, *names),
+        "moves": moves,
+        "places": 1,
+    }

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 from rulebound.blocks import Block, Table
 from rulebound.certificate.proof import Proof, UnsupportedError
 from rulebound.errors import RuleboundError
+from rulebound.example_files.columns import MAX_COLUMNS
 from rulebound.nn.transformer import Transformer
 from rulebound.rules.approximate.confidence import Calibration
 from rulebound.rules.approximate.description import (
@@ -30,6 +31,7 @@ class ApproximateRule(Rule):
     tasks: ClassVar[Mapping[str, type[Task]]] = {APPROXIMATE: ApproximateTask}
     is_exact: ClassVar[bool] = False
     withholds: ClassVar[bool] = False
+    max_columns: ClassVar[int] = MAX_COLUMNS
 
     file_task: ApproximateTask
     calibration: Calibration
@@ -64,6 +66,10 @@ class ApproximateRule(Rule):
 
     def describe_verdict(self, verdict: Verdict) -> list[Block]:
         return describe_held_out(verdict.approximation) if verdict.approximation else []
+
+    def will_doubt(self) -> str:
+        least = self.calibration.threshold
+        return f"an answer with a confidence below {least:.2f}, and an input with a new symbol, tag or length"
 
     def gives_away(self) -> str:
         return given_away(self.file_task)

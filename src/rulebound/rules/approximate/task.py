@@ -17,6 +17,7 @@ from rulebound.nn.ensemble import members_of
 from rulebound.nn.transformer import Transformer
 from rulebound.rules.approximate.alignment import Aligner, Pair
 from rulebound.rules.approximate.layout import UNKNOWN, ActionLayout, Chunks
+from rulebound.rules.approximate.tags import around_the_stem
 from rulebound.rules.approximate.word_errors import word_errors
 from rulebound.rules.shared.file_task import PointerTask, tidied
 from rulebound.settings import Settings
@@ -106,28 +107,35 @@ class ApproximateTask(PointerTask):
         return self.encode(example.input)[1], self._in_order(self.layout.output.cut(example.output))
 
     def encode(self, text: str) -> tuple[list[int], Symbols]:
-        symbols = self._in_order(self.layout.input.cut(tidied(text)))
+        own, features = self.layout.tags.split(tidied(text))
+        symbols = self._in_order(self.layout.input.cut(own))
         if len(symbols) > MAX_INPUT_SYMBOLS:
             raise RuleboundError(f"{quote(text)} exceeds this model's limit of {MAX_INPUT_SYMBOLS:,} symbols.")
-        return self.layout.prompt(symbols), symbols
+        return self.layout.prompt(symbols, features), symbols
 
     def room(self, shape: Symbols) -> int:
         return (self.settings.growth + self.layout.points) * (len(shape) + 1) + 1
 
     def target(self, example: Example, shape: Symbols) -> list[int]:
-        return self._whole_rows([example])[0][len(shape) + 3 :]
+        return self._whole_rows([example])[0][self.layout.lead + len(shape) + 3 :]
 
     def _whole_rows(self, examples: Sequence[Example]) -> list[list[int]]:
         """Each example's prompt and actions. They are aligned together, and only once."""
         known = self._targets[self.backwards]
         if new := [example for example in dict.fromkeys(examples) if example not in known]:
             pairs = list(map(self._pair, new))
-            if self.layout.points and self.backwards not in self._aligners:
-                self._aligners[self.backwards] = Aligner(list(map(self._pair, self.rows)))
-            sizes = self._aligners[self.backwards].align(pairs) if self.layout.points else [[]] * len(pairs)
-            for example, pair, own in zip(new, pairs, sizes, strict=True):
-                known[example] = self.layout.prompt(pair[0]) + self.layout.actions(*pair, own)
+            for example, pair, own in zip(new, pairs, self._chunk_sizes(pairs), strict=True):
+                known[example] = self.encode(example.input)[0] + self.layout.actions(*pair, own)
         return [known[example] for example in examples]
+
+    def _chunk_sizes(self, pairs: Sequence[Pair]) -> list[list[int]]:
+        if not self.layout.points:
+            return [[]] * len(pairs)
+        if self.layout.lead and self.layout.input.known & self.layout.output.known:
+            return list(map(around_the_stem, pairs))
+        if self.backwards not in self._aligners:
+            self._aligners[self.backwards] = Aligner(list(map(self._pair, self.rows)))
+        return self._aligners[self.backwards].align(pairs)
 
     def aligned(self, example: Example) -> Chunks | None:
         """How the learned alignment shares an output among the input's symbols. None if no action could write it."""
@@ -142,7 +150,8 @@ class ApproximateTask(PointerTask):
 
     def compare_rows(self, examples: Sequence[Example], place: str) -> None:
         for side, spelling in enumerate((self.layout.input, self.layout.output)):
-            strange = sum(not spelling.known.issuperset(spelling.cut(example[side])) for example in examples)
+            cut = spelling.cut if side else self.layout.symbols_of
+            strange = sum(not spelling.known.issuperset(cut(example[side])) for example in examples)
             if 2 * strange > len(examples):
                 warn(
                     f"{place}: {strange:,} of {len(examples):,} {Example._fields[side]}s have a symbol that training "
@@ -175,7 +184,7 @@ class ApproximateTask(PointerTask):
         chosen = random.sample(group, count) if count <= len(group) else random.choices(group, k=count)
         drawn = [list(rows[index]) for index in chosen]
         for row in drawn:
-            for place in range(1, row.index(TURN) - 1):
+            for place in range(1 + self.layout.lead, row.index(TURN) - 1):
                 if random.random() < self.settings.unknown_share:
                     row[place] = UNKNOWN
         return self._batch_of(self.layout.locate(padded(drawn)))

@@ -33,4 +33,5 @@ def count_rule(rows: Sequence[Example]) -> Counted | None:
     content = plan.model_dump(include=set(Format.model_fields))
     content["fields"] = [field.model_dump(include=set(Field.model_fields)) for field in plan.fields]
     content["answer"] = plan.answer.model_dump(include=set(Answer.model_fields))
-    return Counted(format=Format.model_validate(content), machine=machine, lead=None if "0" in firsts else "0")
+    is_absent = "0" not in firsts and any("0" in field.symbols for field in plan.fields)
+    return Counted(format=Format.model_validate(content), machine=machine, lead="0" if is_absent else None)

@@ -27,6 +27,7 @@ _ROWS = 300  # along which the cursors are watched; enough to meet each mark in 
 _MOST_EXCEPTIONS = 6  # in words; the table has them all
 _LEAST_SHOWN = 0.005  # a smaller probability would read 0.00
 _SYMBOL = "\N{MIDDLE DOT}"
+_OTHERWISE = "some symbols, read or written, make it move otherwise"
 
 Around = tuple[str, ...]  # the marks in a window, with a dot for any other symbol and nothing beyond the prompt
 Move = tuple[int, str]  # the next state, and the step in words
@@ -45,8 +46,10 @@ def in_words(
         start, moves = _watched(cursor, task, rows[:_ROWS], marks)
         reads = "the symbol under it" + (", now and one step before" if cursor.heads[-1] else "")
         sentences = [f"Cursor {number} starts {start}. The model sees {reads}."]
+        by_symbol = _watched(cursor, task, rows[:_ROWS], dict(enumerate(task.vocabulary)))[1]
         for state, seen in sorted(moves.items()):
-            sentences.append(_of_state(state, seen, is_alone=len(moves) == 1))
+            ways = [_of_state(state, own, is_alone=len(moves) == 1) for own in (seen, by_symbol[state])]
+            sentences.append(min(ways, key=lambda sentence: _OTHERWISE in sentence))
             table += [
                 [number, state + 1, " ".join(filter(None, _bracketed(around))), following + 1, move, count]
                 for around, made in sorted(seen.items())
@@ -126,7 +129,7 @@ def _of_state(state: int, seen: Mapping[Around, Counter[Move]], is_alone: bool) 
             if usual not in made:
                 exceptions.append(f"{_beside(offset, mark)} it {action(made.pop())}")
     if len(exceptions) > _MOST_EXCEPTIONS or any(set(own) != {usual} for own in left.values()):
-        exceptions[_MOST_EXCEPTIONS:] = ["some symbols, read or written, make it move otherwise"]
+        exceptions[_MOST_EXCEPTIONS:] = [_OTHERWISE]
     return sentence + (f", but {'; '.join(exceptions)}." if exceptions else ".")
 
 

@@ -37,7 +37,7 @@ class Node(NamedTuple):
     states: tuple[int, ...] | None
     machine: Hashable
     beyond: int = 0  # columns since the field that sets the answer's width has ended
-    count: int = 0  # of written symbols, up to one more than the answer's least
+    written: int = 0  # symbols, up to one more than the answer's least
     ends_in_pad: bool = False
 
 
@@ -182,9 +182,9 @@ class Exploration:
     def _may_close(self, node: Node, in_answer: bool) -> bool:
         """Whether the answer may be what has been written, if only padding follows."""
         answer = self.format.answer
-        if answer.pad is None or node.count < answer.least:
+        if answer.pad is None or node.written < answer.least:
             return not in_answer
-        return node.count == answer.least or not node.ends_in_pad
+        return node.written == answer.least or not node.ends_in_pad
 
     def _edges(self, node: Node) -> Iterator[Edge]:
         tape, answer = node.tape, self.format.answer
@@ -223,7 +223,7 @@ class Exploration:
                         yield Edge(node, Node(later, None, machine, beyond), column)
                 continue
             token = self.reference.symbol_ids[symbol]
-            tail = beyond, min(node.count + 1, answer.least + 1), symbol == answer.pad
+            tail = beyond, min(node.written + 1, answer.least + 1), symbol == answer.pad
             for states, moves in self._cursor_moves(cells, places, node.states, token):
                 for later in self._advance(cells, onward, moves):
                     yield Edge(node, Node(later, states, machine, *tail), column, _under(cells, read), token)
@@ -275,8 +275,8 @@ def contexts_of(exploration: Exploration, limit: int) -> dict[tuple[int, ...], t
     for start in exploration.starts:
         entering[start][(*[ANY] * len(cursors), EQUALS)] = ()
     for edge in (edge for edges in exploration.edges.values() for edge in edges if edge.target.states is not None):
-        before = (symbol if cursor.heads[-1] else ANY for cursor, symbol in zip(cursors, edge.under, strict=True))
-        entering[edge.target].setdefault((*before, edge.token or 0), (edge,))
+        kept = (symbol if cursor.heads[-1] else ANY for cursor, symbol in zip(cursors, edge.under, strict=True))
+        entering[edge.target].setdefault((*kept, edge.token or 0), (edge,))
     contexts: dict[tuple[int, ...], tuple[Edge, ...]] = {}
     done: dict[Hashable, set[tuple[int, ...]]] = defaultdict(set)
     for node, edges in exploration.edges.items():

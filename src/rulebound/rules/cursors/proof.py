@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from hashlib import sha256
 from random import Random
 
 import torch
@@ -9,12 +10,21 @@ from torch import Tensor
 
 from rulebound.certificate.coverage import check_architecture, check_options
 from rulebound.certificate.fingerprint import machine_fingerprint
-from rulebound.certificate.proof import INFERRED_REFUTATION, ONLY_EXAMPLES, Cases, Checked, Proof, UnsupportedError
+from rulebound.certificate.proof import (
+    INFERRED_REFUTATION,
+    ONLY_EXAMPLES,
+    Cases,
+    Checked,
+    Proof,
+    TooManyError,
+    UnsupportedError,
+)
 from rulebound.certificate.record import Certificate
 from rulebound.errors import RuleboundError, quote
 from rulebound.nn.transformer import Transformer, evaluating
 from rulebound.rules.cursors.decoding import open_cursors, why_not_walked, widened
 from rulebound.rules.cursors.exploration import Edge, Exploration, Reference, contexts_of
+from rulebound.rules.cursors.lead import ignores_lead
 from rulebound.rules.cursors.reading import batches_of, logits_of_contexts, prior_of
 from rulebound.rules.cursors.task import CursorTask
 from rulebound.structure.coordinates import NO_TARGET
@@ -46,6 +56,10 @@ class CursorProof(Proof[CursorCases]):
             self.refutation = INFERRED_REFUTATION
 
     @property
+    def _dropped_lead(self) -> str | None:
+        return None if self.task.from_file else self.reference.lead
+
+    @property
     def claim(self) -> str:
         lead = self.reference.lead
         if self._inferred:
@@ -65,9 +79,7 @@ class CursorProof(Proof[CursorCases]):
             raise UnsupportedError(reason)
         if type(self.reference.machine) is not Machine:
             raise UnsupportedError(f"its machine is of the class {type(self.reference.machine).__name__}")
-        if not {symbol for part in (*format.fields, format.answer) for symbol in part.symbols} <= set(
-            self.reference.symbol_ids
-        ):
+        if not self.reference.symbol_ids.keys() >= format.symbol_ids.keys():
             raise UnsupportedError("its machine has symbols that the model lacks")
         check_options(format, "its format")
         check_architecture(model)
@@ -82,6 +94,10 @@ class CursorProof(Proof[CursorCases]):
                 )
         if reason := _why_not_explored(format, self.task.backwards):
             raise TooManyError(f"The proof for cursors cannot decide this model: {reason}.")
+        if (lead := self._dropped_lead) is not None and not ignores_lead(format, machine, lead, limit):
+            raise UnsupportedError(
+                f"its task drops a leading {quote(lead)} by ignored_lead, and its machine may not ignore one"
+            )
         exploration = Exploration(self.reference, list(open_cursors(model).values()), max(_FEW_EDGES, limit // 2))
         found = dict(sorted(contexts_of(exploration, limit).items()))
         if not found:
@@ -145,11 +161,13 @@ class CursorProof(Proof[CursorCases]):
         return Checked(len(trials))
 
     def fingerprint(self, certificate: Certificate) -> str | None:
-        return machine_fingerprint(self.reference.format, self.reference.machine, _FINGERPRINT_LIMIT)
+        """It names the dropped lead too, since fields that begin with that are left out of the proof."""
+        own = machine_fingerprint(self.reference.format, self.reference.machine, _FINGERPRINT_LIMIT)
+        return own if self._dropped_lead is None else sha256(f"{own}{self._dropped_lead}".encode()).hexdigest()
 
     def why_stale(self, stored: Certificate) -> str | None:
         is_same = stored.machine_sha256 is None or stored.machine_sha256 == self.fingerprint(stored)
-        return None if is_same else "the task's machine has changed"
+        return None if is_same else "the task's machine or ignored_lead has changed"
 
 
 def _is_readable(format: Format, text: str) -> bool:

@@ -199,7 +199,7 @@ class FileCursorTask(CursorTask, FileTask):
         return ("$", "=", *self.settings.symbols)
 
     @cached_property
-    def form(self) -> Form:  # type: ignore[override]
+    def form(self) -> Form:
         return Form(separators=tuple(self.settings.separators))
 
     def fields(self, text: str) -> list[Symbols]:

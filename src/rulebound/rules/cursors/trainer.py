@@ -85,7 +85,7 @@ class CursorTrainer(Trainer):
 
 
 def check_recipe(recipe: Recipe) -> None:
-    model, training = recipe.model, recipe.training
+    model, training, each = recipe.model, recipe.training, recipe.cursors.states + 1
     needs = {
         "model.layers = 1 and model.null_key = true": model.layers == 1 and model.null_key,
         'model.attention = "softmax" and model.readout = "token"': (model.attention, model.readout)
@@ -93,6 +93,7 @@ def check_recipe(recipe: Recipe) -> None:
         'positions.scheme = "none" and model.embed_segments = false': (
             recipe.positions.scheme == "none" and not model.embed_segments
         ),
+        f"model.heads to be a multiple of {each}, one more than cursors.states": not model.heads % each,
         "prior.enabled = false, since they are the prior": not recipe.prior.enabled,
         "feedback.rounds = 0": not recipe.feedback.rounds,
         'training.precision = "float32" and training.compile = false': (

@@ -13,6 +13,7 @@ from rulebound.rules.shared.portable.scope import Scope
 from rulebound.rules.shared.portable_source import portable_source
 from rulebound.rules.shared.rule import Paragraph
 from rulebound.structure.format import Form
+from rulebound.templates.template import Template
 
 _WIDTH = 116  # with its indent, a line fits 120 columns
 
@@ -32,7 +33,8 @@ def module_source(
     scope: Scope | None = None,
 ) -> str:
     """The module for the `values` of a machine or a window, with these `paragraphs` as its docstring."""
-    imports, checks = map(Code, portable_source())
+    with_templates = isinstance(values.get("rule"), Template) or (scope is not None and scope.template is not None)
+    imports, checks = map(Code, portable_source(with_templates))
     source = (
         _environment()
         .get_template(values["template"])

@@ -31,8 +31,9 @@ TRY_APPROXIMATE = "If the data has exceptions, pass --approximate for a model th
 
 LAYOUT = "layout.toml"
 QUESTIONS = "questions.csv"
+PROGRAM = "template.psl"
 Files = Mapping[str, str]
-"""Those of `LAYOUT` and `QUESTIONS` that a run writes for the user to edit, with their text."""
+"""Those of `LAYOUT`, `QUESTIONS` and `PROGRAM` that a run writes for the user to read or edit, with their text."""
 
 Paragraph = str | list[str]
 """A text to be wrapped, or several lines that stand together."""
@@ -152,6 +153,9 @@ class Rule(ABC):
     withholds: ClassVar[bool] = True
     """Whether an answer in doubt is kept back unless the guess is asked for."""
 
+    has_model: ClassVar[bool] = True
+    """If not, a program answers, and the run's transformer is never trained or called."""
+
     module_holds: ClassVar[str] = "rule"
     """What `python_source` computes answers from: the `rule` or the `weights`."""
 
@@ -218,6 +222,13 @@ class Rule(ABC):
     def describe_verdict(self, verdict: Verdict) -> list[Block]:
         """What a report shows under the verdict and its reason."""
         return describe_disputes(verdict)
+
+    def will_doubt(self) -> str:
+        """Which answers get a doubt, as the rest of a sentence that begins with "It will doubt"."""
+        return (
+            "an input with a shape, a length or a run of symbols that the rows do not show, an answer that needs a "
+            "step which they leave open, and one on which another rule that fits them answers otherwise"
+        )
 
     def gives_away(self) -> str:
         """What the model is told, and so did not learn."""

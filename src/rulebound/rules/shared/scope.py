@@ -10,6 +10,9 @@ from rulebound.rules.shared.rival_conditions import ROWS_OF_A_LABEL, find_condit
 from rulebound.rules.shared.rival_edits import find_edits
 from rulebound.rules.shared.shapes import LONGEST_PART, gather_shapes
 from rulebound.structure.example import Example
+from rulebound.templates.pieces import Row
+from rulebound.templates.search import find_template
+from rulebound.templates.template import Branch, Template
 
 BLIND_SPOT = (
     "It cannot notice an exception that no row shows, if the input looks like the rows and no simple rival rule "
@@ -22,6 +25,7 @@ _NEW_SHAPES = 0.0125
 _NEW_AT_THE_EDITED_END = 0.02  # about the share of a few hundred English words whose last letter no other has
 _KEPT_SHARE = 0.9  # the rest may be too short to keep two symbols
 _FEW_LABELS = 16  # more answers than this are computed, and are no labels
+_FEW_PARTS = 7  # as for a date with its marks; more spell out one length of input
 _LABEL_END = 4  # as long as a file's extension with its dot; longer ends of nested inputs grow with their depth
 
 
@@ -48,7 +52,16 @@ def gather_scope(rows: Sequence[Example], nested: bool = False) -> Scope:
         find_edits(rows),
         *find_conditions(by_label),
         _edited_end(rows),
+        _rival_template(rows),
     )
+
+
+def _rival_template(rows: Sequence[Example]) -> Template | None:
+    """Only one that is no more complex than any other kind of rule: a few parts, and no condition."""
+    found = find_template([Row((row.input,), row.output) for row in rows], branches=1)
+    if found is None or len(way := found.branches[0].ways[0]) > _FEW_PARTS:
+        return None
+    return Template(1, (Branch((), (tuple(part if isinstance(part, str) else part[:1] for part in way),)),))
 
 
 def _edited_end(rows: Sequence[Example]) -> Texts | None:

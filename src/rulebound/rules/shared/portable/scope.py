@@ -6,6 +6,7 @@ from rulebound.errors import quote
 from rulebound.rules.shared.portable.forms import Texts
 from rulebound.rules.shared.portable.rivals import Condition, Edits, Invariant, disagreement
 from rulebound.rules.shared.portable.shapes import Shapes
+from rulebound.templates.template import Template
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,15 @@ class Scope:
     conditions: tuple[Condition, ...]
     invariants: tuple[Invariant, ...]
     edited_end: Texts | None  # the inputs' outermost symbols, at the one end that the rule changes
+    template: Template | None = None  # a rival that rewrites fields
 
     def doubt(self, text: str, answer: str) -> str | None:
         """A rival that answers otherwise, or a shape that no row had."""
         for rival in self._rivals():
             if (theirs := rival.answer(text)) != answer:
                 return disagreement(rival, theirs)
+        if self.template and (theirs := self.template.rival_answer(text)) not in ("", answer):
+            return disagreement(self.template.in_words()[0].rstrip(".").replace("Write", "write", 1), theirs)
         if unseen := self.inputs.unseen(text) or self.answers.unseen(answer):
             return f"in no row {unseen}"
         if self.edited_end and (unseen := self.edited_end.unseen(text)):

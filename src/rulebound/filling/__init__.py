@@ -1,0 +1,1 @@
+"""`fill`: completing a column of a sheet from the rows that have an answer."""
