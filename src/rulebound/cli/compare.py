@@ -18,7 +18,6 @@ from rulebound.cli.options import (
     parse_settings,
 )
 from rulebound.cli.output import note, say, say_json, say_table
-from rulebound.sweeps.compare import fit_of
 
 
 def compare(
@@ -82,6 +81,8 @@ def compare(
 
 def _summarise(result: dict[str, Any]) -> None:
     """Splits go down, since there may be many."""
+    from rulebound.sweeps.compare import fit_of  # which imports torch
+
     methods = result["methods"]
     splits = dict.fromkeys(split for method in methods.values() for split in method["splits"])
     rows = [["fitted", *map(fit_of, methods.values())]]

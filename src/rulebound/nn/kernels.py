@@ -25,6 +25,14 @@ def without_cudnn(query: Tensor) -> AbstractContextManager[Any]:
     return sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]) if may_choose else nullcontext()
 
 
+def dropout_by_bits(hidden: Tensor, rate: float) -> Tensor:
+    """Dropout that cuts each random number into four. Torch's own draws one for every value, at ten times the cost."""
+    count = hidden.numel()
+    draws = torch.randint(-(2**63), 2**63 - 1, (-(-count // 4),)).view(torch.int16)[:count].view(hidden.shape)
+    kept = draws >= min(round(rate * 2**16), 2**16 - 1) - 2**15
+    return hidden * kept.to(hidden.dtype).div_(1 - rate)
+
+
 class RMSNorm(nn.RMSNorm):
     """Torch's own takes about fifteen passes over its input on a CPU, so a trainer may set `fused`."""
 

@@ -13,6 +13,7 @@ from torch.nn import functional
 from rulebound.errors import RuleboundError
 from rulebound.nn import attentions as _attentions  # noqa: F401 (it registers the bundled ones)
 from rulebound.nn.attention import ATTENTIONS, Attention, KeyValueCache, linear
+from rulebound.nn.kernels import dropout_by_bits
 from rulebound.nn.positions.schemes import PositionScheme
 from rulebound.nn.prepared import Cache, LayerPattern, Prepared
 from rulebound.nn.prior import MaskPrior, Prior
@@ -246,6 +247,8 @@ class Transformer(nn.Module):
         for layer, first in enumerate(self.first_queries(0, wanted)):
             if shared and reads and self.known_patterns is not None and related.tokens.is_cpu:
                 pattern = self._known_pattern(related, first, self.known_patterns)
+            elif layers and first and not indexes and type(self.prior) is Prior:
+                pattern = Pattern(layers[0].pattern.relations[:, first:])
             elif not layers or indexes or first:
                 pattern = self.pattern(related, coordinates.positions(first), indexes[layer] if indexes else None)
             layers.append(LayerPattern(slice(first, None), pattern))
@@ -392,4 +395,7 @@ def every_kind(
 
 
 def _dropped(hidden: Tensor, rate: float, training: bool) -> Tensor:
-    return functional.dropout(hidden, rate) if rate and training else hidden
+    if not (rate and training):
+        return hidden
+    is_plain = not hidden.is_cpu or torch.compiler.is_compiling()
+    return functional.dropout(hidden, rate) if is_plain else dropout_by_bits(hidden, rate)

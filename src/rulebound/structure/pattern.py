@@ -14,7 +14,7 @@ from rulebound.structure.relation import Probe, QueryIn, Relation
 SPARSE_GAIN = 16
 """Gathering a key costs far more than one entry of a matrix product, so the sparse path must skip most keys."""
 
-_MANY_PAIRS = 2**15  # from here on, arithmetic on bytes repays its extra steps
+_MANY_PAIRS = 2**13  # from here on, arithmetic on bytes repays its extra steps
 
 
 class Pattern(NamedTuple):

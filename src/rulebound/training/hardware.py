@@ -57,6 +57,18 @@ def seeded(device: torch.device, seed: int) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def rounded_products(wanted: bool) -> Iterator[None]:
+    """Unlike autocast, this converts no tensor between operations. Emulated, it would be slower than float32."""
+    backend = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before = backend.fp32_precision
+    backend.fp32_precision = "bf16" if wanted and torch.cpu._is_avx512_bf16_supported() else before
+    try:
+        yield
+    finally:
+        backend.fp32_precision = before
+
+
 def pinned(batch: Batch, device: torch.device) -> Batch:
     """The batch in memory from which it can be copied to this device while the device works."""
     return mapped(batch, lambda tensor: tensor.contiguous().pin_memory()) if device.type == "cuda" else batch

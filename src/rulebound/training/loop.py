@@ -38,7 +38,7 @@ from rulebound.training.batches import BatchSource
 from rulebound.training.build_model import build_model, symbol_policy, wanted_pairs
 from rulebound.training.callbacks import Callback, Stopped, TrainingState, call_each
 from rulebound.training.fixed_steps import FixedSteps
-from rulebound.training.hardware import Objective, moved, plain_copy, seeded, share_of, tuned
+from rulebound.training.hardware import Objective, moved, plain_copy, rounded_products, seeded, share_of, tuned
 from rulebound.training.optimiser import Optimiser, schedule
 from rulebound.training.ranks import Ranks
 from rulebound.training.recipe import Recipe
@@ -267,10 +267,11 @@ class Trainer:
                 module.sharpness = recipe.model.sharpness + remaining * (1 - recipe.model.sharpness)
 
     def step(self, rate: float, pool: Sequence[Example] = ()) -> None:
-        loss = self.backward(pool)
-        # Rows are measured before the update, so that a reset at its end does not hide what they had become.
-        self.record(loss, rate)
-        self.optimiser.update(rate, self._rows)
+        with rounded_products(self.recipe.training.rounded_products):
+            loss = self.backward(pool)
+            # Rows are measured before the update, so that a reset at its end does not hide what they had become.
+            self.record(loss, rate)
+            self.optimiser.update(rate, self._rows)
         self.progress.counterexamples_seen += self.batches.fed_rows(pool)
 
     def backward(self, pool: Sequence[Example]) -> Tensor:
