@@ -79,6 +79,7 @@ nav:
       - The Chomsky hierarchy: chomsky.md
   - Look-up:
       - Commands: commands.md
+      - Filling a sheet: fill.md
       - Recipes and settings: recipes.md
       - Runs: runs.md
       - PSL commands and back ends: psl.md

@@ -87,6 +87,12 @@ def test_nothing_is_overwritten_unasked_and_the_sheet_never(tmp_path):
     assert (read(sheet), read(other)) == (NAMES, [["mine"]])
 
 
+@pytest.mark.parametrize("header", [[], [["name", "short"]]])
+def test_a_first_row_is_a_header_if_the_template_of_the_others_does_not_fit_it(tmp_path, header):
+    rows = [row[1:3] for row in NAMES[1:5]]
+    assert rulebound.fill(write(tmp_path / "in.csv", header + rows), out=tmp_path / "out.csv")["examples"] == 3
+
+
 def test_a_slip_is_named_and_nothing_is_written(tmp_path):
     rows = [*NAMES[:4], ["4", "Emmy Noether", "Nother, E.", ""], ["5", "Niels Abel", "Abel, N.", ""], NAMES[5]]
     with pytest.raises(NoRuleError, match="all but row 5"):

@@ -19,6 +19,7 @@ from rulebound.example_files.tables import (
 from rulebound.files import as_cell
 from rulebound.filling.sheet import Sheet
 from rulebound.templates.pieces import Row
+from rulebound.templates.search import find_template
 
 DOUBT, CONFIDENCE = "doubt", "confidence"
 ASKED, LEFT = "please answer: ", "left empty: "
@@ -70,7 +71,13 @@ class Job:
         titles = [fold(self.names[column]) for column in wanted]
         for number, raw in self.sheet.rows():
             *cells, answer = texts = [_tidied(raw[column]) if column < len(raw) else "" for column in wanted]
-            if number <= self.header or not any(cells) or (self.header and list(map(fold, texts)) == titles):
+            is_fence = len(raw) == 1 and raw[0].startswith("```")
+            if (
+                number <= self.header
+                or not any(cells)
+                or is_fence
+                or (self.header and list(map(fold, texts)) == titles)
+            ):
                 continue
             if len(raw) > self._named and any(raw[self._named :]):
                 raise RuleboundError(
@@ -107,8 +114,10 @@ def _header(head: Sequence[tuple[int, tuple[str, ...]]], options: FileOptions, p
     first = next((row for row in rows if sum(map(bool, row[1])) > 1), rows[0])
     is_asked = any(name and not name.isdecimal() for name in options[:2])
     body = [cells for number, cells in rows if number > first[0] and sum(map(bool, cells)) > 1]
-    if options.header or is_asked or header_signs(first[1], body) > 1:
+    if options.header or is_asked or DOUBT in first[1][2:] or header_signs(first[1], body) > 1:
         return first
+    if len(first[1]) == 2 and (template := find_template([Row(cells[:1], cells[1]) for cells in body], branches=1)):
+        return (0, ()) if template.answer(first[1][:1])[0] == first[1][1] else first
     raise RuleboundError(
         f"{place}, row {first[0]}: {quote(', '.join(first[1]))} may be a header or an example. "
         f"Give --header or --no-header."
