@@ -22,7 +22,7 @@ from rulebound.errors import RuleboundError, RuleboundWarning, quote
 from rulebound.version import __version__
 
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
-_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?")
+_NEGATIVE_NUMBER = re.compile(r"-[$€£]?[0-9]+(,[0-9]+)*(\.[0-9]+)?(e[-+]?[0-9]+|%)?")
 _PARTIAL = re.compile(r"\.(?P<name>.*)\.(?P<machine>[0-9a-f]{8})-(?P<process>\d{1,9})-[0-9a-f]{8}\.partial", re.DOTALL)
 _ABANDONED_AFTER_SECONDS = 24 * 3600  # far longer than any write takes, so a live writer's file is safe
 

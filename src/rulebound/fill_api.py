@@ -147,13 +147,15 @@ def _changes(
     notes = job.width if (earlier := job.notes[DOUBT]) is None else earlier
     rates = max(notes + 1, job.width) if (earlier := job.notes[CONFIDENCE]) is None else earlier
     changes: dict[int, dict[int, str]] = {number: {notes: ""} for number in job.stale}
-    changes |= {number: {job.output: "", notes: LEFT + reason} for number, reason in job.unreadable.items()}
+    changes |= {
+        number: {job.output: "", notes: LEFT + reason + job.ending} for number, reason in job.unreadable.items()
+    }
     doubts: dict[int, str] = {}
     filled, has_rates = 0, False
     for number, (text, doubt, confidence) in zip(job.open, answers, strict=True):
         text = text if doubt is None or guess else ""
         filled += bool(text) or doubt is None
-        note = "" if doubt is None else sys.intern((guessed(text) if text else LEFT) + doubt)
+        note = "" if doubt is None else sys.intern((guessed(text) if text else LEFT) + doubt + job.ending)
         changes[number] = {job.output: text, notes: note}
         if doubt is not None:
             doubts[number] = doubt
@@ -162,7 +164,7 @@ def _changes(
     numbers = [number for number, doubt in doubts.items() if doubt != _TOO_LONG]
     asked = [numbers[place] for place in best_questions([doubts[number] for number in numbers])]
     for number in (number for number in asked if not changes[number][job.output]):
-        changes[number][notes] = ASKED + doubts[number]
+        changes[number][notes] = ASKED + doubts[number] + job.ending
     for name, column in ((DOUBT, notes), (CONFIDENCE, rates))[: 1 + has_rates] if job.header else ():
         if job.notes[name] is None:
             free = (own for count in range(1, 100) if (own := f"{name} {count}".removesuffix(" 1")) not in job.names)

@@ -2,6 +2,7 @@ import csv
 import json
 import subprocess
 import sys
+from datetime import date
 
 import openpyxl
 import pytest
@@ -93,6 +94,28 @@ def test_a_first_row_is_a_header_if_the_template_of_the_others_does_not_fit_it(t
     assert rulebound.fill(write(tmp_path / "in.csv", header + rows), out=tmp_path / "out.csv")["examples"] == 3
 
 
+def test_filling_another_column_keeps_the_doubts_of_the_first(tmp_path):
+    rows = [[*row[:3], last] for row, last in zip(NAMES, ["last", "Lovelace", "Turing", "Hopper", "", ""], strict=True)]
+    rulebound.fill(write(tmp_path / "in.csv", rows), out=tmp_path / "one.csv", guess=True, **COLUMNS)
+    rulebound.fill(
+        tmp_path / "one.csv", out=tmp_path / "two.csv", guess=True, input_column="name", output_column="last"
+    )
+    assert [row[4] for row in read(tmp_path / "two.csv")] == [row[4] for row in read(tmp_path / "one.csv")]
+    assert rulebound.fill(tmp_path / "two.csv", out=tmp_path / "three.csv", **COLUMNS)["withheld"] == 1
+    assert read(tmp_path / "three.csv")[0][4:] == ["doubt", "doubt 2"]
+
+
+def test_a_date_is_an_input_but_no_answer(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["day", "month"], [date(2020, 3, 14), "March"], [date(1999, 7, 25), "July"], [date(2021, 5, 30)]]:
+        book.active.append(row)
+    book.save(tmp_path / "in.xlsx")
+    rulebound.fill(tmp_path / "in.xlsx", out=tmp_path / "out.csv", header=True)
+    assert read(tmp_path / "out.csv")[3][:2] == ["2021-05-30", "May"]
+    with pytest.raises(RuleboundError, match="cell A2"):
+        rulebound.fill(tmp_path / "in.xlsx", out=tmp_path / "back.csv", input_column="month", output_column="day")
+
+
 def test_a_slip_is_named_and_nothing_is_written(tmp_path):
     rows = [*NAMES[:4], ["4", "Emmy Noether", "Nother, E.", ""], ["5", "Niels Abel", "Abel, N.", ""], NAMES[5]]
     with pytest.raises(NoRuleError, match="all but row 5"):
@@ -103,7 +126,11 @@ def test_a_slip_is_named_and_nothing_is_written(tmp_path):
 def test_a_cell_beyond_the_limit_is_left_empty(tmp_path):
     sheet = write(tmp_path / "in.csv", [*NAMES[:4], ["4", "Emmy " * 200, "", ""]])
     rulebound.fill(sheet, out=tmp_path / "out.csv", guess=True, **COLUMNS)
-    assert read(tmp_path / "out.csv")[4][2:] == ["", "", "left empty: a cell exceeds the limit of 500 characters"]
+    assert read(tmp_path / "out.csv")[4][2:] == [
+        "",
+        "",
+        "left empty: a cell exceeds the limit of 500 characters [short]",
+    ]
 
 
 def test_a_run_fills_what_it_can_read(tmp_path, command, adder_folder):

@@ -81,6 +81,19 @@ def test_rows_that_leave_a_choice_open_give_a_doubt():
     assert "another template" in template.answer(["John von Neumann"])[1]
 
 
+@pytest.mark.parametrize(
+    ("rows", "text"),
+    [
+        ({"4155551234": "(415) 555-1234", "2127779876": "(212) 777-9876"}, "5551234"),
+        ({"4155551234": "(415) 555-1234", "2127779876": "(212) 777-9876"}, "13125550123"),
+        ({"Ada Lovelace": "A. Lovelace", "Alan M Turing": "A. Turing", "Grace Hopper": "G. Hopper"}, "Cher"),
+        ({"/a/b.pdf": "pdf", "/var/log/app/e.log": "log", "/tmp/my notes 2.txt": "txt"}, "/etc/hosts"),
+    ],
+)
+def test_an_input_that_is_unlike_every_row_is_doubted(rows, text):
+    assert find_template([Row((cell,), answer) for cell, answer in rows.items()]).answer([text])[1]
+
+
 def test_a_few_rows_with_two_columns_get_a_run_that_explains_compiles_and_exports(tmp_path, command):
     (file := tmp_path / "names.csv").write_text(
         "first,last,short\nAda,Lovelace,A. Lovelace\nAlan,Turing,A. Turing\nGrace,Hopper,G. Hopper\n"

@@ -17,13 +17,13 @@ from rulebound.example_files.tables import (
     is_named,
 )
 from rulebound.files import as_cell
-from rulebound.filling.sheet import Sheet
+from rulebound.filling.sheet import Sheet, is_date
 from rulebound.templates.pieces import Row
 from rulebound.templates.search import find_template
 
 DOUBT, CONFIDENCE = "doubt", "confidence"
 ASKED, LEFT = "please answer: ", "left empty: "
-_OURS = {DOUBT: re.compile(rf"|({ASKED}|{LEFT}|guessed ['\"]).*", re.DOTALL), CONFIDENCE: re.compile(r"|[01]\.\d{3}")}
+_NOTE = re.compile(rf"({ASKED}|{LEFT}|guessed ['\"]).*", re.DOTALL)
 _LOST = re.compile(r"[\x00-\x08\x1b\ud800-\udfff\ufffd]")
 
 
@@ -43,8 +43,13 @@ class Job:
         # In a text file, a cell beyond the header means that a delimiter inside a cell has shifted the others.
         self._named = len(names) if self.header and not sheet.has_cells else self.width
         names = [*names, *[""] * (self.width - len(names))]
-        self.notes = {name: self._our_column(names, name) for name in _OURS}
-        spare = [column for column in self.notes.values() if column is not None]
+        self._doubts = [
+            column for column, name in enumerate(names) if _is_called(name, DOUBT) and self._has_notes(column)
+        ]
+        rates = [
+            column + 1 for column in self._doubts if names[column + 1 :] and _is_called(names[column + 1], CONFIDENCE)
+        ]
+        spare = [*self._doubts, *rates]
         if columns[1:] and options.output_column is None:
             raise RuleboundError("With several input columns, name the --output-column too.")
         first, self.output = choose_columns(names, options, sheet.name, spare)
@@ -52,19 +57,20 @@ class Job:
         if len({*self.inputs, self.output}) <= len(self.inputs):
             raise RuleboundError(f"{sheet.name}: a column is named twice among --input-column and --output-column.")
         self.names = names
+        self.ending = f" [{names[self.output] or cell_name(self.output, 1)[:-1]}]"
+        """Each note ends in its answer's column, so that filling another column leaves it alone."""
+        own = next((column for column in self._doubts if self._has_notes(column, self.ending)), None)
+        self.notes = {DOUBT: own, CONFIDENCE: own + 1 if own is not None and own + 1 in rates else None}
         self.known: dict[int, Row] = {}
         self.open: dict[int, tuple[str, ...]] = {}
         self.unreadable: dict[int, str] = {}
         self.stale: list[int] = []  # rows with a note of ours from an earlier round
         self._sort_rows()
 
-    def _our_column(self, names: Sequence[str], name: str) -> int | None:
-        """One that an earlier round added. A user's own column of that name has other contents."""
-        for column in (at for at, own in enumerate(names) if re.fullmatch(rf"{name}( \d+)?", own)):
-            cells = (cells[column] for number, cells in self.sheet.rows() if number > self.header and cells[column:])
-            if all(map(_OURS[name].fullmatch, cells)):
-                return column
-        return None
+    def _has_notes(self, column: int, ending: str = "") -> bool:
+        """Whether an earlier round added this column. A user's own column of that name has other contents."""
+        cells = (cells[column] for number, cells in self.sheet.rows() if number > self.header and cells[column:])
+        return all(_NOTE.fullmatch(cell) and cell.endswith(ending) for cell in cells if cell)
 
     def _sort_rows(self) -> None:
         wanted, notes = [*self.inputs, self.output], self.notes[DOUBT]
@@ -87,16 +93,18 @@ class Job:
             answer = answer[1:] if answer[:1] == "'" and as_cell(answer[1:]) == answer else answer
             note = raw[notes] if notes is not None and notes < len(raw) else ""
             self.stale += [number] * bool(note)
-            is_open = not answer or note.startswith(guessed(answer))
+            is_open = not answer or any(raw[at].startswith(guessed(answer)) for at in self._doubts if at < len(raw))
+            read = (at for at in wanted[: len(wanted) - is_open] if at < len(raw))
+            # A date's value is a sound input. As an answer it hides how it was typed, which is what is to be learned.
             damaged = next(
-                (at for at in wanted[: len(wanted) - is_open] if at < len(raw) and _is_damaged(raw[at])), None
+                (at for at in read if _is_damaged(raw[at]) and (at == self.output or not is_date(raw[at]))), None
             )
             if damaged is None and is_open:
                 self.open[number] = tuple(cells)
             elif damaged is None:
                 self.known[number] = Row(tuple(cells), answer)
             elif is_open:
-                self.unreadable[number] = "its input is an error, a date or a rounded number, and not text"
+                self.unreadable[number] = "its input is an error, a formula with no saved value or a rounded number"
             else:
                 place = f"{self.sheet.name}, cell {cell_name(damaged, number)}"
                 raise RuleboundError(f"{place}: {quote(raw[damaged], 60)} may not be what was typed. {ADVICE}")
@@ -122,6 +130,10 @@ def _header(head: Sequence[tuple[int, tuple[str, ...]]], options: FileOptions, p
         f"{place}, row {first[0]}: {quote(', '.join(first[1]))} may be a header or an example. "
         f"Give --header or --no-header."
     )
+
+
+def _is_called(title: str, name: str) -> bool:
+    return bool(re.fullmatch(rf"{name}( \d+)?", title))
 
 
 def _tidied(cell: str) -> str:

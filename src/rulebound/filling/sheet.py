@@ -26,6 +26,11 @@ _LOST_PARTS = re.compile(r"xl/(drawings/drawing|pivot|slicer|threadedComments|em
 _DECLARED = re.compile(r'(?i)"?sep=([^\w"])"?[,; \t]*')
 
 
+def is_date(cell: str) -> bool:
+    """Whether a workbook's cell holds a date or a time, which is read in the ISO form however it is shown."""
+    return isinstance(cell, Altered) and bool(re.fullmatch(r"\d{4}-\d\d-\d\d|(\d{4}-\d\d-\d\d )?\d\d:\d\d:\d\d", cell))
+
+
 class Sheet(ABC):
     """`name` is for messages. Rows are numbered as a spreadsheet shows them."""
 
@@ -132,7 +137,9 @@ class Workbook(Sheet):
         if suffix == self._path.suffix.lower() == ".xlsx":
             return self._edited(changes)
         for number, cells in self._rows:
-            for column in (column for column, cell in enumerate(cells) if isinstance(cell, Altered)):
+            for column in (
+                column for column, cell in enumerate(cells) if isinstance(cell, Altered) and not is_date(cell)
+            ):
                 raise RuleboundError(
                     f"{self.name}, cell {cell_name(column, number)}: it cannot be copied as it is shown. Save the "
                     f"sheet as CSV, or fill an .xlsx file into another."

@@ -1,5 +1,6 @@
 """Finding a template for some rows, with a condition if one is needed."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -134,5 +135,7 @@ def _with_evidence(template: Template, rows: Sequence[Row]) -> Template:
     branches = []
     for branch, seen in zip(template.branches, patterns, strict=True):
         varies = len(seen) > _MOST_PATTERNS or (len(seen) > 2 and 2 * len(seen) > seen.total())
-        branches.append(Branch(branch.checks, branch.ways, seen.total(), () if varies else tuple(sorted(seen))))
+        marks = "".join(sorted(mark for mark in set(min(seen, default="")) if all(mark in one for one in seen)))
+        evidence = seen.total(), () if varies else tuple(sorted(seen)), re.sub("[a9 |]", "", marks)
+        branches.append(Branch(branch.checks, branch.ways, *evidence))
     return Template(template.columns, tuple(branches))

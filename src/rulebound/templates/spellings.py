@@ -3,11 +3,14 @@
 A function returns None for a text that it cannot spell. Its cost says how much less likely it is than a plain copy.
 """
 
+import math
 import re
 from collections.abc import Callable, Iterable
 from datetime import date
 from decimal import ROUND_HALF_UP, Context, Decimal
+from itertools import product
 from typing import NamedTuple
+from unicodedata import normalize
 
 _MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
 _DAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday".split()  # noqa: SIM905
@@ -53,7 +56,7 @@ spelling("with one capital", 0.25, ("stretch",))(str.capitalize)
 _CASES: dict[str, Callable[[str], str]] = {"as it is": str, "in capitals": str.upper, "in small letters": str.lower}
 
 
-@spelling("by its initial, {}", 0.2, _TEXT[:4], [(case,) for case in _CASES])
+@spelling("by its initial, {}", 0.15, _TEXT[:4], [(case,) for case in _CASES])
 def _initial(text: str, case: str) -> str:
     return _CASES[case](text[0])
 
@@ -73,6 +76,16 @@ def _joined(text: str, mark: str, case: str) -> str:
     return _CASES[case](mark.join(re.findall(r"[^\W_]+", text)))
 
 
+@spelling("with {!r} between the parts of its camelCase name, {}", 0.5, ("stretch",), product("_- ", _CASES))
+def _uncamelled(text: str, mark: str, case: str) -> str:
+    return _CASES[case](re.sub("(?<=[a-z0-9])(?=[A-Z])", mark, text))
+
+
+@spelling("in small letters, without accents or marks", 0.3, _TEXT)
+def _bare(text: str) -> str:
+    return "".join(filter(str.isalnum, normalize("NFD", text.lower())))
+
+
 @spelling("by its digits alone", 0.45, ("stretch",))
 def _only_digits(text: str) -> str:
     return "".join(filter(str.isdecimal, text))
@@ -84,6 +97,18 @@ _SLICES = [(first, last) for first in range(1, 13) for last in range(first, min(
 @spelling("by its characters {} to {}", 0.9, ("digits", "letters", "alphanumeric"), _SLICES)
 def _slice(text: str, first: int, last: int) -> str | None:
     return text[first - 1 : last] if last <= len(text) else None
+
+
+# Where all rows have one length, these are the rivals of those from the start, and so doubt any other length.
+@spelling("by its characters {} to {} from the end", 0.92, ("digits", "letters", "alphanumeric"), _SLICES)
+def _slice_from_end(text: str, first: int, last: int) -> str:
+    return text[::-1][first - 1 : last][::-1]
+
+
+@spelling("by its digits {} to {} from the end", 0.95, ("stretch",), [(1, 4), (5, 7), (8, 10)])
+def _digits_from_end(text: str, first: int, last: int) -> str:
+    """The groups of a North American phone number."""
+    return _slice_from_end(_only_digits(text), first, last)
 
 
 @spelling("by its last {} characters", 0.7, ("digits", "letters", "alphanumeric"), [(count,) for count in range(1, 7)])
@@ -163,6 +188,12 @@ def _hour(text: str, clock: int, width: int) -> str | None:
     return None if hour is None else str(hour if clock == 24 else (hour - 1) % 12 + 1).zfill(width)
 
 
+@spelling("by the next hour on the {}-hour clock, in {} or more digits", 0.6, ("time",), product((12, 24), (1, 2)))
+def _next_hour(text: str, clock: int, width: int) -> str | None:
+    hour = _hour_of(text)
+    return None if hour is None else _hour(f"{(hour + 1) % 24}:00", clock, width)
+
+
 @spelling("as {} or {}", 0.15, ("time",), [("AM", "PM"), ("am", "pm")])
 def _half_of_day(text: str, morning: str, afternoon: str) -> str | None:
     hour = _hour_of(text)
@@ -198,6 +229,19 @@ def _grouped(text: str, mark: str) -> str:
 @spelling("to the nearest {}", 0.4, ("number",), [(10,), (100,), (1000,)])
 def _nearest(text: str, step: int) -> str:
     return f"{_rounded(text, 1 - len(str(step))):f}"
+
+
+_RANGES = [(step, added) for step in (5, 10, 25, 50, 100, 1000) for added in (0, step - 1, step)]
+
+
+@spelling("rounded down to a multiple of {}, plus {}", 0.6, ("number",), _RANGES)
+def _end_of_range(text: str, step: int, added: int) -> str:
+    return str(math.floor(Decimal(text.replace(",", ""))) // step * step + added)
+
+
+@spelling("divided by 10 to the power of {}, with {} decimals", 0.6, ("number",), product((2, 3, 6), (0, 1, 2)))
+def _scaled(text: str, power: int, places: int) -> str:
+    return f"{_rounded(text, places, -power):f}"
 
 
 @spelling("times 100, with {} decimals", 0.5, ("number",), [(0,), (1,), (2,)])

@@ -46,8 +46,9 @@ def outline_of(cells: Cells) -> tuple[str, ...]:
 
 
 def pattern_of(outline: Cells) -> str:
-    """An outline's numbers and marks, whatever its words and however many."""
-    return " | ".join(re.sub("a(?: a)+", "a", re.sub("[Aa]+", "a", re.sub("9+", "9", cell))) for cell in outline)
+    """An outline's numbers and marks, whatever its words and however many. But one word alone is unlike several."""
+    runs = [re.sub("[Aa]+", "a", re.sub("9+", "9", cell)) for cell in outline]
+    return " | ".join(re.sub("a(?: a)+", "a" if cell.strip("a ") else "a a", cell) for cell in runs)
 
 
 @lru_cache(maxsize=10_000)
@@ -149,13 +150,14 @@ class Branch:
     """`checks` all pick out its examples, the likeliest first; the last branch has none.
 
     Each of the `ways` fits those examples, and the first gives the answers. `patterns` are those of their inputs, or
-    empty if they vary so much that any will do.
+    empty if they vary so much that any will do. All those inputs have the `marks`.
     """
 
     checks: tuple[Check, ...]
     ways: tuple[tuple[Part, ...], ...]
     examples: int = 0
     patterns: tuple[str, ...] = ()
+    marks: str = ""
 
 
 @dataclass(frozen=True)
@@ -220,6 +222,8 @@ class Template:
         elif branch.patterns and pattern_of(outline) not in branch.patterns:
             shown = pattern_of(outline).replace("a", "word").replace("9", "123")
             doubt = f"no row with an answer has the shape {quote(shown, 60)}"
+        elif lacking := set(branch.marks).difference(*outline):
+            doubt = f"every row with an answer has {quote(min(lacking))}, and this one has none"
         ways: list[_Bound] = [[] for _ in branch.ways]
         for bound, way in zip(ways, branch.ways, strict=True):
             for part in way:

@@ -79,7 +79,7 @@ class TrainingSettings(Settings):
     sharpen: tuple[Share, Share] = (0.0, 0.0)
     precision: Literal["float32", "bfloat16"] = "float32"
     rounded_products: bool = False
-    """A CPU with instructions for bfloat16 rounds the factors of a step's matrix products to it. All else is float32."""
+    """A CPU with instructions for bfloat16 rounds the factors of a step's matrix products to it."""
 
     compile: bool = False
     draw: Literal["host", "device"] = "host"
