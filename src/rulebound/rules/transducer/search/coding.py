@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import product
 from os.path import commonprefix
 from typing import Any, Literal, NamedTuple
@@ -20,6 +21,7 @@ Table = list[dict[str, tuple[str, int]]]
 """For each state and coded column, what is written and the next state. The column `""` is the end of the tape."""
 
 LONGEST_TAPE = 300  # longer rows are checked but not learned from, since each state remembers every rest
+_SHARED = 32  # encodings; all the searches of one file ask for the same few
 _SAMPLE = 500  # inputs that show which marks and pads the fields have; a mark must be in a tenth of them
 _WORD_REPEATS = 5  # words that stand less often on average are free text, and better read as letters
 
@@ -55,6 +57,11 @@ class Coded(NamedTuple):
 
 def encode(tape: Tape, spaced: bool, rows: Sequence[Example]) -> Coded | None:
     """None if the tape cannot read nearly all rows, or they have too many different columns."""
+    return _encoded(tape, spaced, tuple(rows))
+
+
+@lru_cache(maxsize=_SHARED)
+def _encoded(tape: Tape, spaced: bool, rows: Sequence[Example]) -> Coded | None:
     codes: dict[Column, str] = {}
     pairs = []
     for row in rows:
