@@ -46,7 +46,7 @@ def cope(part, head, i, s, bias, x, query):
 
 
 def threshold_relative(part, head, i, s, bias, x, query):
-    left, gate = [j for j in bias if s[j] > 0], sigmoid(float(part.gate(x[i])[head]))
+    left, gate = [j for j in bias if s[j] + 2 > 0], sigmoid(float(part.gate(x[i])[head]))
     return softmax({j: s[j] + bias[j] + sum(k >= j for k in left) * math.log(gate) for j in left})
 
 
