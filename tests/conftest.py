@@ -15,7 +15,8 @@ import rulebound
 from rulebound.certificate.columns import ColumnProof
 from rulebound.cli.main import main
 from rulebound.decoding.contexts import why_no_contexts
-from rulebound.rules.cursors.rule import CursorRule
+from rulebound.rules.cursors.kind import CursorKind
+from rulebound.rules.template.rule import TemplateRule
 from rulebound.tasks.arithmetic.addition import Addition
 
 os.environ["OMP_NUM_THREADS"] = "1"  # for the processes that tests start
@@ -86,8 +87,13 @@ def _refuse_without_trying_cursors(request):
     """Each file that counting refuses would cost seconds more. The tests of cursors cover that step."""
     with pytest.MonkeyPatch.context() as patch:
         if "cursors" not in request.path.stem:
-            patch.setattr(CursorRule, "find", classmethod(lambda cls, request: None))
+            patch.setattr(CursorKind, "find", classmethod(lambda cls, request: None))
         yield
+
+
+@pytest.fixture
+def without_templates(monkeypatch):
+    monkeypatch.setattr(TemplateRule, "find", classmethod(lambda cls, request: None))
 
 
 @pytest.fixture(scope="session")

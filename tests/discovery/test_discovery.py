@@ -255,7 +255,7 @@ def test_wrong_labels_are_named_and_tolerated_only_when_asked(tmp_path, command,
     ],
     ids=["very few", "few", "sorting", "long"],
 )
-def test_refusals_write_nothing(rows, message, tmp_path, command, only_windows):
+def test_refusals_write_nothing(rows, message, tmp_path, command, only_windows, without_templates):
     outcome = command("train", write_rows(tmp_path / "rows.csv", rows), "--out", tmp_path / "run", "--json")
     result = json.loads(outcome.out)
     assert (outcome.code, result["verdict"], (tmp_path / "run").exists()) == (1, "refused", False)

@@ -157,7 +157,7 @@ def test_a_count_in_states_is_unsure_even_with_noise_allowed_and_gets_longer_que
     assert (run.results["certificate"]["status"], run.certify().status) == ("inconclusive", "inconclusive")
 
 
-def test_answering_the_questions_settles_a_rule(tmp_path):
+def test_answering_the_questions_settles_a_rule(tmp_path, without_templates):
     rule = MACHINES["initials"]
     rows = rule.rows(Random(0), 50)
     verdicts = [learned(tmp_path, rows).results["verdict"]]

@@ -100,7 +100,7 @@ JOBS = {
         lambda random: applied(
             lambda text: re.sub("([A-Z])", r"_\1", text).lower(), word(random) + name(random).replace(" ", "")
         ),
-        ("toHTMLPage", "to_h_t_m_l_page", "the shape 'wordWORD'"),
+        ("toHTMLPage", "to_h_t_m_l_page", "answers 'to_htmlpage'"),
     ),
     "two words, turned round": (
         lambda random: applied(lambda text: ", ".join(text.split()[::-1]), name(random)),

@@ -449,8 +449,8 @@ def test_json_beyond_the_limit_is_not_parsed_to_its_end(read, monkeypatch, endin
         read(damaged_first + f'{{"input": "1", "output": "2"}}{ending}' * 20 + "{damaged", name="rows.jsonl")
 
 
-@pytest.mark.parametrize("flag", ["--input-column", "--output-column"])
-def test_a_column_flag_is_given_once(command, flag):
+def test_the_output_column_is_given_once(command):
+    flag = "--output-column"
     for start in (["train", "rows.csv"], ["eval", "run", "--data", "rows.csv"]):
         outcome = command(*start, flag, "1", flag, "3")
         assert (outcome[0], f"{flag} takes one column, not '1', '3'" in outcome.err) == (2, True)

@@ -132,6 +132,7 @@ def test_an_attention_goes_with_a_prior_or_says_why_not(name):
 @pytest.fixture
 def registry(monkeypatch):
     before = dict(ATTENTIONS)
+    ATTENTIONS.pop("gated", None)  # which the manual's examples register too
     yield
     ATTENTIONS.clear()
     ATTENTIONS.update(before)

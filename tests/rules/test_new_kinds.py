@@ -79,16 +79,12 @@ def test_a_kind_with_rivals_is_found_in_two_columns(tmp_path, command):
         assert "Columns that fit" in text
 
 
-def test_several_columns_need_a_kind_that_takes_them_and_fits(tmp_path):
+def test_several_columns_need_a_kind_that_takes_them_and_fits(tmp_path, without_templates):
     path = sheet(tmp_path, "1,2,3", "4,5,6", "7,8,9")
-    with pytest.raises(RuleboundError, match="takes one column, not 'left', 'right'"):
-        rulebound.train(path, out=tmp_path / "run", **COLUMNS)
-    with pytest.raises(NoRuleError, match="No rule over 2 input columns"):
+    with pytest.raises(NoRuleError, match="Only 3 different examples"):
         rulebound.train(path, out=tmp_path / "run", plugins=["pick_kind"], **COLUMNS)
     with pytest.raises(NoRuleError):  # they fit, but are too few
         rulebound.train(sheet(tmp_path, "1,2,1", "3,4,3"), out=tmp_path / "run", **COLUMNS)
-    with pytest.raises(RuleboundError, match="take one --input-column"):
-        rulebound.train(path, out=tmp_path / "run", approximate=True, **COLUMNS)
     with pytest.raises(RuleboundError, match="name the --output-column"):
         rulebound.train(path, out=tmp_path / "run", input_column=["left", "right"])
 

@@ -47,7 +47,7 @@ def choose(request: Request, only_windows: bool = False) -> Candidate:
     """Raises `NoRuleError` if nothing explains the file.
 
     Windows and transducers come first, and further kinds after them, in the order of their registration. A kind that
-    knows of several input columns comes before those that read them joined.
+    knows of several input columns comes before those that read them joined, and a user's own before ours.
     """
     if request.recipe.task == APPROXIMATE:
         return ApproximateCandidate(request)
@@ -59,7 +59,7 @@ def choose(request: Request, only_windows: bool = False) -> Candidate:
         raise NoRuleError(
             f"No template fits all rows. It needs 2 different ones, with cells of up to {MAX_CELL} characters."
         )
-    early = [kind for kind in KINDS.values() if 1 < request.columns <= kind.max_columns]
+    early = [kind for kind in reversed(KINDS.values()) if 1 < request.columns <= kind.max_columns]
     for kind in early:
         if candidate := _found_by(kind, request):
             return candidate

@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from rulebound.errors import RuleboundError, quote
 from rulebound.rules.approximate.rule import ApproximateRule
-from rulebound.rules.cursors.rule import CursorRule
+from rulebound.rules.cursors.kind import CursorKind
 from rulebound.rules.shared.rule import Rule
 from rulebound.rules.template.rule import TemplateRule
 from rulebound.rules.transducer.rule import TransducerRule
@@ -39,4 +39,4 @@ register_kind(WindowRule)
 register_kind(TransducerRule)
 register_kind(ApproximateRule)
 register_kind(TemplateRule)
-register_kind(CursorRule)
+register_kind(CursorKind)

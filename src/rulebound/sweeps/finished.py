@@ -12,6 +12,7 @@ from rulebound.blocks import Table
 from rulebound.errors import RuleboundError, RuleboundWarning
 from rulebound.files import read_text, read_versioned
 from rulebound.runs import folder as files
+from rulebound.runs.folder import Config
 from rulebound.runs.run import Run
 from rulebound.sweeps.compare import METHOD, summary_of, table_of, title_of
 from rulebound.sweeps.methods import given
@@ -92,11 +93,16 @@ def _open_sweep(folder: Path, present: set[str], title: str, task: str | type[Ta
     if grid == [METHOD]:
         methods = {}
         for (name,) in figures:
-            if own := [run for run in runs if run.config.recipe.name == name]:
+            if own := [run for run in runs if run.settings["name"] == name]:
                 methods[name] = summary_of([(run.results["seed"], run) for run in own])
-                methods[name]["given"] = given(own[0].config.recipe)
+                methods[name]["given"] = given(Config.read(own[0].path, task).recipe)
         return Opened(
-            runs, folder / files.REPORT, title_of(runs[0].config.recipe), failures(failed), grid, [table_of(methods)]
+            runs,
+            folder / files.REPORT,
+            title_of(Config.read(runs[0].path, task).recipe),
+            failures(failed),
+            grid,
+            [table_of(methods)],
         )
     arms = [
         {"settings": dict(zip(grid, values, strict=True)), "finished": len(done), "figures": spread(done)}

@@ -24,7 +24,7 @@ from rulebound.rules.shared.description import MAX_SHOWN_SYMBOLS, SHOWN_SYMBOLS
 from rulebound.rules.shared.file_task import tidied
 from rulebound.rules.shared.portable.forms import Forms
 from rulebound.rules.shared.portable.scope import Scope
-from rulebound.rules.shared.rule import Candidate, Paragraph, Prediction, Request, Rule, Stored
+from rulebound.rules.shared.rule import Paragraph, Prediction, Rule, Stored
 from rulebound.rules.shared.verdict import Verdict, doubt_of_verdict
 from rulebound.rules.window.inferred import as_machine
 from rulebound.settings import Settings
@@ -62,18 +62,6 @@ class CursorRule(Rule):
     evidence: Evidence
     snapshots: Sequence[Cursors] = field(default=())
     twin: Transformer | None = None  # a second model of the same rows, with cursors from another attempt
-
-    @classmethod
-    def find(cls, request: Request) -> Candidate | None:
-        from rulebound.rules.cursors.candidate import brief_candidate  # which makes rules of this class
-
-        return brief_candidate(request)
-
-    @classmethod
-    def for_task(cls, task: Task) -> Candidate:
-        from rulebound.rules.cursors.candidate import CodedCandidate
-
-        return CodedCandidate(CodedCursorTask(task))
 
     def task(self) -> CursorTask:
         return self.own_task
