@@ -94,7 +94,7 @@ def _open_sweep(folder: Path, present: set[str], title: str, task: str | type[Ta
         methods = {}
         for (name,) in figures:
             if own := [run for run in runs if run.settings["name"] == name]:
-                methods[name] = summary_of([(run.results["seed"], run) for run in own])
+                methods[name] = summary_of([(run.seed, run) for run in own])
                 methods[name]["given"] = given(Config.read(own[0].path, task).recipe)
         return Opened(
             runs,
