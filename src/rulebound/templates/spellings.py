@@ -106,7 +106,7 @@ def _slice_from_end(text: str, first: int, last: int) -> str:
 
 
 @spelling("by its digits {} to {} from the end", 0.95, ("stretch",), [(1, 4), (5, 7), (8, 10)])
-def _digits_from_end(text: str, first: int, last: int) -> str:
+def _digits_from_end(text: str, first: int, last: int) -> str | None:
     """The groups of a North American phone number."""
     return _slice_from_end(_only_digits(text), first, last)
 
