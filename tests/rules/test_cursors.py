@@ -235,6 +235,12 @@ def test_settings_that_cursors_cannot_use_are_refused(tmp_path, settings, messag
         rulebound.train("copy", recipe="cursors", settings=settings, out=tmp_path / "run")
 
 
+def test_a_layout_that_the_proof_does_not_know_is_inconclusive(tmp_path):
+    settings = QUICK | {"cursors.steps": 10, "cursors.attempts": 1, "training.steps": 2}
+    certificate = rulebound.train("parity", recipe="cursors", settings=settings, out=tmp_path).results["certificate"]
+    assert (certificate["status"], "cannot decide" in certificate["reason"]) == ("inconclusive", True)
+
+
 @slow
 def test_the_adder_is_certified_without_feedback(tmp_path):
     run = rulebound.train("addition", recipe="cursors", settings=SCORED, out=tmp_path)
