@@ -236,7 +236,7 @@ def test_settings_that_cursors_cannot_use_are_refused(tmp_path, settings, messag
 
 
 def test_a_layout_that_the_proof_does_not_know_is_inconclusive(tmp_path):
-    settings = QUICK | {"cursors.steps": 10, "cursors.attempts": 1, "training.steps": 2}
+    settings = QUICK | {"cursors.steps": 10, "cursors.attempts": 1, "training.steps": 2, "evaluation.lengths": []}
     certificate = rulebound.train("parity", recipe="cursors", settings=settings, out=tmp_path).results["certificate"]
     assert (certificate["status"], "cannot decide" in certificate["reason"]) == ("inconclusive", True)
 

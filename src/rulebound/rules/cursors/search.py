@@ -2,10 +2,11 @@
 
 import copy
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +40,8 @@ _USUAL_PAIRS, _FEW_ROWS = 500, 200  # longer rows teach the moves no better, and
 _CPU = torch.device("cpu")
 _HARD_FROM = 0.85  # the last steps let the transformer get used to hard cursors
 _GROWN_AT, _FIRST_SHARE = 0.3, 0.05  # the rows grow from the shortest twentieth to all, over this share of the steps
+# By then sums with a quarter of their labels wrong have 56% of their tokens right, and products, which fail, 27%.
+_JUDGED_AT, _HOPELESS = 0.4, 0.35
 _MARK_SHARE = 0.95  # a separator stands equally often in nearly all inputs; the rest may be slips
 _SAME_SHARE = 0.003  # two sets of cursors that believe as many rows, up to this, differ only in lucky wrong labels
 _BACKWARDS_COST = 1.25  # a rule that reads as well in both directions is written the way that people write
@@ -55,6 +58,7 @@ class Attempt(Trainer):
         super().__init__(recipe, task, seed, _CPU, None)
         self._short, self._backwards, self._random = rows, backwards, Random(seed)
         self.snapshots: list[Cursors] = []
+        self._right: deque[float] = deque(maxlen=20)  # the share of tokens, in the latest steps
 
     def new_model(self) -> Transformer:
         model, heads = super().new_model(), self.recipe.model.heads
@@ -62,7 +66,8 @@ class Attempt(Trainer):
             model.prior = CursorPrior(len(self.task.vocabulary), heads, self.recipe.cursors.states, self._marks)
         return model
 
-    def run(self) -> None:
+    def run(self, gives_up: bool = False) -> bool:
+        """Whether it went on to the end."""
         cursors, training = prior_of(self.model).cursors, self.recipe.training
         for step in range(training.steps):
             if step in (int(share * training.steps) for share in SNAPSHOTS):
@@ -71,6 +76,9 @@ class Attempt(Trainer):
             if step == int(_HARD_FROM * training.steps):
                 cursors.harden_()
             self.step(schedule(step, training.steps, training))
+            if gives_up and step == int(_JUDGED_AT * training.steps) and fmean(self._right) < _HOPELESS:
+                return False
+        return True
 
     def backward(self, pool: Sequence[Example]) -> Tensor:
         training, cursors = self.recipe.training, prior_of(self.model).cursors
@@ -85,6 +93,7 @@ class Attempt(Trainer):
             mass, own = soft_reads(cursors, rows)
             logits = logits_of_mass(self.model, mass, torch.from_numpy(rows.previous))
             loss = own + functional.cross_entropy(logits, targets)
+        self._right.append(float((logits.argmax(-1) == targets).float().mean()))
         loss.backward()
         return loss
 
@@ -132,7 +141,7 @@ class Search:
 
 
 def search(recipe: Recipe, task: CursorTask, rows: Sequence[Row], seed: int, patience: int | None = None) -> Search:
-    """Make attempts until two suffice. If none of the first `patience` does, give up. A file's rows may be wrong."""
+    """Make attempts until two suffice. With a `patience`, drop hopeless ones, and give up if so many have failed."""
     began, settings = time.process_time(), recipe.cursors
     marks, short, found = find_separators(rows), short_rows(rows), Search([])
     with track("Learning cursors", settings.attempts) as advance:
@@ -141,9 +150,9 @@ def search(recipe: Recipe, task: CursorTask, rows: Sequence[Row], seed: int, pat
             backwards = exact.backwards if exact and number > 1 else bool(number % 2)
             own = _recipe_of_attempt(recipe, settings.steps + settings.steps * (number // _LONGER_EVERY) // 2)
             attempt = Attempt(own, task, Random(f"cursors/{seed}/{number}").getrandbits(62), short, marks, backwards)
-            attempt.run()
-            found.steps += own.training.steps
-            found.outcomes.append(_judged(attempt, rows, marks, backwards, recipe))
+            if attempt.run(gives_up=patience is not None):
+                found.outcomes.append(_judged(attempt, rows, marks, backwards, recipe))
+            found.steps += attempt.progress.step
             advance(1)
             # A rule that is nearly right in one direction may be exact in the other, so noise is believed late.
             if len(found.equals) > 1 and (found.best.is_exact or number + 1 >= _LONGER_EVERY):
