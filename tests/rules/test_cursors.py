@@ -216,7 +216,7 @@ def test_where_counting_finds_nothing_cursors_are_tried_briefly_and_the_refusal_
 
 def test_a_file_with_no_rule_is_refused_and_nothing_is_written(tmp_path):
     settings = QUICK | {"cursors.steps": 10, "cursors.attempts": 2}
-    with pytest.raises(NoRuleError, match="no cursors were learned"):
+    with pytest.raises(NoRuleError, match="No cursors were learned"):
         rulebound.train(rows_of("copy", 600, 1.0), recipe="cursors", settings=settings, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
 
