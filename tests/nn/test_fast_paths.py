@@ -18,13 +18,14 @@ from rulebound.experiments.speed import training as training_benchmark
 from rulebound.experiments.speed.timing import peak_mib
 from rulebound.nn import kernels
 from rulebound.nn.attention import attend_plainly, normalise
-from rulebound.nn.kernels import BlockAttention, RMSNorm
+from rulebound.nn.kernels import BlockAttention, RMSNorm, dropout_by_bits
 from rulebound.nn.transformer import FeedForward
 from rulebound.structure import pattern
 from rulebound.structure.rows import RowEncoder
 from rulebound.tasks.arithmetic.addition import Addition
 from rulebound.tasks.registry import TASKS
 from rulebound.training import batches, loop, pool
+from rulebound.training.hardware import rounded_products
 from rulebound.training.recipe import bundled_recipe
 
 TRAINABLE = [name for name in TASKS if name not in ("gotu", "gotu-f2", "gotu-f3", "gotu-f4")]
@@ -195,6 +196,24 @@ def test_a_compiled_run_matches_a_plain_one(tmp_path):
     torch.testing.assert_close(
         safetensors.torch.load_file(tmp_path / "fast" / "model.safetensors"), plain, atol=1e-4, rtol=0
     )
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])
+def test_dropout_by_bits_drops_and_scales_as_torchs_does(rate):
+    torch.manual_seed(0)
+    ones = torch.ones(25_001, 4)
+    fast, plain = dropout_by_bits(ones, rate), torch.nn.functional.dropout(ones, rate)
+    assert torch.allclose(fast.unique(), plain.unique())
+    assert torch.allclose((fast == 0).float().mean(0), (plain == 0).float().mean(), atol=0.015)
+
+
+def test_rounded_products_are_near_exact_ones_and_end_with_their_block():
+    torch.manual_seed(0)
+    left, right = torch.randn(2, 256, 256)
+    exact = left @ right
+    with rounded_products(True):
+        assert torch.allclose(left @ right, exact, atol=0.5)
+    assert torch.equal(left @ right, exact)
 
 
 def test_the_peers_have_our_size_read_coupled_ids_and_decode_as_they_predict():
