@@ -17,7 +17,7 @@ from rulebound.cli.options import (
     one_column,
     parse_settings,
 )
-from rulebound.cli.output import note, say, say_json, say_table
+from rulebound.cli.output import note, resumable, say, say_json, say_table
 
 
 def compare(
@@ -48,7 +48,7 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Train position schemes and attentions alike, and compare them on longer inputs."""
-    try:
+    with resumable():
         result = rulebound.compare(
             task,
             methods=methods,
@@ -65,9 +65,6 @@ def compare(
             header=header,
             sheet=sheet,
         )
-    except KeyboardInterrupt:
-        note("Interrupted. Repeat the command to go on.")
-        raise typer.Exit(130) from None
     if as_json:
         say_json(result)
     else:

@@ -2,9 +2,11 @@
 
 import json
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+import typer
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -59,3 +61,13 @@ def _cell(value: object) -> str:
         # Enough digits that a near miss is never rounded up to a perfect score.
         return f"{value:.8g}" if 0.999 < value < 1 else f"{value:.4g}"
     return "" if value is None else str(value)
+
+
+@contextmanager
+def resumable() -> Iterator[None]:
+    """On Ctrl-C, say how to go on, and exit as an interrupted program does."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        note("Interrupted. Repeat the command to go on.")
+        raise typer.Exit(130) from None

@@ -5,7 +5,7 @@ import typer
 
 import rulebound
 from rulebound.cli.options import AsJson, Device, PluginNames, Stack, TaskName
-from rulebound.cli.output import note, say, say_json, say_table
+from rulebound.cli.output import note, resumable, say, say_json, say_table
 
 
 def sweep(
@@ -22,13 +22,10 @@ def sweep(
     """Train a grid of settings and seeds, and write one table and one report."""
     from rulebound.sweeps.sweep import summary
 
-    try:
+    with resumable():
         result = rulebound.sweep(
             file, out=out, jobs=jobs, stack=stack, slurm=slurm, device=device, task=task, plugins=plugins
         )
-    except KeyboardInterrupt:
-        note("Interrupted. Repeat the command to go on.")
-        raise typer.Exit(130) from None
     if as_json:
         say_json(result)
     else:
