@@ -10,6 +10,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rulebound import collector
+
 if TYPE_CHECKING:
     from rulebound.analysis.collapse import measure_collapse as measure_collapse
     from rulebound.analysis.inspection import Inspection as Inspection
@@ -103,7 +105,8 @@ def __getattr__(name: str) -> Any:
         return import_module("rulebound.psl")
     if name not in _HOMES:
         raise AttributeError(f"module 'rulebound' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    with collector.collector_paused():  # importing torch makes many objects, and nearly all of them stay
+        return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -23,8 +23,10 @@ from rulebound.nn.ensemble import members_of
 from rulebound.rules.approximate.alignment import Aligner
 from rulebound.rules.approximate.candidate import ApproximateCandidate
 from rulebound.rules.approximate.confidence import Calibration
-from rulebound.rules.approximate.layout import ActionLayout
+from rulebound.rules.approximate.drawing import LocatedRows
+from rulebound.rules.approximate.layout import UNKNOWN, ActionLayout
 from rulebound.rules.approximate.spelling import Spelling
+from rulebound.rules.approximate.tags import Tags
 from rulebound.rules.approximate.task import Guess
 from rulebound.rules.approximate.word_errors import word_errors
 from rulebound.training.build_model import build_model
@@ -335,3 +337,18 @@ def test_symbol_error_counts_edits_to_the_nearest_right_answer():
     scores = word_errors({"1": "xz", "2": "abb"}, rows, Spelling.of(["abcdxyz"]))
     assert (scores["word_error"], scores["symbol_error"]) == (1, 2 / 5)
     assert [(one["expected"], one["written"]) for one in scores["confusions"]] == [("y", ""), ("", "b")]
+
+
+@pytest.mark.parametrize("tags", [False, True])
+def test_a_drawn_batch_is_located_as_its_rows_are_one_by_one(tags):
+    inputs, random = Spelling.of(["paitko", "tea", "okapi"], False), Random(0)
+    slots = Tags(slots=(("PL", "SG"),)) if tags else Tags()
+    layout = ActionLayout.of(inputs, inputs, tags=slots)
+    texts = [random.choices(inputs.symbols, k=random.randint(0, 9)) for _ in range(40)]
+    rows = [layout.prompt(text, ["PL"]) + layout.actions(text, text * 2, [2] * len(text)) for text in texts]
+    drawn = LocatedRows(layout, rows).draw(random, 16, unknown_share=0.3)
+    assert layout._vowels and (drawn.tokens == UNKNOWN).any()
+    torch.testing.assert_close(drawn.tensors(), layout.locate(drawn.tokens).tensors())
+    for tokens, levels in zip(drawn.tokens.tolist(), drawn.levels.tolist(), strict=True):
+        places = layout._surroundings(tokens)
+        assert [tuple(own[:-2]) for own in levels] == [places[own[-2]] for own in levels]

@@ -21,11 +21,11 @@ from rulebound.nn.attention import attend_plainly, normalise
 from rulebound.nn.kernels import BlockAttention, RMSNorm, dropout_by_bits
 from rulebound.nn.transformer import FeedForward
 from rulebound.structure import pattern
+from rulebound.structure.pattern_table import PatternTable
 from rulebound.structure.rows import RowEncoder
 from rulebound.tasks.arithmetic.addition import Addition
 from rulebound.tasks.registry import TASKS
 from rulebound.training import batches, loop, pool
-from rulebound.training.hardware import rounded_products
 from rulebound.training.recipe import bundled_recipe
 
 TRAINABLE = [name for name in TASKS if name not in ("gotu", "gotu-f2", "gotu-f3", "gotu-f4")]
@@ -207,15 +207,6 @@ def test_dropout_by_bits_drops_and_scales_as_torchs_does(rate):
     assert torch.allclose((fast == 0).float().mean(0), (plain == 0).float().mean(), atol=0.015)
 
 
-def test_rounded_products_are_near_exact_ones_and_end_with_their_block():
-    torch.manual_seed(0)
-    left, right = torch.randn(2, 256, 256)
-    exact = left @ right
-    with rounded_products(True):
-        assert torch.allclose(left @ right, exact, atol=0.5)
-    assert torch.equal(left @ right, exact)
-
-
 def test_the_peers_have_our_size_read_coupled_ids_and_decode_as_they_predict():
     pytest.importorskip("x_transformers")
     # Fewer IDs than tokens.
@@ -243,3 +234,26 @@ def test_the_memory_gauge_sees_a_passing_allocation():
 def test_an_unknown_benchmark_is_refused():
     with pytest.raises(RuleboundError, match="Did you mean 'training'"):
         rulebound.bench("trainign")
+
+
+@given(formats(), st.lists(any_relations, min_size=1, max_size=4), st.booleans(), st.integers(0, 5))
+def test_a_pattern_from_a_table_is_the_plain_one(format, relations, causal, first):
+    task = Scramble(format)
+    coordinates = task.batch(task.examples(4, 6)).coordinates
+    table, queries = PatternTable.of(relations, coordinates, causal), coordinates.positions(first % coordinates.length)
+    atoms = [atom for relation in relations for atom in relation.atoms()]
+    is_known = all(atom.kind in ("key_in", "query_in", "other", "offset") for atom in atoms)
+    assert (table is not None) == (is_known and not any(getattr(atom, "key_level", None) for atom in atoms))
+    if table is not None:
+        expected = pattern.dense_pattern(relations, coordinates, queries, causal)
+        assert torch.equal(table.pattern(coordinates, queries).relations, expected.relations)
+
+
+def test_no_table_is_made_for_a_subclass_or_a_wide_offset():
+    class Odd(Offset):
+        def holds(self, query, key):
+            return key.positions % 2 == 1
+
+    coordinates = Addition().draw_batch(Random(0), 2).coordinates
+    for relation in (Odd(1), ~Odd(1) & Offset(0), Offset(low=-(2**31), high=2**31)):
+        assert PatternTable.of([relation], coordinates, True) is None

@@ -200,7 +200,7 @@ def test_a_file_with_wrong_labels_gets_its_rule_its_doubts_and_a_module(tmp_path
 
 
 def test_where_counting_finds_nothing_cursors_are_tried_briefly_and_the_refusal_names_them(tmp_path, monkeypatch):
-    def refuse(request, only_windows):
+    def refuse(*_):
         raise NoRuleError("Nothing was counted.")
 
     tried = []

@@ -85,6 +85,8 @@ def _advance(
     decoder: CachedDecoder, live: list[tuple[int, Beam]], rows: list[int], found: list[list[Beam]]
 ) -> list[tuple[int, Beam]]:
     """Write each beam's last token after its row. Those that run off the position table are finished as they are."""
+    order = _fewest_moves(rows)
+    live, rows = [live[one] for one in order], [rows[one] for one in order]
     if rows != list(range(len(decoder.prompt_lengths))):
         decoder.reorder(rows)
     decoder.append([beam.tokens[-1] if beam.tokens else 0 for _, beam in live])
@@ -95,6 +97,13 @@ def _advance(
         if inside:
             decoder.reorder(inside)
     return [live[row] for row in inside]
+
+
+def _fewest_moves(rows: list[int]) -> list[int]:
+    """An order of the beams in which one of each row's stays in that row, so that its cache need not be copied."""
+    staying = {row: beam for beam, row in enumerate(rows) if row < len(rows)}
+    others = (beam for beam, row in enumerate(rows) if staying.get(row) != beam)
+    return [staying[row] if row in staying else next(others) for row in range(len(rows))]
 
 
 class _Uncached(CachedDecoder):

@@ -1,8 +1,9 @@
 """Which rule a file gets. The cheapest search comes first, and the first rule that the rows settle is kept."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from rulebound.errors import NoRuleError, RuleboundError
 from rulebound.rules.approximate.candidate import ApproximateCandidate
@@ -63,15 +64,16 @@ def choose(request: Request, only_windows: bool = False) -> Candidate:
     for kind in early:
         if candidate := _found_by(kind, request):
             return candidate
+    template = cache(partial(_found_by, KINDS[TEMPLATE], request))
     try:
-        return _window_or_transducer(request, only_windows)
+        return _window_or_transducer(request, only_windows, template)
     except NoRuleError as error:
         if request.layout:
             raise
         is_short = len(set(request.examples.values())) < MIN_ROWS
         reason = f"No template fits all rows. {error}" if is_short else f"{error} {TRY_CURSORS} {TRY_APPROXIMATE}"
     for kind in (kind for kind in KINDS.values() if kind not in early):
-        if candidate := _found_by(kind, request):
+        if candidate := template() if kind is KINDS[TEMPLATE] else _found_by(kind, request):
             return candidate
     raise NoRuleError(reason)
 
@@ -83,7 +85,7 @@ def _found_by(kind: type[Rule], request: Request) -> Candidate | None:
     return None
 
 
-def _window_or_transducer(request: Request, only_windows: bool) -> Candidate:
+def _window_or_transducer(request: Request, only_windows: bool, template: Callable[[], Candidate | None]) -> Candidate:
     """Unless the outputs are a few words, or pieces of natural text, the order is:
 
     1. a window that no row contradicts and most of whose contexts recur, if its twin model bears it out;
@@ -135,8 +137,8 @@ def _window_or_transducer(request: Request, only_windows: bool) -> Candidate:
         return TransducerCandidate(request, noisy)
     if 0 < len(request.empty_lines) < max(MIN_ROWS, MAX_NOISE * len(request.examples)):  # too few to be answers
         raise _missing_label(request)
-    if template := _found_by(KINDS[TEMPLATE], request):
-        return template
+    if candidate := template():
+        return candidate
     if exact and (bounded := within_bounds(exact, rows)).settled:
         return TransducerCandidate(request, bounded)
     if exact and exact.support.weak_row_share < _MOSTLY_MEMORISED:

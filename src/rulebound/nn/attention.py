@@ -35,16 +35,23 @@ class KeyValueCache:
     def extend(self, *entries: Float[Tensor, "batch heads new head_width"]) -> list[Tensor]:
         if not self._stores:
             self._stores = [entry.new_empty(*entry.shape[:2], self.capacity, entry.shape[3]) for entry in entries]
-        start, self.length = self.length, self.length + entries[0].shape[2]
+        rows, start, self.length = len(entries[0]), self.length, self.length + entries[0].shape[2]
         for store, entry in zip(self._stores, entries, strict=True):
-            store[:, :, start : self.length] = entry
-        return [store[:, :, : self.length] for store in self._stores]
+            store[:rows, :, start : self.length] = entry
+        return [store[:rows, :, : self.length] for store in self._stores]
 
     def reorder(self, rows: Int[Tensor, " rows"]) -> None:
-        """Keep these rows, in this order. A row may be named several times, as beam search needs."""
+        """Keep these rows, in this order. A row may be named several times, as beam search needs.
+
+        Only those that change their place are copied, unless the room must grow.
+        """
+        moved = (rows != torch.arange(len(rows), device=rows.device)).nonzero()[:, 0]
         for number, store in enumerate(self._stores):
-            self._stores[number] = store.new_empty(len(rows), *store.shape[1:])
-            self._stores[number][:, :, : self.length] = store[rows, :, : self.length]
+            filled = store[:, :, : self.length]
+            if len(rows) > len(store):
+                self._stores[number] = store.new_empty(max(len(rows), 2 * len(store)), *store.shape[1:])
+                self._stores[number][: len(store), :, : self.length] = filled
+            self._stores[number][:, :, : self.length].index_copy_(0, moved, filled.index_select(0, rows[moved]))
 
 
 class Attention(nn.Module):

@@ -14,6 +14,7 @@ from rulebound.errors import RuleboundError, quote
 from rulebound.settings import suggest
 from rulebound.structure.coordinates import PADDING, Coordinates
 from rulebound.structure.pattern import Pattern, dense_pattern
+from rulebound.structure.pattern_table import PatternTable
 from rulebound.structure.relation import Other, Relation
 
 
@@ -47,6 +48,7 @@ class Prior(nn.Module):
         if len(layer_aims) > layers:
             raise RuleboundError(f"The prior aims {len(layer_aims)} layers, but the model has {layers}.")
         self.kept = self._indices(keep)
+        self._tables: dict[tuple[tuple[str, ...], bool], PatternTable | None] = {}
         gates = torch.zeros(layers, heads, len(relations))
         for layer, own in enumerate([*layer_aims, *[aims] * (layers - len(layer_aims))]):
             if len(own) > heads:
@@ -69,11 +71,21 @@ class Prior(nn.Module):
         return self.bias(self.pattern(coordinates, coordinates.positions(first), causal), layer)
 
     def pattern(self, coordinates: Coordinates, queries: Tensor, causal: bool) -> Pattern:
+        if not torch.compiler.is_compiling() and coordinates.tokens.is_cpu:
+            key = (coordinates.segment_names, causal)
+            if key not in self._tables:
+                self._tables[key] = PatternTable.of(self.relations, coordinates, causal)
+            if (table := self._tables[key]) is not None:
+                return table.pattern(coordinates, queries)
         return dense_pattern(self.relations, coordinates, queries, causal)
 
-    def bias(self, pattern: Pattern, layer: int) -> Float[Tensor, "batch heads queries keys"]:
+    def table(self, layer: int) -> Float[Tensor, "heads relations_and_masked"]:
+        """Each head's bias for each relation, and last that for a masked key."""
         table = functional.logsigmoid(self.gates[layer]).masked_fill(~self.open[layer], -torch.inf)
-        table = functional.pad(table, (0, 1), value=-torch.inf)
+        return functional.pad(table, (0, 1), value=-torch.inf)
+
+    def bias(self, pattern: Pattern, layer: int) -> Float[Tensor, "batch heads queries keys"]:
+        table = self.table(layer)
         batch, queries, keys = pattern.relations.shape
         relations = pattern.relations.reshape(batch, 1, -1).expand(-1, len(table), -1)
         return table.expand(batch, -1, -1).gather(2, relations).view(batch, -1, queries, keys)

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import cast
+from typing import Protocol, cast
 
 import torch
 from jaxtyping import Float, Int
@@ -67,8 +67,19 @@ class FeedForward(nn.Module):
         return self.down(functional.gelu(inner) if self.activation == "gelu" else inner.relu())
 
 
+class CompiledLayers(Protocol):
+    """A faster way to the stream after one of a block's layers. It gives None for a layer that it does not know."""
+
+    def attend(self, block: "Block", hidden: Tensor, relations: Tensor, table: Tensor) -> Tensor | None: ...
+
+    def feed_forward(self, layer: nn.Module, hidden: Tensor, dropout: float) -> Tensor | None: ...
+
+
 class Block(nn.Module):
     """A `blind` block starts every query from one learned vector, so a token is known only to heads that look at it."""
+
+    compiled: CompiledLayers | None = None
+    """A trainer may set this, for the loops of `training/compiled`."""
 
     def __init__(self, settings: ModelSettings, blind: bool = False, layer: int = 0) -> None:
         super().__init__()
@@ -108,9 +119,13 @@ class Block(nn.Module):
             hidden = asking = self.start.expand_as(hidden)
         turns = None if angles is None else (angles[:, queries], angles)
         attended = self.attention(normed, bias, keys, queries=asking, cache=cache, angles=turns)
-        hidden = self.norm_after(hidden + _dropped(attended, self.dropout, self.training))
+        return self.after_attention(hidden + _dropped(attended, self.dropout, self.training))
+
+    def after_attention(self, hidden: Float[Tensor, "batch queries width"]) -> Float[Tensor, "batch queries width"]:
+        hidden, rate = self.norm_after(hidden), self.dropout * self.training
         for layer in self.feed_forwards:
-            hidden = hidden + _dropped(layer(hidden), self.dropout, self.training)
+            fast = None if self.compiled is None else self.compiled.feed_forward(layer, hidden, rate)
+            hidden = hidden + _dropped(layer(hidden), self.dropout, self.training) if fast is None else fast
         return hidden
 
     def weights(
@@ -201,13 +216,17 @@ class Transformer(nn.Module):
         hidden = self.embed(new)
         angles = None if self.positions is None else self.positions.angles(new, self.settings.head_width)
         for layer, (block, (queries, pattern, bias)) in enumerate(zip(self.blocks, prepared.layers, strict=True)):
+            entering = hidden
+            is_gated = bias is None and angles is None and cache is None and weights is None
+            if is_gated and (fast := self._compiled_block(layer, hidden, queries, pattern)) is not None:
+                hidden = fast
+                continue
             bias = self.bias(pattern, layer, hidden.dtype) if bias is None else bias
             if isinstance(queries, slice) and self.positions is not None:
                 added = self.positions.bias(apart, start + queries.start, pattern.keys, layer)
                 bias = bias if added is None else bias + added.to(bias.dtype)
             if weights is not None:
                 weights.append(cast(Block, block).weights(hidden, bias, angles))
-            entering = hidden
             stored = {} if cache is None else {"cache": cache.layers[layer]}
             hidden = block(hidden, queries, bias, pattern.keys, angles=angles, **stored)
         if isinstance(self.readout, Readout):
@@ -215,6 +234,18 @@ class Transformer(nn.Module):
         if isinstance(queries, slice) and start + queries.start != prepared.first:
             hidden = hidden[:, prepared.first - start - queries.start :]
         return self.read(hidden).transpose(0, 1) if prepared.by_kinds else self.read(hidden)
+
+    def _compiled_block(self, layer: int, hidden: Tensor, queries: slice | Tensor, pattern: Pattern) -> Tensor | None:
+        """A layer's output by compiled loops, if a trainer has set them, and its bias depends only on the relation."""
+        block, prior = self.blocks[layer], self.prior
+        if type(block) is not Block or block.compiled is None or not isinstance(queries, slice):
+            return None
+        adds_bias = self.positions is not None and type(self.positions).score_bias is not PositionScheme.score_bias
+        if adds_bias or pattern.keys is not None or not (prior is None or type(prior) is Prior):
+            return None
+        table = torch.tensor([[0.0, -torch.inf]] * self.settings.heads) if prior is None else prior.table(layer)
+        attended = block.compiled.attend(block, hidden, pattern.relations, table)
+        return None if attended is None else block.after_attention(attended)
 
     def _streams(self, prepared: Prepared, entering: Tensor, final: Tensor, cache: Cache | None) -> Streams:
         """What a `Readout` sees: the new tokens' streams, after those that the cache holds."""

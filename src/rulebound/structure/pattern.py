@@ -33,10 +33,10 @@ def dense_pattern(
     relations: Sequence[Relation], coordinates: Coordinates, queries: Int[Tensor, " queries"], causal: bool
 ) -> Pattern:
     keys = Points(coordinates, coordinates.positions()[None, None])
-    return Pattern(_first_match(relations, Points(coordinates, queries[None, :, None]), keys, causal))
+    return Pattern(first_match(relations, Points(coordinates, queries[None, :, None]), keys, causal))
 
 
-def _first_match(relations: Sequence[Relation], query: Points, key: Points, causal: bool) -> Tensor:
+def first_match(relations: Sequence[Relation], query: Points, key: Points, causal: bool) -> Tensor:
     masked = len(relations)
     visible = key.segments != PADDING
     if causal:
@@ -109,7 +109,7 @@ def sparse_pattern(
     unused = keys == query.coordinates.length
     unused[..., 1:] |= keys[..., 1:] == keys[..., :-1]
     keys = keys.masked_fill(unused, 0)
-    found = _first_match(relations, query, Points(query.coordinates, keys), causal)
+    found = first_match(relations, query, Points(query.coordinates, keys), causal)
     return Pattern(found.masked_fill_(unused | ~wanted[found], len(relations)), keys)
 
 

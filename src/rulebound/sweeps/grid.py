@@ -32,7 +32,7 @@ from rulebound.training.recipe import (
 
 MAX_RUNS = 10_000  # every one is checked and listed first, and a larger grid is more likely a slip
 _LATER_SETTINGS = {
-    "training.rounded_products": False,
+    "training.loops": False,
     **{"model.attention": "softmax", "model.dropout": 0.0},
     **{"training.members": 1, "training.patience": 0, "training.average": 0.0, "training.rule": ""},
     **{"training.draw": "host", "evaluation.on_device": False},

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from rulebound.errors import RuleboundError, first_line
 from rulebound.nn.attention import Attention
 from rulebound.nn.kernels import RMSNorm
-from rulebound.nn.transformer import FeedForward, Transformer
+from rulebound.nn.transformer import Block, FeedForward, Transformer
 from rulebound.tasks.task import Batch, Task
 from rulebound.training.ranks import Ranks
 from rulebound.training.recipe import TrainingSettings
@@ -57,16 +57,10 @@ def seeded(device: torch.device, seed: int) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def rounded_products(wanted: bool) -> Iterator[None]:
-    """Unlike autocast, this converts no tensor between operations. Emulated, it would be slower than float32."""
-    backend = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    before = backend.fp32_precision
-    backend.fp32_precision = "bf16" if wanted and torch.cpu._is_avx512_bf16_supported() else before
-    try:
-        yield
-    finally:
-        backend.fp32_precision = before
+def has_loops(model: Transformer, settings: TrainingSettings) -> bool:
+    """Whether `training/compiled` is to be used. Its loops have one thread, and were measured only on x86."""
+    is_known = model.device.type == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return settings.loops and is_known and settings.threads == 1 and not settings.compile
 
 
 def pinned(batch: Batch, device: torch.device) -> Batch:
@@ -91,6 +85,8 @@ def plain_copy(model: Transformer) -> Transformer:
     for module in copied.modules():
         if isinstance(module, RMSNorm | Attention | FeedForward):
             module.fused = False
+        if isinstance(module, Block):
+            module.compiled = None
     return copied
 
 
@@ -101,6 +97,12 @@ def tuned(model: Transformer, settings: TrainingSettings) -> Iterator[None]:
     for part in parts:
         part.fused = not settings.compile
     model.known_patterns = {}
+    blocks = [block for block in model.blocks if isinstance(block, Block)]
+    if has_loops(model, settings):
+        from rulebound.training.compiled.blocks import LoopLayers
+
+        for own in blocks:
+            own.compiled = LoopLayers()
     if settings.compile and settings.draw == "host":  # `FixedSteps` compiles more than the blocks
         for block in model.blocks:
             block.compile(dynamic=True)
@@ -115,5 +117,7 @@ def tuned(model: Transformer, settings: TrainingSettings) -> Iterator[None]:
         model.known_patterns = None
         for part in parts:
             part.fused = False
+        for own in blocks:
+            own.compiled = None
         for block in model.blocks:
             block._compiled_call_impl = None

@@ -38,7 +38,7 @@ from rulebound.training.batches import BatchSource
 from rulebound.training.build_model import build_model, symbol_policy, wanted_pairs
 from rulebound.training.callbacks import Callback, Stopped, TrainingState, call_each
 from rulebound.training.fixed_steps import FixedSteps
-from rulebound.training.hardware import Objective, moved, plain_copy, rounded_products, seeded, share_of, tuned
+from rulebound.training.hardware import Objective, moved, plain_copy, seeded, share_of, tuned
 from rulebound.training.optimiser import Optimiser, schedule
 from rulebound.training.ranks import Ranks
 from rulebound.training.recipe import Recipe
@@ -262,16 +262,18 @@ class Trainer:
         begin, end = recipe.training.sharpen
         remaining = 0.0 if done >= end else 1.0 if done <= begin else (end - done) / (end - begin)
         self._steady = remaining in (0, 1) or recipe.model.sharpness == 1
-        for module in self.model.modules():
-            if isinstance(module, Attention):
-                module.sharpness = recipe.model.sharpness + remaining * (1 - recipe.model.sharpness)
+        for attention in self._attentions:
+            attention.sharpness = recipe.model.sharpness + remaining * (1 - recipe.model.sharpness)
+
+    @cached_property
+    def _attentions(self) -> list[Attention]:
+        return [module for module in self.model.modules() if isinstance(module, Attention)]
 
     def step(self, rate: float, pool: Sequence[Example] = ()) -> None:
-        with rounded_products(self.recipe.training.rounded_products):
-            loss = self.backward(pool)
-            # Rows are measured before the update, so that a reset at its end does not hide what they had become.
-            self.record(loss, rate)
-            self.optimiser.update(rate, self._rows)
+        loss = self.backward(pool)
+        # Rows are measured before the update, so that a reset at its end does not hide what they had become.
+        self.record(loss, rate)
+        self.optimiser.update(rate, self._rows)
         self.progress.counterexamples_seen += self.batches.fed_rows(pool)
 
     def backward(self, pool: Sequence[Example]) -> Tensor:

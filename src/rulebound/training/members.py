@@ -37,6 +37,8 @@ class MemberTrainer(Trainer):
         super().__init__(*arguments)
         self._finished: list[Transformer] = []
         self._best, self._average = copy.deepcopy(self.model), copy.deepcopy(self.model)
+        self._averaged: list[Tensor] = list(self._average.parameters())
+        self._buffers = list(zip(self._average.buffers(), self.model.buffers(), strict=True))
 
     def train(self, tensorboard_folder: Path | None = None) -> None:
         super().train(tensorboard_folder)
@@ -80,9 +82,8 @@ class MemberTrainer(Trainer):
         """Early on the average is over fewer steps, so that the initialisation is soon forgotten."""
         training = self.recipe.training
         share = 1 / max(1, min(done / 2, training.average * training.steps))
-        for average, own in zip(self._average.parameters(), self.model.parameters(), strict=True):
-            average.lerp_(own, share)
-        for kept, latest in zip(self._average.buffers(), self.model.buffers(), strict=True):
+        torch._foreach_lerp_(self._averaged, self.optimiser.parameters, share)
+        for kept, latest in self._buffers:
             kept.copy_(latest)
 
     def _score(self, held_out: list[Batch]) -> None:

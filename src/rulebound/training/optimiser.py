@@ -11,6 +11,7 @@ from rulebound.nn.cursors import Cursors
 from rulebound.nn.prior import Prior
 from rulebound.nn.symbols import SymbolRows
 from rulebound.nn.transformer import Transformer
+from rulebound.training.hardware import has_loops
 from rulebound.training.recipe import TrainingSettings
 from rulebound.training.updates import AdamW, Muon32
 
@@ -47,6 +48,8 @@ class Optimiser:
         if for_muon:
             muon = torch.optim.Muon if settings.optimiser == "muon" else Muon32
             self.parts.append(muon(for_muon, lr=settings.muon_rate, weight_decay=settings.weight_decay, momentum=0.9))
+            if isinstance(self.parts[-1], Muon32):
+                self.parts[-1].loops = has_loops(model, settings)
         self._peaks = [(group, group["lr"]) for part in self.parts for group in part.param_groups]
 
     def update(self, rate: float, rows: SymbolRows | None = None) -> None:

@@ -78,8 +78,8 @@ class TrainingSettings(Settings):
     final_rate: Share = 0.02
     sharpen: tuple[Share, Share] = (0.0, 0.0)
     precision: Literal["float32", "bfloat16"] = "float32"
-    rounded_products: bool = False
-    """A CPU with instructions for bfloat16 rounds the factors of a step's matrix products to it."""
+    loops: bool = False
+    """On one CPU thread, the layers that `training/compiled` knows run as compiled loops."""
 
     compile: bool = False
     draw: Literal["host", "device"] = "host"

@@ -44,6 +44,9 @@ class Muon32:
     Matrices of one shape are orthogonalised together. A parameter may be a stack of matrices.
     """
 
+    loops = False
+    """A trainer may set this, for the loops of `training/compiled`."""
+
     def __init__(self, parameters: Iterable[Tensor], lr: float, weight_decay: float, momentum: float) -> None:
         self.param_groups: list[dict[str, Any]] = [{"params": list(parameters), "lr": lr}]
         self.weight_decay, self.momentum = weight_decay, momentum
@@ -57,6 +60,8 @@ class Muon32:
             state = self.state[parameter]
             if not state:
                 state["momentum_buffer"] = torch.zeros_like(parameter)
+            if self.loops and self._by_loops(parameter, state["momentum_buffer"], group["lr"]):
+                continue
             average = state["momentum_buffer"].lerp_(parameter.grad, 1 - self.momentum)
             direction = parameter.grad.lerp(average, self.momentum)
             tall = parameter.shape[-2] > parameter.shape[-1]
@@ -66,9 +71,30 @@ class Muon32:
             directions = torch.stack([direction for _, _, direction in members])
             updates = _orthogonalised(directions.flatten(0, -3)).view_as(directions)
             for (parameter, tall, _), update in zip(members, updates, strict=True):
-                rate = group["lr"] * max(1, parameter.shape[-2] / parameter.shape[-1]) ** 0.5
                 parameter.mul_(1 - group["lr"] * self.weight_decay)
-                parameter.add_(update.mT if tall else update, alpha=-rate)
+                parameter.add_(update.mT if tall else update, alpha=-group["lr"] * _rate_factor(parameter))
+
+    def _by_loops(self, parameter: Tensor, average: Tensor, rate: float) -> bool:
+        """Update a plain matrix of whole vectors, and say whether this was one."""
+        from rulebound.training.compiled import muon, vectors
+
+        assert parameter.grad is not None
+        if (
+            parameter.ndim != 2
+            or parameter.dtype != torch.float32
+            or any(side % vectors.LANES for side in parameter.shape)
+        ):
+            return False
+        weight, gradient, mean = parameter.numpy(), parameter.grad.numpy(), average.numpy()
+        if not all(array.flags.c_contiguous for array in (weight, gradient, mean)):
+            return False
+        rates = self.momentum, 1 - rate * self.weight_decay, rate * _rate_factor(parameter)
+        muon.update(weight, gradient, mean, rates, _COEFFICIENTS, _ITERATIONS)
+        return True
+
+
+def _rate_factor(matrix: Tensor) -> float:
+    return max(1, matrix.shape[-2] / matrix.shape[-1]) ** 0.5
 
 
 def _orthogonalised(matrices: Tensor) -> Tensor:

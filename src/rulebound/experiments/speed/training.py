@@ -155,6 +155,7 @@ def target() -> dict[str, Any]:
     Each model counts at the better of two rates. Checking is not timed, and None means that the budget ran out.
     """
     settings = {**_NARROW, "data.max_length": 5, "positions.size": 12, "evaluation.lengths": [5]}
+    settings["training.loops"] = True
     times: dict[str, dict[float, list[float]]] = {}
     memory = {}
     for rate in _RATES:

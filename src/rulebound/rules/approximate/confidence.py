@@ -1,12 +1,14 @@
 """How far an approximate model's answers can be trusted, as rows that it did not train on have shown."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 from unicodedata import category, name
 
 import pydantic
 import torch
+from torch import Tensor
+from torch.autograd.functional import hessian, jacobian
 
 from rulebound.errors import quote
 from rulebound.nn.transformer import Transformer
@@ -24,6 +26,8 @@ _MOST_THRESHOLD = 0.99  # a few hundred held-out rows cannot tell higher confide
 _BEYOND_ROWS = 0.5  # no held-out row vouches for an input unlike all rows, so its confidences are cut to this share
 _USUAL = (0.0, 1.0, -3.5)  # log sharpness, slope and none: the model's own odds, and 3% for none of a sure answer
 _PULL = 0.5  # towards those, as a normal prior of variance 1 would
+_NEWTON_STEPS = 50  # at most; about six are needed
+_SETTLED = 1e-5  # a shorter step changes no confidence in the three places that are shown
 
 
 class Calibration(Settings):
@@ -47,20 +51,14 @@ class Calibration(Settings):
         scores = torch.tensor([[*(one.score for one in own), *[-1e4] * (width - len(own))] for own in guesses]).double()
         wanted = torch.tensor([[*own, *[False] * (width - len(own)), not any(own)] for own in right])
         usual = scores.new_tensor(_USUAL)
-        values = usual.clone().requires_grad_()
-        optimiser = torch.optim.LBFGS([values], max_iter=100, line_search_fn="strong_wolfe")
 
-        def loss() -> torch.Tensor:
-            optimiser.zero_grad()
+        def loss(values: Tensor) -> Tensor:
             best = scores[:, :1]
             logits = torch.cat([values[0].exp() * (scores - best), values[2] - values[1].clamp(min=0) * best], 1)
             logits = logits.log_softmax(1)
-            total = _PULL * (values - usual).square().sum() - logits.masked_fill(~wanted, -1e9).logsumexp(1).sum()
-            total.backward()
-            return total
+            return _PULL * (values - usual).square().sum() - logits.masked_fill(~wanted, -1e9).logsumexp(1).sum()
 
-        optimiser.step(loss)
-        sharpness, slope, none = values.tolist()
+        sharpness, slope, none = _minimum(loss, usual).tolist()
         fitted = cls(sharpness=math.exp(sharpness), slope=slope, none=none, shortest=min(lengths), longest=max(lengths))
         flawless = all(own[0] for own in right)
         threshold = _LEAST_THRESHOLD if flawless else _threshold([fitted.confidences(own)[0] for own in guesses])
@@ -100,6 +98,20 @@ class Calibration(Settings):
         if best.confidence < self.threshold:
             return f"its confidence of {best.confidence:.3f} is below the threshold of {self.threshold:.3f}"
         return None
+
+
+def _minimum(loss: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
+    """Newton's method. Making any of torch's optimisers would import the compiler, which takes seconds."""
+    for _ in range(_NEWTON_STEPS):
+        curvatures, axes = torch.linalg.eigh(hessian(loss, values))
+        step = axes @ (axes.T @ jacobian(loss, values) / curvatures.abs().clamp(min=2 * _PULL))
+        before = loss(values)
+        while step.norm() > _SETTLED and not loss(values - step) < before:
+            step = step / 2
+        if not step.norm() > _SETTLED:
+            break
+        values = values - step
+    return values
 
 
 def _threshold(confidences: Sequence[float]) -> float:

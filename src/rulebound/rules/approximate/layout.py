@@ -12,6 +12,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any, Self
 
+import numpy as np
 import pydantic
 import torch
 from jaxtyping import Bool, Int
@@ -96,17 +97,37 @@ class ActionLayout(PointerLayout):
         return max(self._first_writing, _COUNTED + 1)
 
     def locate(self, tokens: Int[Tensor, "batch length"]) -> Coordinates:
+        return self.surrounded(self.pointed(tokens))
+
+    def pointed(self, tokens: Int[Tensor, "batch length"]) -> Coordinates:
+        """The segments, the pointer and the step. They do not depend on which symbols the input has."""
         located = self._plain.locate(tokens[:, self.lead :].index_fill(1, tokens.new_zeros(1), BOUNDARY))
         if self.lead:  # the tags stand where the opening token does
             places = (torch.arange(tokens.shape[1], device=tokens.device) - self.lead).clamp(min=0)
             located = replace(located.mapped(lambda part: part[:, places]), tokens=tokens)
-        levels = located.levels
+        return located
+
+    def surrounded(self, pointed: Coordinates) -> Coordinates:
+        """With the levels of `_surroundings`, worked out for all rows at once."""
+        levels = pointed.levels
         if self.surroundings:
-            rows = [self._surroundings(row) for row in tokens.tolist()]
-            longest = max(map(len, rows))
-            table = tokens.new_tensor([[*row, *row[:1] * (longest - len(row))] for row in rows])
-            levels = torch.cat([table.take_along_dim(levels[..., :1], 1), levels], 2)
-        return replace(located, levels=levels, level_names=self.level_names, id_levels=self.id_levels)
+            tokens, own = pointed.tokens.cpu().numpy(), levels.cpu().numpy()
+            rows, places = np.ogrid[: len(tokens), : tokens.shape[1] - self.lead]
+            symbols = tokens[:, self.lead :]
+            vowel = self._is_vowel.take(symbols, mode="clip") & ((symbols == FIELD_END).cumsum(1) == 0)
+            heard = np.where(vowel, symbols, 0)
+            last = np.maximum.accumulate(places * vowel, 1)
+            coming = np.minimum.accumulate(np.where(vowel, places, places.size)[:, ::-1], 1)[:, ::-1]
+            around = np.zeros((*symbols.shape, len(_SURROUNDINGS) + self.lead), np.int64)
+            begun = (vowel[:, 1:] > vowel[:, :-1]).cumsum(1)
+            around[:, 1:, 0] = symbols[:, 1:]
+            around[:, 1:, 1] = heard[rows, last[:, :-1]]
+            around[:, 1:-1, 2] = heard[rows, coming[:, 2:] % places.size]
+            around[:, 1:, 3] = 1 + np.minimum(begun, _COUNTED)
+            around[:, 1:, 4] = 1 + np.minimum(begun[:, -1:] - begun, _COUNTED)
+            around[..., len(_SURROUNDINGS) :] = tokens[:, None, 1 : 1 + self.lead]
+            levels = torch.from_numpy(np.concatenate([around[rows, own[..., 0]], own], 2)).to(levels.device)
+        return replace(pointed, levels=levels, level_names=self.level_names, id_levels=self.id_levels)
 
     def prompt_state(self, prompt: Sequence[int]) -> tuple[PointerState, Surroundings]:  # type: ignore[override]
         plain = self._plain.prompt_state([BOUNDARY, *prompt[1 + self.lead :]])
@@ -157,6 +178,13 @@ class ActionLayout(PointerLayout):
     @cached_property
     def _vowels(self) -> frozenset[int]:
         return frozenset(self._input_ids[symbol] for symbol in self.input.vowels)
+
+    @property
+    def _is_vowel(self) -> np.ndarray:
+        """For each token, and last for any beyond the vocabulary."""
+        is_vowel = np.zeros(len(self.vocabulary) + 1, bool)
+        is_vowel[list(self._vowels)] = True
+        return is_vowel
 
     @cached_property
     def _first_writing(self) -> int:

@@ -16,7 +16,8 @@ from rulebound.errors import RuleboundError, quote, warn
 from rulebound.nn.ensemble import members_of
 from rulebound.nn.transformer import Transformer
 from rulebound.rules.approximate.alignment import Aligner, Pair
-from rulebound.rules.approximate.layout import UNKNOWN, ActionLayout, Chunks
+from rulebound.rules.approximate.drawing import LocatedRows
+from rulebound.rules.approximate.layout import ActionLayout, Chunks
 from rulebound.rules.approximate.tags import around_the_stem
 from rulebound.rules.approximate.word_errors import word_errors
 from rulebound.rules.shared.file_task import PointerTask, tidied
@@ -24,7 +25,6 @@ from rulebound.settings import Settings
 from rulebound.structure.example import Example
 from rulebound.structure.format import BOUNDARY, MALFORMED, Symbols
 from rulebound.structure.layout import Layout
-from rulebound.structure.layouts.pointer import TURN
 from rulebound.structure.relation import Relation
 from rulebound.tasks.bases.padding import padded
 from rulebound.tasks.task import Batch, RowRead, for_each
@@ -35,7 +35,6 @@ MAX_BEAM = 100  # memory grows in proportion, and answers so far down are hardly
 _MARGIN = 6.0  # how far a beam's log probability may lag; a member that did not find an answer counts as so far behind
 _ROWS_PER_SEARCH = 2000  # bounds the memory of the beams
 _ROWS_PER_CHECK = 64  # held-out rows in a batch; they are sorted by length, so small batches spare padding
-_LENGTH_GROUPS = 5  # a batch comes from one; more would spare more padding, and make batches less random
 _SHOWN_LENGTH = 4  # of the input that a report draws, about
 _LONGEST_SHOWN = 20  # symbols of both its sides, which fill a page's width
 
@@ -93,7 +92,7 @@ class ApproximateTask(PointerTask):
 
     def member(self, number: int) -> Self:
         own = self._reading(number)
-        vars(own).pop("_by_length", None)
+        vars(own).pop("_located", None)
         if self.folds:
             own.held_out = self.folds[self.team_of(number) % len(self.folds)]
             unseen = {row.input for row in own.held_out}
@@ -172,22 +171,11 @@ class ApproximateTask(PointerTask):
         return Guess(answer if written[-1] == BOUNDARY else answer + MALFORMED, score, chunks)
 
     @cached_property
-    def _by_length(self) -> list[list[int]]:
-        return sorted(self._whole_rows(self.rows), key=len)
+    def _located(self) -> LocatedRows:
+        return LocatedRows(self.layout, self._whole_rows(self.rows))
 
     def draw_batch(self, random: Random, count: int) -> Batch:
-        """Rows of similar length, which spares padding. A few symbols are hidden, so the model meets unknown ones."""
-        rows = self._by_length
-        parts = max(1, min(_LENGTH_GROUPS, len(rows) // (4 * count)))
-        part = random.randrange(parts)
-        group = range(len(rows) * part // parts, len(rows) * (part + 1) // parts)
-        chosen = random.sample(group, count) if count <= len(group) else random.choices(group, k=count)
-        drawn = [list(rows[index]) for index in chosen]
-        for row in drawn:
-            for place in range(1 + self.layout.lead, row.index(TURN) - 1):
-                if random.random() < self.settings.unknown_share:
-                    row[place] = UNKNOWN
-        return self._batch_of(self.layout.locate(padded(drawn)))
+        return self._batch_of(self._located.draw(random, count, self.settings.unknown_share))
 
     def loss(self, model: Transformer, batch: Batch) -> Tensor:
         logits = model(batch.coordinates, last=batch.targets.shape[1]).flatten(0, 1).float()

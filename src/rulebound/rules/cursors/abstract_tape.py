@@ -5,7 +5,7 @@ more. So a cursor is near a mark, near a column or another cursor, or an unknown
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby, product
+from itertools import groupby, islice, product
 from typing import NamedTuple
 
 from rulebound.nn.cursors import REACH
@@ -41,11 +41,14 @@ def place_of(tape: Tape, tag: int) -> int | None:
 
 def tagged(tape: Tape, places: Mapping[int, int]) -> Tape:
     """The tape with just these tags, at these places, and with its long runs cut short."""
-    cells = [Cell(cell.token, cell.field) for cell in tape]
+    cells = [Cell(cell.token, cell.field) if cell.tags else cell for cell in tape]
     for tag, place in places.items():
-        cells[place] = cells[place]._replace(tags=cells[place].tags | tag)
-    runs = ((cell, list(run)) for cell, run in groupby(cells))
-    return tuple(one for cell, run in runs for one in (run[:LONG] if _is_free(cell) else run))
+        token, field, tags = cells[place]
+        cells[place] = Cell(token, field, tags | tag)
+    kept: list[Cell] = []
+    for cell, run in groupby(cells):
+        kept += islice(run, LONG if _is_free(cell) else None)
+    return tuple(kept)
 
 
 def moved(tape: Tape, moves: Mapping[int, tuple[int, int]]) -> set[Tape]:
@@ -64,7 +67,9 @@ def moved(tape: Tape, moves: Mapping[int, tuple[int, int]]) -> set[Tape]:
     tapes = set()
     for chosen in product(*extras.values()):
         added = dict(zip(extras, chosen, strict=True))
-        longer = tuple(one for place, cell in enumerate(tape) for one in [cell] * (1 + added.get(place, 0)))
+        longer = tape
+        for start, extra in reversed(added.items()):
+            longer = longer[:start] + (tape[start],) * extra + longer[start:]
         places = {}
         for tag, (place, step) in moves.items():
             shift = sum(extra for start, extra in added.items() if start < place)

@@ -8,9 +8,11 @@ from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import product
+from operator import call
 from typing import NamedTuple
 
 from rulebound.certificate.proof import TooManyError
+from rulebound.collector import collector_paused
 from rulebound.nn.cursors import REACH
 from rulebound.rules.cursors.abstract_tape import ANY, LONG, MARK, Cell, Tape, first_tapes, moved, place_of, tagged
 from rulebound.rules.cursors.walker import Cursor
@@ -68,7 +70,8 @@ class Exploration:
         self._jumpers: set[int] = set()
         while True:
             try:
-                self._explore(limit)
+                with collector_paused():
+                    self._explore(limit)
                 return
             except _JumpError as jump:
                 self._jumpers.add(jump.args[0])
@@ -270,7 +273,7 @@ def _under(cells: Sequence[Cell], places: Sequence[int | None]) -> tuple[int, ..
 
 def contexts_of(exploration: Exploration, limit: int) -> dict[tuple[int, ...], tuple[Edge, ...]]:
     """Each context followed by its target, with the one or two edges that give it."""
-    cursors = exploration.cursors
+    cursors, readers = exploration.cursors, [cursor.reads for cursor in exploration.cursors]
     entering: dict[Node, dict[tuple[int, ...], tuple[Edge, ...]]] = defaultdict(dict)
     for start in exploration.starts:
         entering[start][(*[ANY] * len(cursors), EQUALS)] = ()
@@ -284,7 +287,7 @@ def contexts_of(exploration: Exploration, limit: int) -> dict[tuple[int, ...], t
             known = done[node.states, edge.under, edge.token]
             for before in entering[node].keys() - known:
                 known.add(before)
-                reads = map(Cursor.reads, cursors, edge.under, node.states or (), before)
+                reads = map(call, readers, edge.under, node.states or (), before)
                 case = (*(symbol for own in reads for symbol in own), before[-1], edge.token or 0)
                 contexts.setdefault(case, (*entering[node][before], edge))
         if len(contexts) > limit:

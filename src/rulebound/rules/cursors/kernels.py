@@ -12,13 +12,13 @@ loop is always over the cursors, so that it runs on the processor's vectors. The
 The chance of a next state is `turns` times `after_token`, normalised.
 """
 
-import numba
 import numpy as np
 from numpy import float32, ndarray
 
+from rulebound.compiling import compiled
 from rulebound.nn.cursors import JUMP, REACH
 
-_compiled = numba.njit(cache=True, fastmath=True, error_model="numpy")
+_compiled = compiled(allocates=True, fastmath=True)
 _TINY = 1e-20  # keeps a sum of vanishing weights from being 0
 
 

@@ -40,8 +40,8 @@ _USUAL_PAIRS, _FEW_ROWS = 500, 200  # longer rows teach the moves no better, and
 _CPU = torch.device("cpu")
 _HARD_FROM = 0.85  # the last steps let the transformer get used to hard cursors
 _GROWN_AT, _FIRST_SHARE = 0.3, 0.05  # the rows grow from the shortest twentieth to all, over this share of the steps
-# By then sums with a quarter of their labels wrong have 56% of their tokens right, and products, which fail, 27%.
-_JUDGED_AT, _HOPELESS = 0.4, 0.35
+# By then sums with a quarter of their labels wrong have 42% of their tokens right, and products, which fail, 26%.
+_JUDGED_AT, _HOPELESS = 0.3, 0.32
 _MARK_SHARE = 0.95  # a separator stands equally often in nearly all inputs; the rest may be slips
 _SAME_SHARE = 0.003  # two sets of cursors that believe as many rows, up to this, differ only in lucky wrong labels
 _BACKWARDS_COST = 1.25  # a rule that reads as well in both directions is written the way that people write

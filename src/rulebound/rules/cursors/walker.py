@@ -19,20 +19,21 @@ class Cursor:
         self.around, self.bias, self.written, self.places, self.heads = around, bias, written, places, heads
         self.states = len(bias)
         self.decide = cache(self._decide)
-        self.scores = cache(self._scores)
+        self.reads = cache(self._reads)
         # Tokens that a slot scores alike are of one class, named by the first of them. It keeps the caches small.
         self._classes = [[*map(slot.index, slot), -1] for slot in around]
-        self._place_classes = [[*map(slot.index, slot), -1] for slot in places]
+        self._place_scores = [[[*(own[end] for own in slot), 0] for slot in places] for end in range(2)]
         self.written_classes = list(map(written.index, written))
 
     def window(self, tokens: Sequence[int]) -> Window:
-        return tuple(map(list.__getitem__, self._classes, tokens))
+        first, second, third, fourth, fifth = self._classes
+        return first[tokens[0]], second[tokens[1]], third[tokens[2]], fourth[tokens[3]], fifth[tokens[4]]
 
-    def place_window(self, tokens: Sequence[int]) -> Window:
-        return tuple(map(list.__getitem__, self._place_classes, tokens))
-
-    def _scores(self, window: Window, end: int) -> int:
-        return sum(slot[token][end] for slot, token in zip(self.places, window, strict=True) if token >= 0)
+    def best_place(self, tape: Sequence[int], end: int) -> int:
+        """The first place with the highest score, in a prompt that has two -1 on each side."""
+        slots = (map(scores.__getitem__, tape[slot:]) for slot, scores in enumerate(self._place_scores[end]))
+        totals = list(map(sum, zip(*slots, strict=False)))
+        return totals.index(max(totals))
 
     def _decide(self, window: Window, state: int, written: int) -> tuple[int, int | None]:
         """The next state, and the step, which is None for the jump."""
@@ -42,10 +43,10 @@ class Cursor:
         moves = [sum(table[state][self.states + move] for table in tables) for move in range(6)]
         return state, (-2, -1, 0, 1, 2, None)[moves.index(max(moves))]
 
-    def reads(self, symbol: int, state: int, before: int) -> list[int]:
+    def _reads(self, symbol: int, state: int, before: int) -> tuple[int, ...]:
         """The symbol that each of its heads reads, or -1."""
         symbols = [symbol if own == state else -1 for own in range(self.states)]
-        return [one if is_open else -1 for one, is_open in zip([*symbols, before], self.heads, strict=True)]
+        return tuple(one if is_open else -1 for one, is_open in zip([*symbols, before], self.heads, strict=True))
 
 
 class Walk:
@@ -53,16 +54,13 @@ class Walk:
 
     def __init__(self, cursors: Sequence[Cursor], prompt: Sequence[int]) -> None:
         self.cursors, self.tape, self.last = cursors, [-1, -1, *prompt, -1, -1], len(prompt) - 1
-        self.places = [self._best(cursor, 0) for cursor in cursors]
+        self.places = [cursor.best_place(self.tape, 0) for cursor in cursors]
         self.states, self.before, self.previous = [0] * len(cursors), [-1] * len(cursors), prompt[-1]
         self._landings: dict[int, int] = {}
 
-    def _best(self, cursor: Cursor, end: int) -> int:
-        return max(range(self.last + 1), key=lambda at: cursor.scores(cursor.place_window(self.tape[at : at + 5]), end))
-
     def context(self) -> tuple[int, ...]:
         """All that the model sees: what each head reads, and the token written last."""
-        seen = []
+        seen: tuple[int, ...] = ()
         for cursor, place, state, before in zip(self.cursors, self.places, self.states, self.before, strict=True):
             seen += cursor.reads(self.tape[place + 2], state, before)
         return (*seen, self.previous)
@@ -75,5 +73,6 @@ class Walk:
             self.states[number], step = cursor.decide(window, self.states[number], cursor.written_classes[token])
             self.before[number] = self.tape[place + 2]
             if step is None and number not in self._landings:
-                self._landings[number] = self._best(cursor, 1)
-            self.places[number] = self._landings[number] if step is None else min(max(place + step, 0), self.last)
+                self._landings[number] = cursor.best_place(self.tape, 1)
+            place = self._landings[number] if step is None else place + step
+            self.places[number] = 0 if place < 0 else self.last if place > self.last else place

@@ -172,7 +172,7 @@ def blank_beside(symbols: Sequence[str]) -> str:
 
 def _alphabets(cut: _Cut) -> tuple[set[str], set[str]]:
     """The symbols of inputs and of outputs. A slip of the hand is on one side; a row with strays on both is valid."""
-    sides = ([{symbol for part in parts for symbol in part} for parts in cut.fields], list(map(set, cut.outputs)))
+    sides = ([set[str]().union(*parts) for parts in cut.fields], list(map(set, cut.outputs)))
     read, written = map(_alphabet, sides)
     rare = [(problem, answer) for problem, answer in zip(*sides, strict=True) if problem - read and answer - written]
     return read.union(*(problem for problem, _ in rare)), written.union(*(answer for _, answer in rare))

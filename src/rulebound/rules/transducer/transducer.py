@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any, Literal, NamedTuple, Self
 
 import pydantic
@@ -109,10 +110,9 @@ class Tape(Form):
         return [parts[0], parts[1][::-1]] if self.folded else parts
 
     def _flush(self, fields: Sequence[Symbols], side: str) -> list[Column]:
-        width = max(map(len, fields))
-        pads = [(self.pad,) * (width - len(part)) for part in fields]
-        rows = [(*pad, *part) if side == "right" else (*part, *pad) for pad, part in zip(pads, fields, strict=True)]
-        return list(zip(*rows, strict=True))
+        if side == "left":
+            return list(zip_longest(*fields, fillvalue=self.pad))
+        return list(zip_longest(*map(reversed, fields), fillvalue=self.pad))[::-1]
 
 
 class Edge(NamedTuple):

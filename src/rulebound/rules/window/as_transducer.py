@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 from rulebound.rules.shared.lengths import LONG_ROWS
-from rulebound.rules.transducer.search.coding import Pair, code_pair
+from rulebound.rules.transducer.search.coding import Codes, Pair
 from rulebound.rules.transducer.search.inferred import SPARE_LENGTH
 from rulebound.rules.transducer.search.merging import StateMerger, run_table
 from rulebound.rules.transducer.search.support import edge_support
-from rulebound.rules.transducer.transducer import BLANK, END, Column, Pass
+from rulebound.rules.transducer.transducer import BLANK, END, Pass
 from rulebound.rules.window.plan import Plan
 from rulebound.structure.example import Example
 
@@ -30,7 +30,7 @@ def window_as_transducer(plan: Plan, rows: Sequence[Example], cover: float) -> P
     """
     if cover >= _ENOUGH_COVER or not _reads_in_step(plan):
         return None
-    codes: dict[Column, str] = {}
+    codes = Codes()
     pairs = [_coded(plan, row, codes) for row in rows]
     first = pairs[: max(1, _SYMBOLS * len(pairs) // sum(len(tape) for tape, _ in pairs))]
     merger = StateMerger(first)
@@ -58,11 +58,11 @@ def _reads_in_step(plan: Plan) -> bool:
     return looks_back and flush and answer.extra >= 0 and (answer.width_of == "longest" or len(plan.fields) == 1)
 
 
-def _coded(plan: Plan, row: Example, codes: dict[Column, str]) -> Pair:
+def _coded(plan: Plan, row: Example, codes: Codes) -> Pair:
     """A row's columns and its padded answer, both in the order of writing."""
     fields = plan.split(row.input)
     parts = (
         part if plan.runs_with_answer(field) else part[::-1] for field, part in zip(plan.fields, fields, strict=True)
     )
     answer = plan.encode_answer(row.output, plan.width(list(map(len, fields))))
-    return code_pair(zip_longest(*parts, fillvalue=BLANK), map(plan.vocabulary.__getitem__, answer), codes)
+    return codes.pair(zip_longest(*parts, fillvalue=BLANK), map(plan.vocabulary.__getitem__, answer))

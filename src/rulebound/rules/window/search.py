@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations, groupby, product
 from typing import NamedTuple
 
+from rulebound.collector import collector_paused
 from rulebound.progress import track
 from rulebound.rules.shared.formats import Reading, blank_beside, find_readings
 from rulebound.rules.window.collisions import Collisions, Score
@@ -135,6 +136,7 @@ class _Search:
         return self.best((map(own.__getitem__, one) for one in variants if own.keys() >= set(one)), 1)[0]
 
 
+@collector_paused()
 def discover(rows: Sequence[Example]) -> ScoredPlan:
     """The best plan under any reading of these rows, which must be distinct and in random order."""
     readings = find_readings(rows)

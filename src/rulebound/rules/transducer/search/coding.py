@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from functools import lru_cache
 from itertools import product
 from os.path import commonprefix
@@ -38,7 +37,10 @@ class Way(NamedTuple):
 
     def ordered(self, pairs: Iterable[Pair]) -> list[Pair]:
         """Each tape as it is read, and each output as it is written."""
-        return [(tape[:: -1 if self.backwards else 1], output[:: -1 if self.turned else 1]) for tape, output in pairs]
+        if self == FORWARDS:
+            return list(pairs)
+        reading, writing = (slice(None, None, -1 if back else 1) for back in self)
+        return [(tape[reading], output[writing]) for tape, output in pairs]
 
 
 FORWARDS = Way()
@@ -62,21 +64,26 @@ def encode(tape: Tape, spaced: bool, rows: Sequence[Example]) -> Coded | None:
 
 @lru_cache(maxsize=_SHARED)
 def _encoded(tape: Tape, spaced: bool, rows: Sequence[Example]) -> Coded | None:
-    codes: dict[Column, str] = {}
+    codes = Codes()
     pairs = []
     for row in rows:
-        with suppress(RuleboundError):
-            pairs.append(code_pair(tape.columns(row.input), symbols_of(row.output, spaced), codes))
+        try:
+            pairs.append(codes.pair(tape.columns(row.input), symbols_of(row.output, spaced)))
+        except RuleboundError:
+            continue
         if len(codes) > MAX_SYMBOLS:
             return None
     return Coded(tape, spaced, list(codes), pairs) if len(pairs) >= NEARLY_ALL * len(rows) else None
 
 
-def code_pair(columns: Iterable[Column], output: Iterable[str], codes: dict[Column, str]) -> Pair:
-    """New columns and symbols are added to the `codes`."""
-    sides = columns, zip(output)
-    read, written = ("".join([codes.setdefault(one, chr(len(codes))) for one in side]) for side in sides)
-    return read, written
+class Codes(dict[Column, str]):
+    """Gives each new column the next character."""
+
+    def __missing__(self, column: Column) -> str:
+        return self.setdefault(column, chr(len(self)))
+
+    def pair(self, columns: Iterable[Column], output: Iterable[str]) -> Pair:
+        return "".join(map(self.__getitem__, columns)), "".join(map(self.__getitem__, zip(output)))
 
 
 def common_prefix(texts: Sequence[str]) -> str:
@@ -85,6 +92,11 @@ def common_prefix(texts: Sequence[str]) -> str:
 
 def coded_tapes(rows: Sequence[Example]) -> Iterator[Coded]:
     """The rows on each plausible tape, with the outputs as letters or words. Tapes of one field come first."""
+    return filter(None, (encode(tape, spaced, rows) for tape, spaced in _plausible_tapes(tuple(rows))))
+
+
+@lru_cache(maxsize=2)  # for a file's rows, and the same with rare ones first
+def _plausible_tapes(rows: Sequence[Example]) -> list[tuple[Tape, bool]]:
     inputs, outputs = [row.input for row in rows], [row.output for row in rows]
     found: list[tuple[Tape, bool]] = []
     for form in find_forms(inputs):
@@ -92,8 +104,7 @@ def coded_tapes(rows: Sequence[Example]) -> Iterator[Coded]:
             continue
         modes = [True] if form.spaced else [False, True] if _has_words(outputs) else [False]
         found += product(_tapes(form, inputs[:_SAMPLE]), modes)
-    found = sorted(dict.fromkeys(found), key=lambda entry: bool(entry[0].separators))
-    return filter(None, (encode(tape, spaced, rows) for tape, spaced in found))
+    return sorted(dict.fromkeys(found), key=lambda entry: bool(entry[0].separators))
 
 
 def _has_words(texts: Sequence[str]) -> bool:

@@ -7,7 +7,7 @@ since each state has edges for every top.
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import chain, product
 
 from rulebound.rules.shared.formats import find_zeros
 from rulebound.rules.transducer.search.coding import Coded, coded_tapes, encode
@@ -50,7 +50,7 @@ def kind_by_kind(rows: Sequence[Example], tolerance: float, work: int) -> Iterat
 def _peeled(coded: Coded, tolerance: float) -> Peeled:
     """Without the marks that all outputs begin or end with. A digit that also stands inside them is no mark."""
     peeled = peel(coded, tolerance, constants_only=True)
-    inside = Counter(code for _, output in peeled.pairs for code in set(output))
+    inside = Counter(chain.from_iterable(set(output) for _, output in peeled.pairs))
     marks = "".join(code for code in map(chr, range(len(coded.names))) if inside[code] <= tolerance * len(coded.pairs))
     return peel(coded, tolerance, constants_only=True, among=marks)
 

@@ -5,8 +5,9 @@ on with the same few symbols. Each edge writes as early as it can, as in OSTIA's
 for the end of a row is held back afterwards.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from rulebound.rules.transducer.search.coding import Pair, Table, common_prefix
@@ -24,7 +25,7 @@ class Caution(NamedTuple):
 # Tried in order, since no one setting suits both few rows and outputs that lag far behind.
 CAUTIONS = (Caution(witnesses=8, margin=4), Caution(witnesses=20, margin=12), Caution(witnesses=5, margin=9))
 _STATES = 32  # a wrong reading keeps making states, so this ends it early
-_DEPTH = 4  # symbols ahead that a promise is about
+_DEPTHS = tuple(map(slice, range(5)))  # a promise is about up to four symbols ahead
 _RUN = 12  # symbols that a row is run on with an edge that is tried
 _TAILS = 1500  # of one state that its promises rest on
 _WORK = 250_000  # steps for one reading and caution, of which up to 24 are tried
@@ -59,9 +60,7 @@ class _Inference:
         """Settle the busiest missing edge. False if the rows then contradict the transducer."""
         state, column = max(self.waiting, key=lambda key: len(self.waiting[key]))
         pairs = self.waiting.pop((state, column))
-        own: Promises = {}
-        for rest, output in pairs:
-            _note(own, rest, output)
+        own = _promises_of(pairs)
         common, choices = own[""][1], []
         for size in range(len(common) * (len(pairs) >= self.witnesses), len(common) + 1):
             for target in range(len(self.edges)):
@@ -83,11 +82,15 @@ class _Inference:
             if (known := self.promises[target].get(ahead)) is None:
                 continue
             theirs, mine = known[1][: MAX_WRITTEN - size], output[size:]
+            if theirs == mine:
+                kept += min(count, known[0]) * len(mine)
+                continue
             if known[0] >= self.witnesses and not mine.startswith(theirs):
                 return -1
             if count >= self.witnesses and not theirs.startswith(mine):
                 return -1
-            kept += min(count, known[0]) * len(common_prefix((mine, theirs)))
+            if mine[:1] == theirs[:1]:
+                kept += min(count, known[0]) * len(common_prefix((mine, theirs)))
         return kept
 
     def _run(self, pairs: Sequence[Pair], size: int, target: int) -> int:
@@ -118,9 +121,28 @@ def infer_onward(pairs: Sequence[Pair], caution: Caution) -> Table | None:
 
 
 def _note(promises: Promises, rest: str, output: str) -> None:
-    for size in range(_DEPTH + 1):
-        count, known = promises.get(rest[:size]) or (0, output[:MAX_WRITTEN])
-        promises[rest[:size]] = (count + 1, known if output.startswith(known) else common_prefix((known, output)))
+    for size in _DEPTHS:
+        if (promise := promises.get(rest[size])) is None:
+            promises[rest[size]] = (1, output[:MAX_WRITTEN])
+            continue
+        count, known = promise
+        while known and not output.startswith(known):
+            known = known[:-1]
+        promises[rest[size]] = (count + 1, known)
+
+
+def _promises_of(pairs: Sequence[Pair]) -> Promises:
+    """What noting each pair gives. All outputs of a group begin with what its least and its greatest do."""
+    rests, outputs = zip(*sorted(pairs, key=itemgetter(1)), strict=True)
+    promises = {}
+    for size in _DEPTHS:
+        aheads = list(map(itemgetter(size), rests))
+        least, greatest = dict(zip(aheads[::-1], outputs[::-1], strict=True)), dict(zip(aheads, outputs, strict=True))
+        for ahead, count in Counter(aheads).items():
+            low, high = least[ahead], greatest[ahead]
+            common = low if count == 1 else common_prefix((low, high)) if low[:1] == high[:1] else ""
+            promises[ahead] = (count, common[:MAX_WRITTEN])
+    return promises
 
 
 def _too_early(edges: Table, pairs: Sequence[Pair]) -> list[int]:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import combinations, pairwise, product
+from itertools import chain, combinations, pairwise, product
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -56,7 +56,8 @@ def peel(coded: Coded, tolerance: float, constants_only: bool = False, among: st
         ends, (str.startswith, str.endswith), (str.removeprefix, str.removesuffix), strict=True
     ):
         while any(output for _, output in pairs) and sum(map(len, ends)) < MAX_PASSES - 1:
-            outer = Counter(output[:1] if has is str.startswith else output[-1:] for _, output in pairs)
+            end = itemgetter(slice(1) if has is str.startswith else slice(-1, None))
+            outer = Counter(map(end, map(itemgetter(1), pairs)))
             symbol = outer.most_common(1)[0][0]
             constant = [_constant(symbol, coded.names)] if symbol and (among is None or symbol in among) else []
             # Punctuation is rather written than copied, and digits and letters rather copied than written.
@@ -114,12 +115,13 @@ def _constant(codes: str, names: Sequence[Column]) -> Pick:
 def _picks(coded: Coded) -> Iterator[Pick]:
     """Every pick, those with the fewest assumptions first."""
     tapes = [tape for tape, _ in coded.pairs]
-    rows_with = Counter(code for tape in tapes for code in set(tape))
+    rows_with = Counter(chain.from_iterable(map(set, tapes)))
     marks = [code for code in sorted(rows_with) if 2 * rows_with[code] >= len(tapes)]
     marks = [code for code in marks if coded.tape.spaced or not coded.names[ord(code)][0].isalnum()]
     yield from _ways(str, lambda: _counting([True], loop=True), "every symbol", 0, counted=False)
+    most_marks = {code: max(tape.count(code) for tape in tapes) for code in marks}
     for code, first, last in product(marks, range(_MOST_FIELDS), [*range(_MOST_FIELDS), None]):
-        if first > 0 if last is None else first <= last:
+        if first <= most_marks[code] and (first > 0 if last is None else first <= last):
             mark = coded.names[ord(code)]
             span = _span("field", first, None if last is None else last + 1)
             fields, edges = partial(_fields, code, first, last), partial(_between_marks, mark, first, last)

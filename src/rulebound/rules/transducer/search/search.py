@@ -8,6 +8,7 @@ fixed, then on words, and last come the learners for long rows. The settled rule
 from collections.abc import Iterator, Sequence
 from itertools import product
 
+from rulebound.collector import collector_paused
 from rulebound.rules.transducer.search.checksums import solve_checksum
 from rulebound.rules.transducer.search.coding import coded_tapes
 from rulebound.rules.transducer.search.further import kind_by_kind
@@ -68,6 +69,7 @@ def _unexplained(rule: Transducer, rows: Sequence[Example]) -> list[Example]:
     ]
 
 
+@collector_paused()
 def _best(rows: Sequence[Example], tolerance: float, work: int, further: bool) -> InferredTransducer | None:
     """The best result of the stages up to the first that settles a rule."""
     rows, work = _budget(rows, work)

@@ -121,7 +121,7 @@ class StackStore(Store):
     def __init__(self, opens: str, closes: str, names: Sequence[Column], afresh: bool) -> None:
         self.opens, self.closes = frozenset(opens), frozenset(closes)
         self.restarts = self.opens if afresh else frozenset()
-        self._order, self._names = opens, names
+        self.order, self._names = opens, names
         self._match = lru_cache(maxsize=2**16)(self._find_match)
 
     def _find_match(self, rest: str) -> int:
@@ -134,7 +134,7 @@ class StackStore(Store):
         return 0
 
     def _mark(self, state: int, opening: str, closing: str) -> str:
-        return chr(ord(closing) % MARK + MARK * (1 + state * len(self._order) + self._order.index(opening)))
+        return chr(ord(closing) % MARK + MARK * (1 + state * len(self.order) + self.order.index(opening)))
 
     def opened(self, state: int, rest: str) -> str:
         at = self._match(rest)
@@ -168,8 +168,8 @@ class StackStore(Store):
             return edge
         if column in self.closes:
             return edge._replace(top=EMPTY)
-        state, opening = divmod(ord(column) // MARK - 1, len(self._order))
-        return edge._replace(top=self._name(states.index(state), self._order[opening]), pop=True)
+        state, opening = divmod(ord(column) // MARK - 1, len(self.order))
+        return edge._replace(top=self._name(states.index(state), self.order[opening]), pop=True)
 
     def depth(self, tape: str) -> int:
         steps = ((column in self.opens) - (column in self.closes) for column in tape)

@@ -27,10 +27,11 @@ def with_symbols(table: Table, pairs: Sequence[Pair], classes: dict[int, int]) -
     """From a transducer on classes to one on symbols, each of which writes what most rows have at that step."""
     votes: dict[tuple[int, str], Counter[str]] = defaultdict(Counter)
     for tape, output in pairs:
-        if run_table(table, 0, tape.translate(classes)) == output.translate(classes):
+        seen = tape.translate(classes)
+        if run_table(table, 0, seen) == output.translate(classes):
             state = 0
-            for column in (*tape, ""):
-                written, target = table[state][column.translate(classes)]
+            for column, of_class in zip((*tape, ""), (*seen, ""), strict=True):
+                written, target = table[state][of_class]
                 votes[state, column][output[: len(written)]] += 1
                 state, output = target, output[len(written) :]
     own: Table = [{} for _ in table]

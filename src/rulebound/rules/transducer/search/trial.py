@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from itertools import chain, compress, zip_longest
+from operator import itemgetter
 from typing import NamedTuple
 
 from rulebound.progress import track
@@ -47,7 +48,7 @@ class Trial:
         self.store, self.zeros = store, zeros
         self.coded, self.peeled, self.way, self.tolerance = coded, peeled, way, tolerance
         self._plain = way.ordered(peeled.pairs)
-        self.pairs = [(store.marked(tape), output) for tape, output in self._plain]
+        self.pairs = [(store.marked(tape), output) for tape, output in self._plain] if store.kind else self._plain
         if zeros:
             self.pairs = [(tape, output.ljust(len(tape) + zeros.extra, zeros.code)) for tape, output in self.pairs]
         self.classes = symbol_classes.class_codes(coded.names) if by_classes else {}
@@ -61,6 +62,8 @@ class Trial:
 
     def seen(self, pairs: Sequence[Pair]) -> Sequence[Pair]:
         """The rows as the merger sees them."""
+        if not self.classes:
+            return pairs
         return [(tape.translate(self.classes), output.translate(self.classes)) for tape, output in pairs]
 
     def paced(self) -> list["Trial"]:
@@ -162,9 +165,9 @@ def _shortest_first(pairs: Sequence[Pair]) -> tuple[list[Pair], list[Pair]]:
     for pair in pairs:
         by_length[len(pair[0])].append(pair)
     groups = [by_length[length] for length in sorted(by_length) if length <= LONGEST_TAPE]
-    ordered = [pair for pair in chain(*zip_longest(*groups[:_SHORTEST_LENGTHS])) if pair]
+    ordered = list(filter(None, chain.from_iterable(zip_longest(*groups[:_SHORTEST_LENGTHS]))))
     count = len(ordered)
     ordered += chain(*groups[_SHORTEST_LENGTHS:])
     first = ordered[: min(_FIRST_ROWS, max(count, _FIRST_ROWS // 3))]
-    count = _FIRST_SYMBOLS * len(first) // (1 + sum(len(tape) for tape, _ in first))
+    count = _FIRST_SYMBOLS * len(first) // (1 + sum(map(len, map(itemgetter(0), first))))
     return first[:count], ordered[min(count, len(first)) :]
