@@ -32,7 +32,7 @@ RELATIONS = {"none": None, "open": [Offset(0), Offset(1), Other()], "keyless": [
 def calls(monkeypatch):
     """The names of the compiled layers that have run."""
     names = []
-    for layer in (blocks.AttentionLayer, blocks.FeedForwardLayer):
+    for layer in (blocks.EmbeddingSum, blocks.AttentionLayer, blocks.FeedForwardLayer, blocks.Reading):
 
         def apply(*arguments, name=layer.__name__, original=layer.apply):
             names.append(name)
@@ -48,6 +48,10 @@ def outputs_and_gradients(model, coordinates, loops, last=None):
         logits = model(coordinates, last=last)
         logits.backward(torch.randn(logits.shape, generator=torch.Generator().manual_seed(0)))
     return logits, {name: one.grad for name, one in model.named_parameters()}
+
+
+def with_table(more=None):
+    return make_trainer("addition", "coupled-narrow", {"prior.enabled": True, **(more or {})}).model
 
 
 def batch(seed, longest=10):
@@ -72,7 +76,7 @@ def test_outputs_and_gradients_are_the_plain_ones(relations, longest, last, more
     expected = outputs_and_gradients(model, batch(0, longest), False, last)
     assert not calls
     found = outputs_and_gradients(model, batch(0, longest), True, last)
-    assert calls == ["AttentionLayer", "FeedForwardLayer"] * 2
+    assert calls == ["AttentionLayer", "FeedForwardLayer"] * 2 + ["Reading"]
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-2 if more else 2e-3)
 
 
@@ -101,12 +105,30 @@ def test_positions_that_change_the_scores_are_left_to_the_plain_attention(scheme
     trainer = make_trainer("addition", "vanilla", {"positions.scheme": scheme, "training.loops": True})
     with tuned(trainer.model, trainer.recipe.training):
         trainer.step(1.0)
-    assert set(calls) == {"FeedForwardLayer"}
+    assert "FeedForwardLayer" in calls and "AttentionLayer" not in calls
+
+
+@pytest.mark.parametrize("task", ["addition", "multi-addition"])
+@pytest.mark.parametrize("shared", [False, True])
+def test_the_sum_of_embeddings_is_the_plain_one(task, shared, calls):
+    trainer = make_trainer(task, "coupled", {"positions.shared": shared, "training.batch_size": 3})
+    coordinates = trainer.batches.draw(0).coordinates
+    found, expected = (outputs_and_gradients(trainer.model, coordinates, loops) for loops in (True, False))
+    assert calls[0] == "EmbeddingSum"
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=2e-3)
+
+
+@pytest.mark.parametrize("token", [-1, 10**6])
+def test_a_token_beyond_the_table_is_refused(token):
+    coordinates = batch(0)
+    coordinates.tokens[0, 0] = token
+    with pytest.raises(IndexError):
+        outputs_and_gradients(with_table(), coordinates, True)
 
 
 def test_every_hook_still_runs():
-    model = random_model(Addition(), None, 0, **SIZES).float()
-    for name, module in model.blocks[0].named_modules():
+    model = with_table()
+    for name, module in model.named_modules():
         seen = []
         if not isinstance(module, torch.nn.ModuleList):
             with module.register_forward_hook(lambda *_, seen=seen: seen.append(1)):
@@ -134,7 +156,7 @@ def test_dropouts_factors_have_the_rate_and_are_independent(rate):
 
 
 def test_the_gradient_with_dropout_is_that_of_the_same_draw():
-    model = random_model(Addition(), RELATIONS["open"], 0, **SIZES, dropout=0.3).float()
+    model = with_table({"model.dropout": 0.3})
 
     def loss(of):
         torch.manual_seed(0)
@@ -169,6 +191,6 @@ def test_a_trained_model_has_no_loops_and_repeats(tmp_path, calls):
     runs = [
         rulebound.train("addition", recipe="coupled-narrow", out=tmp_path / name, settings=settings) for name in "ab"
     ]
-    assert len(calls) == 2 * 5 * 2
-    assert all(block.compiled is None for block in runs[0].model.blocks)
+    assert len(calls) == 2 * 5 * 4
+    assert all(block.compiled is None for block in (runs[0].model, *runs[0].model.blocks))
     assert len({(run.path / "model.safetensors").read_bytes() for run in runs}) == 1

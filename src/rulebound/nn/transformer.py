@@ -68,7 +68,11 @@ class FeedForward(nn.Module):
 
 
 class CompiledLayers(Protocol):
-    """A faster way to the stream after one of a block's layers. It gives None for a layer that it does not know."""
+    """A faster way to what a layer gives, with its residual sum. Each method gives None for what it does not know."""
+
+    def embed(self, model: "Transformer", coordinates: Coordinates) -> Tensor | None: ...
+
+    def read(self, model: "Transformer", hidden: Tensor) -> Tensor | None: ...
 
     def attend(self, block: "Block", hidden: Tensor, relations: Tensor, table: Tensor) -> Tensor | None: ...
 
@@ -151,6 +155,9 @@ class Transformer(nn.Module):
     rest is a pure function of tensors. So a model compiles as one graph: given coordinates it then takes no shortcut,
     and given what `prepare` returned it takes those chosen there.
     """
+
+    compiled: CompiledLayers | None = None
+    """A trainer may set this, as it does each block's."""
 
     def __init__(
         self,
@@ -337,12 +344,15 @@ class Transformer(nn.Module):
         return Prepared(every, (layer,), by_kinds=True)
 
     def embed(self, coordinates: Coordinates) -> Float[Tensor, "batch length width"]:
+        if self.compiled is not None and (fast := self.compiled.embed(self, coordinates)) is not None:
+            return fast
         hidden = self.embedder(coordinates)
         hidden = hidden if self.positions is None else self.positions(hidden, coordinates)
         return _dropped(hidden, self.settings.dropout, self.training)
 
     def read(self, hidden: Float[Tensor, "batch queries width"]) -> Float[Tensor, "batch queries ..."]:
-        return self.readout(self.norm(hidden))
+        fast = None if self.compiled is None else self.compiled.read(self, hidden)
+        return self.readout(self.norm(hidden)) if fast is None else fast
 
     def may_be_sparse(self, length: int, sparse: bool | None = None) -> bool:
         """Whether looking keys up in an index is exact, and either asked for or worth a try at this length."""

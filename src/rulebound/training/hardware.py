@@ -85,7 +85,7 @@ def plain_copy(model: Transformer) -> Transformer:
     for module in copied.modules():
         if isinstance(module, RMSNorm | Attention | FeedForward):
             module.fused = False
-        if isinstance(module, Block):
+        if isinstance(module, Block | Transformer):
             module.compiled = None
     return copied
 
@@ -97,12 +97,12 @@ def tuned(model: Transformer, settings: TrainingSettings) -> Iterator[None]:
     for part in parts:
         part.fused = not settings.compile
     model.known_patterns = {}
-    blocks = [block for block in model.blocks if isinstance(block, Block)]
+    holders = [module for module in (model, *model.blocks) if isinstance(module, Block | Transformer)]
     if has_loops(model, settings):
         from rulebound.training.compiled.blocks import LoopLayers
 
-        for own in blocks:
-            own.compiled = LoopLayers()
+        for holder in holders:
+            holder.compiled = LoopLayers()
     if settings.compile and settings.draw == "host":  # `FixedSteps` compiles more than the blocks
         for block in model.blocks:
             block.compile(dynamic=True)
@@ -117,7 +117,7 @@ def tuned(model: Transformer, settings: TrainingSettings) -> Iterator[None]:
         model.known_patterns = None
         for part in parts:
             part.fused = False
-        for own in blocks:
-            own.compiled = None
+        for holder in holders:
+            holder.compiled = None
         for block in model.blocks:
             block._compiled_call_impl = None

@@ -31,7 +31,7 @@ _FOLD_SHARE = 0.1  # of the inputs, which each team leaves out: enough to stop b
 _LARGEST_FOLD = 300  # inputs; members are checked on their fold again and again
 _MOST_HELD_OUT = 1000  # inputs of --dev; they give an error rate to within about three points
 _FEWEST_HELD_OUT = 10  # fewer could neither stop a member nor fit its confidences
-_TRAINING_SAMPLE = 200  # rows that are decoded for the training score, which is only shown
+_TRAINING_SAMPLE = 200  # rows that the first team decodes for the training score, which is only shown
 _USUAL_TOKENS = 40  # rows with more, on average, come in smaller batches, so that a step costs about the same
 _MISTAKES_SHOWN, _SYMBOLS_SHOWN, _CHUNKS_SHOWN = 10, 200, 4  # what a report and `explain` have room for
 _ROWS_COUNTED = 5000  # for the table of chunks, whose shares more rows would hardly change
@@ -153,8 +153,9 @@ class ApproximateCandidate:
         rankings = [calibration.ranking(task, one.text, one.guesses) for one in answered]
         rows = [row for fold in task.folds for row in fold]
         held_out = word_errors({one.text: one.guesses[0].answer for one in answered}, rows, output)
-        sample = {row.input for row in task.rows[-_TRAINING_SAMPLE:]}
-        training = task.score(model, [row for row in task.rows if row.input in sample])
+        sample = list(dict.fromkeys(row.input for row in task.rows[-_TRAINING_SAMPLE:]))
+        answers = {text: own[0].answer for text, own in zip(sample, task.guesses(model, sample, 0), strict=True)}
+        training = word_errors(answers, [row for row in task.rows if row.input in answers], output)
         kept = [own[0] for own, ranking in zip(right, rankings, strict=True) if ranking.doubt is None]
         mistakes = [(one, ranking) for one, ranking, own in zip(answered, rankings, right, strict=True) if not own[0]]
         details = {

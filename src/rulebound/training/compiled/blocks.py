@@ -1,21 +1,48 @@
-"""Which of a block's layers the compiled loops are known to compute, and running those."""
+"""Which of a model's layers the compiled loops are known to compute, and running those."""
 
 import math
+from itertools import cycle, islice
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rulebound.nn.attention import Attention
 from rulebound.nn.kernels import RMSNorm
-from rulebound.nn.transformer import Block, FeedForward
+from rulebound.nn.positions.bundled import Coupled
+from rulebound.nn.transformer import Block, FeedForward, TokenEmbedder, Transformer
+from rulebound.structure.coordinates import Coordinates
+from rulebound.training.compiled.ends import EmbeddingSum, Reading
 from rulebound.training.compiled.layers import AttentionLayer, FeedForwardLayer
 from rulebound.training.compiled.vectors import LANES
 
 _LONGEST_ROW = 128  # tokens; the loops skip no masked key, so on longer rows `BlockAttention` catches up
+_KEPT_BYTES = 30 * 2**20  # glibc raises its thresholds only for blocks below 32 MiB
 
 
 class LoopLayers:
-    """What `Block.compiled` holds. Each method gives None for a layer or an input that it does not know."""
+    """The `CompiledLayers` of a model and its blocks."""
+
+    def __init__(self) -> None:
+        # Once glibc has freed a block this large, it keeps a step's arrays for the next, and faults no new pages in.
+        np.empty(_KEPT_BYTES, np.uint8)
+
+    def embed(self, model: Transformer, coordinates: Coordinates) -> Tensor | None:
+        embedder, scheme = model.embedder, model.positions
+        if type(embedder) is not TokenEmbedder or embedder.segments is not None or embedder.token_scale != 1:
+            return None
+        if type(scheme) is not Coupled or _is_hooked(embedder, scheme):
+            return None
+        ids = torch.cat([coordinates.tokens[..., None], scheme.ids(coordinates)], 2)
+        tables = [embedder.tokens, *islice(cycle(scheme.tables), ids.shape[2] - 1)]
+        if not all(map(_is_plain_table, tables)):
+            return None
+        return EmbeddingSum.apply(ids, model.settings.dropout * model.training, *(table.weight for table in tables))
+
+    def read(self, model: Transformer, hidden: Tensor) -> Tensor | None:
+        if not _is_plain(hidden, model.norm, model.readout):
+            return None
+        return Reading.apply(hidden, model.norm.weight, model.readout.weight, model.norm.eps)
 
     def attend(self, block: Block, hidden: Tensor, relations: Tensor, table: Tensor) -> Tensor | None:
         attention = block.attention
@@ -41,12 +68,23 @@ class LoopLayers:
 
 
 def _is_plain(hidden: Tensor, norm: nn.Module, *linears: nn.Module) -> bool:
-    """Whether this is a training step in float32, through an RMS norm and linear layers of whole vectors."""
-    if not (torch.is_grad_enabled() and hidden.is_cpu and hidden.dtype == torch.float32 and hidden.numel()):
-        return False
-    if type(norm) is not RMSNorm or torch.is_autocast_enabled("cpu") or _is_hooked(norm, *linears):
+    """Whether the way leads through an RMS norm, and linear layers of whole vectors."""
+    if not _is_plain_input(hidden) or type(norm) is not RMSNorm or _is_hooked(norm, *linears):
         return False
     return all(type(one) is nn.Linear and one.bias is None and one.in_features % LANES == 0 for one in linears)
+
+
+def _is_plain_table(table: nn.Module) -> bool:
+    if type(table) is not nn.Embedding or _is_hooked(table) or not _is_plain_input(table.weight):
+        return False
+    is_special = table.padding_idx is not None or table.max_norm is not None or table.scale_grad_by_freq or table.sparse
+    return not is_special and table.embedding_dim % LANES == 0
+
+
+def _is_plain_input(tensor: Tensor) -> bool:
+    """Whether this is a training step on the CPU, in float32."""
+    is_training = torch.is_grad_enabled() and not torch.is_autocast_enabled("cpu")
+    return is_training and tensor.is_cpu and tensor.dtype == torch.float32 and tensor.numel() > 0
 
 
 def _is_hooked(*modules: nn.Module) -> bool:

@@ -14,21 +14,31 @@ from rulebound.training.compiled.products import empty, times
 from rulebound.training.compiled.vectors import LANES
 
 
-def _flat(stream: ndarray) -> ndarray:
+def flat(stream: ndarray) -> ndarray:
     """With one row for each token."""
     return np.ascontiguousarray(stream).reshape(-1, stream.shape[-1])
 
 
-class _Norm:
-    def __init__(self, hidden: Tensor, gain: Tensor, epsilon: float) -> None:
-        self.hidden, self.gain = _flat(hidden.numpy()), _flat(gain.numpy())
+def dropout_factors(shape: tuple[int, ...], rate: float) -> ndarray | None:
+    if not rate:
+        return None
+    factors = empty(*shape)
+    rows.draw_factors(int(torch.randint(2**32, ())), rate, factors.reshape(-1))
+    return factors
+
+
+class Norm:
+    """An RMS norm of these vectors, and what its gradient needs."""
+
+    def __init__(self, hidden: ndarray, gain: ndarray, epsilon: float) -> None:
+        self.hidden, self.gain = flat(hidden), flat(gain)
         self.normed, self.scales = empty(*self.hidden.shape), empty(len(self.hidden))
         rows.normalise(self.hidden, self.gain, epsilon, self.normed, self.scales)
 
     def back(self, of_normed: ndarray, of_hidden: ndarray) -> ndarray:
         """Add to the stream's gradient, and return the gain's."""
         of_gain = np.zeros(self.gain.shape, np.float32)
-        rows.normalise_back(self.hidden, self.gain, self.scales, of_normed, _flat(of_hidden), of_gain)
+        rows.normalise_back(self.hidden, self.gain, self.scales, of_normed, flat(of_hidden), of_gain)
         return of_gain[0]
 
 
@@ -36,10 +46,8 @@ class _Residual:
     """The stream plus a projection of `inner`, after dropout."""
 
     def __init__(self, inner: ndarray, weight: Tensor, dropout: float) -> None:
-        self.inner, self.weight, self.factors = inner, weight.numpy(), None
-        if dropout:
-            self.factors = empty(len(inner), len(self.weight))
-            rows.draw_factors(int(torch.randint(2**32, ())), dropout, self.factors.reshape(-1))
+        self.inner, self.weight = inner, weight.numpy()
+        self.factors = dropout_factors((len(inner), len(self.weight)), dropout)
 
     def added_to(self, stream: ndarray) -> Tensor:
         added = times(self.inner, self.weight.T)
@@ -49,7 +57,7 @@ class _Residual:
 
     def back(self, gradient: ndarray) -> tuple[ndarray, ndarray]:
         """The gradients of `inner` and of the weight."""
-        of_added = _flat(gradient) if self.factors is None else _flat(gradient) * self.factors
+        of_added = flat(gradient) if self.factors is None else flat(gradient) * self.factors
         return times(of_added, self.weight), times(of_added.T, self.inner)
 
 
@@ -59,7 +67,7 @@ class FeedForwardLayer(torch.autograd.Function):
         context: Any, hidden: Tensor, gain: Tensor, up: Tensor, down: Tensor, epsilon: float, dropout: float
     ) -> Tensor:
         context.save_for_backward(hidden, gain, up, down)
-        norm = _Norm(hidden, gain, epsilon)
+        norm = Norm(hidden.numpy(), gain.numpy(), epsilon)
         inner = times(norm.normed, up.numpy().T)
         gated = empty(len(inner), down.shape[1])
         rows.gate(inner, gated)
@@ -70,7 +78,7 @@ class FeedForwardLayer(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        norm, up, inner, residual = _parts(context)
+        norm, up, inner, residual = saved_parts(context)
         of_hidden = gradient.numpy().copy()
         of_gated, of_down = residual.back(of_hidden)
         of_inner = empty(*inner.shape)
@@ -99,13 +107,13 @@ class AttentionLayer(torch.autograd.Function):
     ) -> Tensor:
         context.save_for_backward(hidden, gain, query, key, value, output)
         (batch, length, width), count = hidden.shape, relations.shape[1]
-        norm, both = _Norm(hidden, gain, epsilon), np.concatenate([key.numpy(), value.numpy()])
-        asking = _flat(norm.normed.reshape(batch, length, width)[:, -count:])
+        norm, both = Norm(hidden.numpy(), gain.numpy(), epsilon), np.concatenate([key.numpy(), value.numpy()])
+        asking = flat(norm.normed.reshape(batch, length, width)[:, -count:])
         queries, pairs = times(asking, query.numpy().T), times(norm.normed, both.T)
         weights = empty(batch, table.shape[0], count, math.ceil(length / LANES) * LANES)
         mixed, related = empty(*queries.shape), np.ascontiguousarray(relations.numpy())
         room = heads.scratch(weights.shape[3], query.shape[0] // table.shape[0])
-        heads.attend(queries, pairs, related, _flat(table.numpy()), scale, weights, mixed, room)
+        heads.attend(queries, pairs, related, flat(table.numpy()), scale, weights, mixed, room)
         residual = _Residual(mixed, output, dropout)
         context.parts = norm, asking, query.numpy(), both, queries, pairs, related, scale, weights, room, residual
         context.table_shape = table.shape
@@ -114,7 +122,7 @@ class AttentionLayer(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        norm, asking, query, both, queries, pairs, related, scale, weights, room, residual = _parts(context)
+        norm, asking, query, both, queries, pairs, related, scale, weights, room, residual = saved_parts(context)
         (batch, count, width), length = gradient.shape, related.shape[2]
         of_mixed, of_output = residual.back(gradient.numpy())
         of_queries, of_pairs = empty(*queries.shape), empty(*pairs.shape)
@@ -129,6 +137,6 @@ class AttentionLayer(torch.autograd.Function):
         return *map(torch.from_numpy, gradients), None, None, None, None
 
 
-def _parts(context: Any) -> Any:
+def saved_parts(context: Any) -> Any:
     _ = context.saved_tensors  # reading them checks that none has been changed in place since
     return context.parts

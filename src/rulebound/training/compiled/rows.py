@@ -1,4 +1,4 @@
-"""What a block does to each token alone: the norm, the gated activation, and dropout. Arrays are (tokens, width)."""
+"""What a model does to each token alone: embeddings, the norm, the gated activation, and dropout."""
 
 import math
 
@@ -88,3 +88,21 @@ def draw_factors(seed: int, rate: float, factors: ndarray) -> None:
         bits = uint32((bits ^ (bits >> uint32(16))) * uint32(0x85EBCA6B))
         bits = uint32((bits ^ (bits >> uint32(13))) * uint32(0xC2B2AE35))
         factors[index] = factor if bits >= least else float32(0)
+
+
+@compiled()
+def add_chosen(table: ndarray, ids: ndarray, column: int, summed: ndarray) -> None:
+    for row in range(len(ids)):
+        chosen = ids[row, column]
+        if not 0 <= chosen < len(table):
+            raise IndexError("an ID is beyond its table")
+        for at in range(0, table.shape[1], LANES):
+            store(summed, row, at, load(summed, row, at) + load(table, chosen, at))
+
+
+@compiled()
+def add_to_chosen(added: ndarray, ids: ndarray, column: int, table: ndarray) -> None:
+    """The `ids` must have passed `add_chosen`."""
+    for row in range(len(ids)):
+        for at in range(0, table.shape[1], LANES):
+            store(table, ids[row, column], at, load(table, ids[row, column], at) + load(added, row, at))
