@@ -10,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rulebound import collector
+from rulebound import memory
 
 if TYPE_CHECKING:
     from rulebound.analysis.collapse import measure_collapse as measure_collapse
@@ -105,7 +105,7 @@ def __getattr__(name: str) -> Any:
         return import_module("rulebound.psl")
     if name not in _HOMES:
         raise AttributeError(f"module 'rulebound' has no attribute {name!r}")
-    with collector.collector_paused():  # importing torch makes many objects, and nearly all of them stay
+    with memory.collector_paused():  # importing torch makes many objects, and nearly all of them stay
         return getattr(import_module(_HOMES[name]), name)
 
 

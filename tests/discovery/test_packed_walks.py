@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rulebound.collector import collector_paused
+from rulebound.memory import collector_paused
 from rulebound.rules.transducer.search import merging, onward
 from rulebound.rules.transducer.search.packed_walks import PackedWalks
 from rulebound.rules.transducer.search.stores import NO_STORE, CounterStore, StackStore

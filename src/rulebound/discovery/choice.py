@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache, partial
 
 from rulebound.errors import NoRuleError, RuleboundError
+from rulebound.memory import keep_freed_memory
 from rulebound.rules.approximate.candidate import ApproximateCandidate
 from rulebound.rules.approximate.task import APPROXIMATE
 from rulebound.rules.cursors.candidate import TRY_CURSORS, FileCandidate
@@ -50,6 +51,7 @@ def choose(request: Request, only_windows: bool = False) -> Candidate:
     Windows and transducers come first, and further kinds after them, in the order of their registration. A kind that
     knows of several input columns comes before those that read them joined, and a user's own before ours.
     """
+    keep_freed_memory()
     if request.recipe.task == APPROXIMATE:
         return ApproximateCandidate(request)
     if request.recipe.task == CURSOR_TASK:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rulebound.errors import RuleboundError, first_line
+from rulebound.memory import keep_freed_memory
 from rulebound.nn.attention import Attention
 from rulebound.nn.kernels import RMSNorm
 from rulebound.nn.transformer import Block, FeedForward, Transformer
@@ -101,6 +102,7 @@ def tuned(model: Transformer, settings: TrainingSettings) -> Iterator[None]:
     if has_loops(model, settings):
         from rulebound.training.compiled.blocks import LoopLayers
 
+        keep_freed_memory()
         for holder in holders:
             holder.compiled = LoopLayers()
     if settings.compile and settings.draw == "host":  # `FixedSteps` compiles more than the blocks

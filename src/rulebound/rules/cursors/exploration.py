@@ -12,7 +12,7 @@ from operator import call
 from typing import NamedTuple
 
 from rulebound.certificate.proof import TooManyError
-from rulebound.collector import collector_paused
+from rulebound.memory import collector_paused
 from rulebound.nn.cursors import REACH
 from rulebound.rules.cursors.abstract_tape import ANY, LONG, MARK, Cell, Tape, first_tapes, moved, place_of, tagged
 from rulebound.rules.cursors.walker import Cursor

@@ -8,7 +8,7 @@ ever at one end.
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import groupby, product, takewhile
+from itertools import chain, groupby, product, takewhile
 from string import ascii_lowercase
 from typing import NamedTuple
 
@@ -204,7 +204,7 @@ def find_zeros(rows: Sequence[Symbols], side: str) -> list[str]:
     """Up to three symbols that are common inside the rows but hardly ever stand at this end, the rarest there first."""
     long = [row if side == "left" else row[::-1] for row in rows if len(row) > 1]
     ends = Counter(row[0] for row in long)
-    inner = Counter(symbol for row in long for symbol in row[1:])
+    inner = Counter(chain.from_iterable(long)) - ends
     expected = {symbol: len(long) * count / inner.total() for symbol, count in inner.items()}
     rare = [symbol for symbol, count in expected.items() if count >= 8 and ends[symbol] < 0.05 * count]
     return sorted(rare, key=lambda symbol: (ends[symbol] / expected[symbol], symbol != "0", symbol))[:3]

@@ -33,13 +33,12 @@ class Collisions(AnswerSymbols):
         """If `shared`, the symbols in one column count as a set, whichever field each belongs to."""
         if not len(self._targets):
             return Score(1.0, 0.0)
-        codes = np.sort(self._codes(taps, shared))
-        starts = np.flatnonzero(np.concatenate(([True], codes[1:] != codes[:-1], [True])))
-        alike = np.diff(starts)
-        surroundings = codes[starts[:-1]] >> _TARGET_BITS
-        groups = np.flatnonzero(np.concatenate(([True], surroundings[1:] != surroundings[:-1], [True])))
+        codes = self._codes(taps, shared)
+        codes.sort()
+        starts = _run_bounds(codes)
+        alike, groups = starts[1:] - starts[:-1], _run_bounds(codes[starts[:-1]] >> _TARGET_BITS)
         sizes = np.diff(starts[groups])
-        agreeing = np.add.reduceat(alike * (alike - 1), groups[:-1])
+        agreeing = np.diff((alike * (alike - 1)).cumsum()[groups[1:] - 1], prepend=0)
         covered = len(codes) - np.count_nonzero(sizes == 1)
         if not covered:
             return Score(1.0, 0.0)
@@ -67,3 +66,10 @@ class Collisions(AnswerSymbols):
                 self._hashes[tap, shared] = (values << _TARGET_BITS)[self.read(tap)]
             codes += self._hashes[tap, shared]
         return codes
+
+
+def _run_bounds(values: np.ndarray) -> np.ndarray:
+    """Where each run of equal values begins, and where the last one ends."""
+    differs = np.ones(len(values) + 1, bool)
+    np.not_equal(values[1:], values[:-1], out=differs[1:-1])
+    return differs.nonzero()[0]

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations, groupby, product
 from typing import NamedTuple
 
-from rulebound.collector import collector_paused
+from rulebound.memory import collector_paused
 from rulebound.progress import track
 from rulebound.rules.shared.formats import Reading, blank_beside, find_readings
 from rulebound.rules.window.collisions import Collisions, Score

@@ -3,7 +3,6 @@
 import math
 from itertools import cycle, islice
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -17,15 +16,10 @@ from rulebound.training.compiled.layers import AttentionLayer, FeedForwardLayer
 from rulebound.training.compiled.vectors import LANES
 
 _LONGEST_ROW = 128  # tokens; the loops skip no masked key, so on longer rows `BlockAttention` catches up
-_KEPT_BYTES = 30 * 2**20  # glibc raises its thresholds only for blocks below 32 MiB
 
 
 class LoopLayers:
     """The `CompiledLayers` of a model and its blocks."""
-
-    def __init__(self) -> None:
-        # Once glibc has freed a block this large, it keeps a step's arrays for the next, and faults no new pages in.
-        np.empty(_KEPT_BYTES, np.uint8)
 
     def embed(self, model: Transformer, coordinates: Coordinates) -> Tensor | None:
         embedder, scheme = model.embedder, model.positions

@@ -8,7 +8,7 @@ fixed, then on words, and last come the learners for long rows. The settled rule
 from collections.abc import Iterator, Sequence
 from itertools import product
 
-from rulebound.collector import collector_paused
+from rulebound.memory import collector_paused
 from rulebound.rules.transducer.search.checksums import solve_checksum
 from rulebound.rules.transducer.search.coding import coded_tapes
 from rulebound.rules.transducer.search.further import kind_by_kind

@@ -3,6 +3,7 @@
 import string
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import cache, partial
 
 from rulebound.rules.transducer.search.coding import Pair, Table
 from rulebound.rules.transducer.search.merging import run_table
@@ -26,9 +27,10 @@ def _class_of(name: Column) -> object:
 def with_symbols(table: Table, pairs: Sequence[Pair], classes: dict[int, int]) -> Table:
     """From a transducer on classes to one on symbols, each of which writes what most rows have at that step."""
     votes: dict[tuple[int, str], Counter[str]] = defaultdict(Counter)
+    run = cache(partial(run_table, table, 0))
     for tape, output in pairs:
         seen = tape.translate(classes)
-        if run_table(table, 0, seen) == output.translate(classes):
+        if run(seen) == output.translate(classes):
             state = 0
             for column, of_class in zip((*tape, ""), (*seen, ""), strict=True):
                 written, target = table[state][of_class]

@@ -23,6 +23,8 @@ TAPE, TAPE_END, OUTPUT, OUTPUT_END, _HASH, ROW_FIELDS = range(6)
 _KEY, _START, _END, _VOTES, ENTRY_FIELDS = range(5)
 _TARGET = _SLOT = _VOTES  # an edge has no votes, nor has an entry that is only tried
 
+_ODD = 0x2545F4914F6CDD1D  # its multiples differ in many bits
+
 _compiled = compiled(forceinline=True)
 int64: Any = np.int64  # an argument of any other type would have its function compiled once more
 
@@ -47,7 +49,7 @@ def _hash(symbols: ndarray, start: int, end: int) -> int:
 
 @_compiled
 def _memory_key(state: int, rest: int) -> int:
-    return rest ^ _mixed(0, state)
+    return rest ^ ((state + 1) * _ODD)
 
 
 @_compiled
