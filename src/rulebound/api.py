@@ -45,7 +45,7 @@ from rulebound.tasks.registry import TASKS, import_task, is_imported, listed_nam
 from rulebound.tasks.strings.rows import ROWS_TASK, settings_of_file
 from rulebound.tasks.task import TRAINING_SPLIT, Task
 from rulebound.training.callbacks import Callback, checked_callbacks
-from rulebound.training.recipe import DEFAULT, Recipe, bundled_recipe, flatten, read_recipe, recipe_names
+from rulebound.training.recipe import DEFAULT, Recipe, bundled_recipe, flatten, read_recipe, usable_recipes
 
 PathLike = str | os.PathLike[str]
 
@@ -297,10 +297,7 @@ def records(
 def list_tasks() -> dict[str, dict[str, Any]]:
     """For each built-in task, its `description` and its `recipes` with theirs."""
     return {
-        name: {
-            "description": kind.__doc__,
-            "recipes": {recipe: bundled_recipe(name, recipe).description for recipe in recipe_names(name)},
-        }
+        name: {"description": kind.__doc__, "recipes": {one.name: one.description for one in usable_recipes(name)}}
         for name, kind in TASKS.items()
     }
 

@@ -352,3 +352,29 @@ def test_a_drawn_batch_is_located_as_its_rows_are_one_by_one(tags):
     for tokens, levels in zip(drawn.tokens.tolist(), drawn.levels.tolist(), strict=True):
         places = layout._surroundings(tokens)
         assert [tuple(own[:-2]) for own in levels] == [places[own[-2]] for own in levels]
+
+
+@pytest.mark.parametrize("count", [50, 2000])
+def test_a_far_longer_row_is_trained_on_and_pads_no_other(count):
+    inputs, random = Spelling.of(["pa"], False), Random(0)
+    layout = ActionLayout.of(inputs, inputs)
+    texts = ["pa" * (60 if number % 50 == 0 else 1 + number % 3) for number in range(count)]
+    located = LocatedRows(layout, [layout.prompt(text) + layout.actions(text, text, [1] * len(text)) for text in texts])
+    long = [(located.draw(random, 8, 0.0).segments >= 0).sum(1) > 100 for _ in range(1000)]
+    assert all(rows.all() or not rows.any() for rows in long)
+    assert sum(rows.all() for rows in long) / 1000 == pytest.approx(1 / 50, abs=0.012)
+
+
+@pytest.mark.parametrize("approximate", [True, False])
+def test_resuming_a_files_run_takes_left_out_settings_from_it(approximate, tmp_path):
+    rows = [(f"{number}", f"{number}!") for number in range(30, 90)]
+    settings = {"training.steps": 3, "training.clip": 0.5, **({"training.members": 1} if approximate else {})}
+    options = {"approximate": approximate, "out": tmp_path / "run"}
+    run = rulebound.train(rows, settings=settings, **options)
+    weights = (run.path / "model.safetensors").read_bytes()
+    (run.path / "results.json").unlink()
+    with pytest.raises(RuleboundError, match=r"training\.steps = 3"):
+        rulebound.train(rows, resume=True, settings={"training.steps": 4}, **options)
+    with pytest.raises(RuleboundError, match="cannot resume"):
+        rulebound.train(rows[1:], resume=True, **options)
+    assert (rulebound.train(rows, resume=True, **options).path / "model.safetensors").read_bytes() == weights

@@ -16,6 +16,7 @@ from rulebound.rules.cursors.closing import close
 from rulebound.rules.cursors.decoding import open_cursors, widened
 from rulebound.rules.cursors.lead import ignores_lead
 from rulebound.rules.cursors.packed import Packed, hard_contexts, soft_reads
+from rulebound.rules.cursors.reading import logits_in_training, logits_of_mass
 from rulebound.rules.cursors.search import find_separators
 from rulebound.rules.cursors.walker import Walk
 from rulebound.tasks.arithmetic.addition import add_column
@@ -246,3 +247,23 @@ def test_the_adder_is_certified_without_feedback(tmp_path):
     run = rulebound.train("addition", recipe="cursors", settings=SCORED, out=tmp_path)
     assert run.results["certificate"]["status"] == "certified"
     assert run.predict(["9" * 100_000 + "+1", "007+0"]) == ["1" + "0" * 100_000, "7"]
+
+
+@pytest.mark.parametrize("change", [{}, {"model.sharpness": 1.0}, {"model.identity": True}])
+def test_the_reading_in_training_is_the_plain_one(change):
+    recipe = bundled_recipe("reverse", "cursors").updated(change)
+    model = build_model(recipe, recipe.make_task(), 0).double()
+    torch.manual_seed(0)
+    for parameter in (model.prior.gates, model.blocks[0].attention.null_score):
+        torch.nn.init.normal_(parameter)
+    model.prior.open[0, 3] = False
+    symbols = model.prior.cursors.vocabulary
+    mass = (torch.rand(7, symbols, recipe.model.heads).double() * (torch.rand(7, 1, 1) < 0.8)).requires_grad_()
+    previous, wanted = torch.randint(symbols, (7,)), [*model.blocks.parameters(), model.prior.gates, mass]
+
+    def result(read):
+        logits = read(model, mass, previous)
+        *others, of_mass = torch.autograd.grad(logits.square().sum(), wanted, materialize_grads=True)
+        return logits, others, of_mass * (mass > 0)  # a logarithm has no slope at 0
+
+    torch.testing.assert_close(result(logits_in_training), result(logits_of_mass))

@@ -17,6 +17,7 @@ from rulebound.tasks.arithmetic.addition import Addition
 from rulebound.training.compiled import blocks, rows
 from rulebound.training.compiled.products import empty, times
 from rulebound.training.hardware import tuned
+from rulebound.training.optimiser import Optimiser
 from rulebound.training.recipe import TrainingSettings
 from rulebound.training.updates import Muon32
 
@@ -184,6 +185,23 @@ def test_muons_loops_make_the_plain_update():
         fast.step()
     torch.testing.assert_close(fast.param_groups[0]["params"], plain.param_groups[0]["params"], rtol=0, atol=1e-5)
     torch.testing.assert_close(list(fast.state.values()), list(plain.state.values()))
+
+
+@pytest.mark.parametrize("clip", [0.01, 100.0])
+def test_clipping_and_adamw_by_loops_make_the_plain_update(clip):
+    models = with_table(), with_table()
+    optimisers = [
+        Optimiser(model, TrainingSettings(loops=loops, clip=clip, weight_decay=0.1))
+        for model, loops in zip(models, (True, False), strict=True)
+    ]
+    for step in range(4):
+        for model, optimiser in zip(models, optimisers, strict=True):
+            torch.manual_seed(step)
+            for parameter in list(model.parameters())[step:]:
+                parameter.grad = torch.randn_like(parameter) * step / 20
+            optimiser.update(0.5)
+    torch.testing.assert_close(*(model.state_dict() for model in models))
+    torch.testing.assert_close(*(optimiser.tensors() for optimiser in optimisers))
 
 
 def test_a_trained_model_has_no_loops_and_repeats(tmp_path, calls):

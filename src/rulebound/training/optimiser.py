@@ -13,7 +13,9 @@ from rulebound.nn.symbols import SymbolRows
 from rulebound.nn.transformer import Transformer
 from rulebound.training.hardware import has_loops
 from rulebound.training.recipe import TrainingSettings
-from rulebound.training.updates import AdamW, Muon32
+from rulebound.training.updates import AdamW, Muon32, plain_arrays
+
+_LEAST_LENGTH = 1e-6  # added to a gradient's, as torch's clipping does
 
 Part = AdamW | Muon32 | torch.optim.Optimizer
 
@@ -48,8 +50,10 @@ class Optimiser:
         if for_muon:
             muon = torch.optim.Muon if settings.optimiser == "muon" else Muon32
             self.parts.append(muon(for_muon, lr=settings.muon_rate, weight_decay=settings.weight_decay, momentum=0.9))
-            if isinstance(self.parts[-1], Muon32):
-                self.parts[-1].loops = has_loops(model, settings)
+        self._loops = has_loops(model, settings)
+        for part in self.parts:
+            if isinstance(part, AdamW | Muon32):
+                part.loops = self._loops
         self._peaks = [(group, group["lr"]) for part in self.parts for group in part.param_groups]
 
     def update(self, rate: float, rows: SymbolRows | None = None) -> None:
@@ -60,7 +64,7 @@ class Optimiser:
             rows.before_step()
         if self._stacked:
             _clip_each_seed([one.grad for one in self.parameters if one.grad is not None], self.settings.clip)
-        else:
+        elif not (self._loops and _clip_by_loops(self.parameters, self.settings.clip)):
             at_once = clips_at_once(self.parameters[0].device)
             nn.utils.clip_grad_norm_(self.parameters, self.settings.clip, foreach=at_once)
         for part in self.parts:
@@ -90,9 +94,23 @@ def _parameters(part: Part) -> list[Tensor]:
     return [parameter for group in part.param_groups for parameter in group["params"]]
 
 
+@torch.no_grad()
+def _clip_by_loops(parameters: list[Tensor], limit: float) -> bool:
+    """Clip plain gradients, and say whether all were."""
+    from rulebound.training.compiled.adam import squared_length
+
+    if (gradients := plain_arrays(*(one.grad for one in parameters if one.grad is not None))) is None:
+        return False
+    length = math.sqrt(sum(squared_length(gradient.reshape(-1)) for gradient in gradients))
+    if not (factor := limit / (length + _LEAST_LENGTH)) >= 1:  # also if it is not a number, which must spread
+        for gradient in gradients:
+            gradient *= factor
+    return True
+
+
 def _clip_each_seed(gradients: list[Tensor], limit: float) -> None:
     norms = torch.stack([gradient.reshape(len(gradient), -1).norm(dim=1) for gradient in gradients]).norm(dim=0)
-    factors = (limit / (norms + 1e-6)).clamp(max=1)
+    factors = (limit / (norms + _LEAST_LENGTH)).clamp(max=1)
     for gradient in gradients:
         gradient.mul_(factors.view(-1, *[1] * (gradient.ndim - 1)))
 

@@ -265,6 +265,12 @@ def recipe_names(task: str) -> list[str]:
     return sorted(_recipe_files(task), key=lambda name: (name != DEFAULT, name))
 
 
+def usable_recipes(task: str) -> list[Recipe]:
+    """A family's recipe `prior` serves only those of its tasks that have relations."""
+    recipes = (bundled_recipe(task, name) for name in recipe_names(task))
+    return [recipe for recipe in recipes if recipe.name != "prior" or recipe.make_task().relations]
+
+
 def bundled_recipe(task: str, name: str = DEFAULT) -> Recipe:
     paths = _recipe_files(task)
     if name not in paths:

@@ -8,16 +8,28 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
+from numpy import ndarray
 from torch import Tensor
 from torch.optim.adamw import adamw
 
 _COEFFICIENTS = (3.4445, -4.7750, 2.0315)  # of the Newton-Schulz polynomial, as in torch.optim.Muon
 _ITERATIONS = 5  # as in torch.optim.Muon
 _ADAM_STATE = ("exp_avg", "exp_avg_sq", "step")
+_EPSILON = 1e-8  # as in torch.optim.AdamW
+
+
+def plain_arrays(*tensors: Tensor | None) -> list[ndarray] | None:
+    """The memory of tensors on the CPU, if all are dense, contiguous and in float32."""
+    plain = [one for one in tensors if one is not None and one.dtype == torch.float32 and one.layout == torch.strided]
+    arrays = [one.numpy() for one in plain if one.is_contiguous()]
+    return arrays if len(arrays) == len(tensors) else None
 
 
 class AdamW:
     """Torch's fused AdamW, through its functional form. Each group has `params`, `lr` and `weight_decay`."""
+
+    loops = False
+    """A trainer may set this, for the loops of `training/compiled`."""
 
     def __init__(self, groups: list[dict[str, Any]], betas: tuple[float, float]) -> None:
         self.param_groups, self.betas = groups, betas
@@ -31,11 +43,27 @@ class AdamW:
                 count = parameter.new_zeros((), dtype=torch.float32)
                 zeros = (torch.zeros_like(parameter), torch.zeros_like(parameter), count)
                 self.state[parameter].update(zip(_ADAM_STATE, zeros, strict=True))
+            if self.loops:
+                used = [parameter for parameter in used if not self._by_loops(parameter, group)]
+            if not used:
+                continue
             means, squares, steps = ([self.state[parameter][name] for parameter in used] for name in _ADAM_STATE)
             rates = {"lr": group["lr"], "weight_decay": group["weight_decay"]}
-            usual: dict[str, Any] = {"beta1": self.betas[0], "beta2": self.betas[1], "eps": 1e-8, "fused": True}
+            usual: dict[str, Any] = {"beta1": self.betas[0], "beta2": self.betas[1], "eps": _EPSILON, "fused": True}
             gradients = [parameter.grad for parameter in used]
             adamw(used, gradients, means, squares, [], steps, **rates, **usual, amsgrad=False, maximize=False)
+
+    def _by_loops(self, parameter: Tensor, group: dict[str, Any]) -> bool:
+        """Update a plain parameter, and say whether this was one."""
+        from rulebound.training.compiled import adam
+
+        arrays = plain_arrays(parameter, parameter.grad, *map(self.state[parameter].__getitem__, _ADAM_STATE))
+        if arrays is None:
+            return False
+        weight, gradient, mean, square, steps = (array.reshape(-1) for array in arrays)
+        rates = float(group["lr"]), float(group["weight_decay"])
+        adam.update(weight, gradient, mean, square, steps, *rates, self.betas, _EPSILON)
+        return True
 
 
 class Muon32:
@@ -78,16 +106,10 @@ class Muon32:
         """Update a plain matrix of whole vectors, and say whether this was one."""
         from rulebound.training.compiled import muon, vectors
 
-        assert parameter.grad is not None
-        if (
-            parameter.ndim != 2
-            or parameter.dtype != torch.float32
-            or any(side % vectors.LANES for side in parameter.shape)
-        ):
+        arrays = plain_arrays(parameter, parameter.grad, average)
+        if arrays is None or parameter.ndim != 2 or any(side % vectors.LANES for side in parameter.shape):
             return False
-        weight, gradient, mean = parameter.numpy(), parameter.grad.numpy(), average.numpy()
-        if not all(array.flags.c_contiguous for array in (weight, gradient, mean)):
-            return False
+        weight, gradient, mean = arrays
         rates = self.momentum, 1 - rate * self.weight_decay, rate * _rate_factor(parameter)
         muon.update(weight, gradient, mean, rates, _COEFFICIENTS, _ITERATIONS)
         return True

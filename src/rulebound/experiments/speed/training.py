@@ -38,6 +38,8 @@ _NARROW = {
     "training.weight_decay": 0.0,
     "training.embedding_decay": 0.0,
 }
+# For `target`, where each library has a start of its own. Ours was chosen on seeds 0 to 3.
+_OURS_ALONE = {"training.loops": True, "model.query_key_scale": 0.3, "model.value_scale": 2.0, "positions.scale": 0.6}
 _TARGET, _BUDGET = 0.95, 3000  # the exact match to reach, and the most steps allowed for it
 _CHECK_EVERY = 50  # steps; checking more often would time more finely, and take longer
 _RATES, _SEEDS = (0.003, 0.01), (100, 101, 102)  # each model counts at its better rate, by its median seed
@@ -154,8 +156,7 @@ def target() -> dict[str, Any]:
 
     Each model counts at the better of two rates. Checking is not timed, and None means that the budget ran out.
     """
-    settings = {**_NARROW, "data.max_length": 5, "positions.size": 12, "evaluation.lengths": [5]}
-    settings["training.loops"] = True
+    settings = {**_NARROW, **_OURS_ALONE, "data.max_length": 5, "positions.size": 12, "evaluation.lengths": [5]}
     times: dict[str, dict[float, list[float]]] = {}
     memory = {}
     for rate in _RATES:

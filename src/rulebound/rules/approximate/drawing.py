@@ -14,6 +14,7 @@ from rulebound.structure.layouts.pointer import TURN
 from rulebound.tasks.bases.padding import padded
 
 _LENGTH_GROUPS = 5  # a batch comes from one; more would spare more padding, and make batches less random
+_FAR_LONGER = 3  # than nine rows in ten; padded to such a row, a batch would cost up to nine times as much
 _LOCATED_AT_ONCE = 500  # rows; bounds the memory of their padding
 
 
@@ -24,6 +25,7 @@ class LocatedRows:
         self._layout, rows = layout, sorted(rows, key=len)
         self._lengths = np.array([len(row) for row in rows])
         self._starts = self._lengths.cumsum() - self._lengths
+        self._usual = int((self._lengths <= _FAR_LONGER * self._lengths[9 * len(rows) // 10]).sum())
         self._input_ends = [row.index(TURN) - 1 for row in rows]
         parts = []
         for start in range(0, len(rows), _LOCATED_AT_ONCE):
@@ -32,13 +34,19 @@ class LocatedRows:
             parts.append(entries[own.segments != PADDING].int().numpy())
         self._entries = np.concatenate([*parts, np.array([[BOUNDARY, PADDING, 0, 0]], np.int32)])
 
+    def _choose(self, random: Random, count: int) -> list[int]:
+        """A row far longer than the others comes as often as any, but in a batch that has only such rows."""
+        usual, outliers = self._usual, range(self._usual, len(self._lengths))
+        if outliers and random.randrange(len(self._lengths)) >= usual:
+            return random.sample(outliers, min(count, len(outliers)))
+        parts = max(1, min(_LENGTH_GROUPS, usual // (4 * count)))
+        part = random.randrange(parts)
+        group = range(usual * part // parts, usual * (part + 1) // parts)
+        return random.sample(group, count) if count <= len(group) else random.choices(group, k=count)
+
     def draw(self, random: Random, count: int, unknown_share: float) -> Coordinates:
         """Rows of similar length, which spares padding. A few symbols are hidden, so the model meets unknown ones."""
-        total = len(self._lengths)
-        parts = max(1, min(_LENGTH_GROUPS, total // (4 * count)))
-        part = random.randrange(parts)
-        group = range(total * part // parts, total * (part + 1) // parts)
-        chosen = random.sample(group, count) if count <= len(group) else random.choices(group, k=count)
+        chosen = self._choose(random, count)
         lengths = self._lengths[chosen, None]
         places = np.arange(lengths.max())
         entries = self._entries[np.where(places < lengths, self._starts[chosen, None] + places, -1)].astype(np.int64)

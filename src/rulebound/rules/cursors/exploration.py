@@ -271,6 +271,7 @@ def _under(cells: Sequence[Cell], places: Sequence[int | None]) -> tuple[int, ..
     return tuple(ANY if place is None else cells[place].token for place in places)
 
 
+@collector_paused()
 def contexts_of(exploration: Exploration, limit: int) -> dict[tuple[int, ...], tuple[Edge, ...]]:
     """Each context followed by its target, with the one or two edges that give it."""
     cursors, readers = exploration.cursors, [cursor.reads for cursor in exploration.cursors]

@@ -19,6 +19,7 @@ from rulebound.compiling import compiled
 from rulebound.nn.cursors import JUMP, REACH
 
 _compiled = compiled(allocates=True, fastmath=True)
+_SLOTS = 2 * REACH + 1
 _TINY = 1e-20  # keeps a sum of vanishing weights from being 0
 
 
@@ -174,35 +175,51 @@ def walk_hard(
     tokens, prompt_starts, answers, answer_starts = rows
     around, bias, written, places = tables
     states, choices, count = bias.shape
-    scores, best, ends = np.empty(choices, float32), np.empty(2, float32), np.empty(2, np.int64)
+    near = np.empty((np.diff(prompt_starts).max(), len(around)), np.uintp)
+    ends, choice_scores = np.empty(2, np.int64), np.empty(choices, float32)
+    # With a row of zeros for what lies beyond the prompt, and one cursor's choices side by side.
+    slots, vocabulary = around.shape[:2]
+    own_around = np.zeros((count, states, slots * (vocabulary + 1), choices), float32)
+    own_places = np.zeros((count, 2, slots * (vocabulary + 1)), float32)
+    for slot, token, c in np.ndindex(slots, vocabulary, count):
+        for s, choice in np.ndindex(states, choices):
+            own_around[c, s, slot * (vocabulary + 1) + token, choice] = around[slot, token, s, choice, c]
+        for end in range(2):
+            own_places[c, end, slot * (vocabulary + 1) + token] = places[slot, token, end, c]
     for row in range(len(prompt_starts) - 1):
-        first, last = prompt_starts[row], prompt_starts[row + 1] - 1
+        first, length = prompt_starts[row], prompt_starts[row + 1] - prompt_starts[row]
+        for place in range(length):
+            for slot in range(_SLOTS):
+                token = tokens[first + place + slot - REACH] if 0 <= place + slot - REACH < length else vocabulary
+                near[place, slot] = slot * (vocabulary + 1) + token
         for c in range(count):
             for end in range(2):  # the start, and the landing place
-                for place in range(first, last + 1):
+                best = float32(0)
+                for place in range(length):
                     score = float32(0)
-                    for near in range(max(first, place - REACH), min(last, place + REACH) + 1):
-                        score += places[near - place + REACH, tokens[near], end, c]
-                    if place == first or score > best[end]:
-                        best[end], ends[end] = score, place
+                    for slot in range(_SLOTS):
+                        score += own_places[c, end, near[place, slot]]
+                    if place == 0 or score > best:
+                        best, ends[end] = score, place
             place, state = ends[0], 0
             for query in range(answer_starts[row], answer_starts[row + 1]):
-                seen[query, c * (states + 1) + state] = tokens[place]
-                if query + 1 < answer_starts[row + 1]:
-                    seen[query + 1, c * (states + 1) + states] = tokens[place]
+                seen[query, c * (states + 1) + state] = tokens[first + place]
+                if query + 1 == answer_starts[row + 1]:
+                    break
+                seen[query + 1, c * (states + 1) + states] = tokens[first + place]
                 move = 0
                 for low, high in ((0, states), (states, choices)):  # the next state, and then its move
                     chosen = low
                     for choice in range(low, high):
-                        scores[choice] = bias[state, choice, c]
-                        if low == 0:
-                            scores[choice] += written[answers[query], state, choice, c]
-                        for near in range(max(first, place - REACH), min(last, place + REACH) + 1):
-                            scores[choice] += around[near - place + REACH, tokens[near], state, choice, c]
-                        if scores[choice] > scores[chosen]:
-                            chosen = choice
+                        score = bias[state, choice, c] + (
+                            written[answers[query], state, choice, c] if low == 0 else float32(0)
+                        )
+                        for slot in range(_SLOTS):
+                            score += own_around[c, state, near[place, slot], choice]
+                        choice_scores[choice] = score
+                        chosen = choice if score > choice_scores[chosen] else chosen
                     if low == 0:
                         state = chosen
                     else:
                         move = chosen - states
-                place = ends[1] if move == JUMP else min(max(place + move - REACH, first), last)
+                place = ends[1] if move == JUMP else min(max(place + move - REACH, 0), length - 1)

@@ -20,11 +20,11 @@ from rulebound.nn.transformer import Transformer
 from rulebound.progress import track
 from rulebound.rules.cursors.closing import Choice, Contexts, close, selected
 from rulebound.rules.cursors.packed import Packed, Row, hard_contexts, soft_reads
-from rulebound.rules.cursors.reading import best_tokens, logits_of_contexts, logits_of_mass, prior_of
+from rulebound.rules.cursors.reading import best_tokens, logits_in_training, mass_of, prior_of
 from rulebound.rules.cursors.task import CursorTask
 from rulebound.structure.example import Example
 from rulebound.structure.format import BOUNDARY, EQUALS
-from rulebound.training.hardware import seeded
+from rulebound.training.hardware import seeded, tuned
 from rulebound.training.loop import Trainer
 from rulebound.training.optimiser import schedule
 from rulebound.training.recipe import Recipe
@@ -87,11 +87,12 @@ class Attempt(Trainer):
         rows = Packed.of([self._short[index] for index in drawn], self._backwards)
         targets = torch.from_numpy(rows.answers)
         if cursors.hardened:
-            logits = logits_of_contexts(self.model, torch.from_numpy(hard_contexts(cursors, rows)))
+            contexts = torch.from_numpy(hard_contexts(cursors, rows))
+            logits = logits_in_training(self.model, *mass_of(self.model, contexts))
             loss = functional.cross_entropy(logits, targets)
         else:
             mass, own = soft_reads(cursors, rows)
-            logits = logits_of_mass(self.model, mass, torch.from_numpy(rows.previous))
+            logits = logits_in_training(self.model, mass, torch.from_numpy(rows.previous))
             loss = own + functional.cross_entropy(logits, targets)
         self._right.append(float((logits.argmax(-1) == targets).float().mean()))
         loss.backward()
@@ -150,7 +151,9 @@ def search(recipe: Recipe, task: CursorTask, rows: Sequence[Row], seed: int, pat
             backwards = exact.backwards if exact and number > 1 else bool(number % 2)
             own = _recipe_of_attempt(recipe, settings.steps + settings.steps * (number // _LONGER_EVERY) // 2)
             attempt = Attempt(own, task, Random(f"cursors/{seed}/{number}").getrandbits(62), short, marks, backwards)
-            if attempt.run(gives_up=patience is not None):
+            with tuned(attempt.model, own.training):
+                is_whole = attempt.run(gives_up=patience is not None)
+            if is_whole:
                 found.outcomes.append(_judged(attempt, rows, marks, backwards, recipe))
             found.steps += attempt.progress.step
             advance(1)

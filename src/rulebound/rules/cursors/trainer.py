@@ -11,7 +11,7 @@ from torch import Tensor
 from rulebound.errors import RuleboundError
 from rulebound.rules.cursors.closing import Contexts, selected
 from rulebound.rules.cursors.packed import Packed, Row
-from rulebound.rules.cursors.reading import logits_of_contexts, prior_of
+from rulebound.rules.cursors.reading import logits_in_training, mass_of, prior_of
 from rulebound.rules.cursors.search import Outcome
 from rulebound.rules.cursors.task import CursorTask
 from rulebound.structure.example import Example
@@ -78,7 +78,7 @@ class CursorTrainer(Trainer):
         tolerance = _TOLERANCE if self._is_noisy and step >= _TOLERANT_FROM * training.steps else 0.0
         with seeded(self.device, Random(f"contexts/{self.seed}/{step}").getrandbits(63)):
             drawn = torch.randint(len(self._targets), (training.batch_size,))
-            logits = logits_of_contexts(self.model, self._contexts[drawn])
+            logits = logits_in_training(self.model, *mass_of(self.model, self._contexts[drawn]))
         loss = token_loss(logits[None], self._targets[drawn][None], tolerance)
         loss.backward()
         return loss
