@@ -187,7 +187,8 @@ def test_tasks_lists_recipes_that_all_load(command):
     printed = command("tasks").out
     for task, entry in listing.items():
         for recipe in entry["recipes"]:
-            assert bundled_recipe(task, recipe).description in printed
+            assert (own := bundled_recipe(task, recipe)).description in printed
+            assert recipe != "prior" or own.completed().prior.enabled
 
 
 def test_data_writes_json_lines(command):
