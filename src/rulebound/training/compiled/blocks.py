@@ -44,6 +44,8 @@ class LoopLayers:
             return None
         if attention.null_score is not None or attention.identity_score is not None or not attention.sharpness:
             return None
+        if relations.shape[2] != hidden.shape[1] or not relations.numel():
+            return None
         linears = attention.query, attention.key, attention.value, attention.output
         if attention.head_width % LANES or _is_hooked(block, attention) or not _is_plain(hidden, block.norm, *linears):
             return None
