@@ -61,8 +61,7 @@ class CursorPrior(Prior):
 
     def bias(self, pattern: Pattern, layer: int) -> Float[Tensor, "batch heads queries keys"]:
         assert pattern.mass is not None
-        gates = functional.logsigmoid(self.gates[layer]).masked_fill(~self.open[layer], -torch.inf)
-        return safe_log(pattern.mass) + gates[..., None]
+        return safe_log(pattern.mass) + self.table(layer)[:, :1, None]
 
 
 def by_heads(now: Tensor, before: Tensor) -> Tensor:

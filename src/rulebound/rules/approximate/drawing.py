@@ -35,7 +35,7 @@ class LocatedRows:
         self._entries = np.concatenate([*parts, np.array([[BOUNDARY, PADDING, 0, 0]], np.int32)])
 
     def _choose(self, random: Random, count: int) -> list[int]:
-        """A row far longer than the others comes as often as any, but in a batch that has only such rows."""
+        """A row far longer than the others weighs as much as any, but comes in a batch of only such rows."""
         usual, outliers = self._usual, range(self._usual, len(self._lengths))
         if outliers and random.randrange(len(self._lengths)) >= usual:
             return random.sample(outliers, min(count, len(outliers)))

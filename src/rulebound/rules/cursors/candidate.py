@@ -37,7 +37,7 @@ from rulebound.training.recipe import Recipe, bundled_recipe
 
 TRY_CURSORS = "If the answer moves along the input, --recipe cursors searches for longer, in up to 3 CPU minutes."
 
-_BRIEF_ATTEMPTS = 2  # one in each direction: 4 to 8 CPU seconds
+_BRIEF_ATTEMPTS = 2  # one in each direction
 _BRIEF_ROWS, _BRIEF_PAIRS = 300, 1000  # with fewer rows cursors seldom suffice, and longer ones take too long
 _LEAST_HELD_OUT = 0.95  # of the held-out rows that are not wrong; a twin that is right less often has not got the rule
 _MOST_HELD_OUT = 500

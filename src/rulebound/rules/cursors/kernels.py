@@ -175,13 +175,13 @@ def walk_hard(
     tokens, prompt_starts, answers, answer_starts = rows
     around, bias, written, places = tables
     states, choices, count = bias.shape
-    near = np.empty((np.diff(prompt_starts).max(), len(around)), np.uintp)
+    near = np.empty((np.diff(prompt_starts).max(), _SLOTS), np.uintp)
     ends, choice_scores = np.empty(2, np.int64), np.empty(choices, float32)
     # With a row of zeros for what lies beyond the prompt, and one cursor's choices side by side.
-    slots, vocabulary = around.shape[:2]
-    own_around = np.zeros((count, states, slots * (vocabulary + 1), choices), float32)
-    own_places = np.zeros((count, 2, slots * (vocabulary + 1)), float32)
-    for slot, token, c in np.ndindex(slots, vocabulary, count):
+    vocabulary = around.shape[1]
+    own_around = np.zeros((count, states, _SLOTS * (vocabulary + 1), choices), float32)
+    own_places = np.zeros((count, 2, _SLOTS * (vocabulary + 1)), float32)
+    for slot, token, c in np.ndindex(_SLOTS, vocabulary, count):
         for s, choice in np.ndindex(states, choices):
             own_around[c, s, slot * (vocabulary + 1) + token, choice] = around[slot, token, s, choice, c]
         for end in range(2):
